@@ -1,0 +1,28 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+
+.PHONY: install demo test lint inspect
+
+install: $(INSTALLED)
+
+$(INSTALLED): pyproject.toml
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --editable '.[dev]'
+	touch $@
+
+demo: $(INSTALLED)
+	$(BIN)/python examples/demo.py
+
+test: $(INSTALLED)
+	$(BIN)/pytest
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+# `mcp dev` starts the server through uv. UV_NO_SYNC makes that use .venv as it stands.
+inspect: $(INSTALLED)
+	$(BIN)/pip install --quiet uv 'mcp[cli]'
+	PATH="$(CURDIR)/$(BIN):$$PATH" UV_NO_SYNC=1 mcp dev server/dev.py

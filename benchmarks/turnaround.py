@@ -1,0 +1,188 @@
+"""Call-to-verdict time and memory, beside KernelBench's own evaluator. Needs a GPU.
+
+python benchmarks/turnaround.py --kernelbench PATH_TO_A_CHECKOUT
+"""
+
+import argparse
+import itertools
+import json
+import os
+import re
+import secrets
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+import anyio
+import psutil
+import pynvml
+from harness import ROOT, call, fresh_server
+from mcp import Client
+
+SOFTMAX_PROBLEM = """
+import torch
+
+rows = cols = 4096
+
+class Model(torch.nn.Module):
+    def forward(self, x):
+        return x.softmax(-1)
+
+def get_inputs():
+    return [torch.rand(rows, cols)]
+
+def get_init_inputs():
+    return []
+"""
+AS_MODEL = """
+class ModelNew(torch.nn.Module):
+    def forward(self, x):
+        return launch(x)
+"""
+# The peer's package imports two LLM clients that its evaluator never calls. Standing in for them
+# spares it their import time.
+PEER_PROGRAM = """
+import json, sys, unittest.mock
+sys.modules["openai"] = sys.modules["litellm"] = unittest.mock.Mock()
+from kernelbench.eval import eval_kernel_against_ref
+problem, kernel = json.load(sys.stdin)
+result = eval_kernel_against_ref(
+    problem, kernel, num_correct_trials=5, num_perf_trials=100, measure_performance=True,
+    backend="triton",
+)
+sys.exit(0 if result.correctness and result.runtime > 0 else str(result))
+"""
+SETTLE_S = 3  # for replacement workers to finish warming up
+
+
+def never_seen(source: str, triton_function: str) -> str:
+    """Renaming the Triton function changes its cache key, and so forces a real compilation."""
+    return re.sub(rf"\b{triton_function}(?=[(\[])", f"k_{secrets.token_hex(6)}", source)
+
+
+def softmax_kernel(*, as_model: bool) -> str:
+    source = never_seen((ROOT / "tasks/softmax/solution.py").read_text(), "softmax")
+    return source.replace("kernel_function", "launch") + AS_MODEL if as_model else source
+
+
+def relu_kernel() -> str:
+    return never_seen((ROOT / "benchmarks/kernels/relu.py").read_text(), "relu")
+
+
+def report(label: str, seconds: list[float]) -> float:
+    median = statistics.median(seconds)
+    print(
+        f"{label}: median {median:.2f} s ({min(seconds):.2f} to {max(seconds):.2f}, n={len(seconds)})"
+    )
+    return median
+
+
+async def ours(client: Client, label: str, task: str, kernels: list[str], pause_s: float) -> float:
+    verdicts: list[dict[str, Any]] = []
+    for kernel in kernels:
+        await anyio.sleep(pause_s)
+        verdicts.append(await call(client, "build_and_test", task=task, kernel=kernel))
+        if verdicts[-1]["speedup"] is None or verdicts[-1]["executed_on"] != "gpu":
+            raise SystemExit(f"Not timed on a GPU: {verdicts[-1]}")
+    median = report(label, [verdict["waited_s"] for verdict in verdicts])
+    print(f"    {verdicts[-1]['summary']} {verdicts[-1]['cases'][-1]}")
+    phases: dict[str, list[float]] = defaultdict(list)
+    for verdict in verdicts:
+        log = (await call(client, "get_run", run_id=verdict["run_id"]))["log"]
+        marks = re.findall(r"^\[([\d.]+) s\] (.+)$", log, re.MULTILINE)
+        for (start, phase), (end, _) in itertools.pairwise(marks):
+            phases[phase].append(float(end) - float(start))
+        phases["(request and reply)"].append(verdict["waited_s"] - verdict["elapsed_s"])
+    for phase, seconds in phases.items():
+        print(
+            f"    {sorted(seconds + [0] * (len(kernels) - len(seconds)))[len(kernels) // 2] * 1000:6.0f} ms  {phase}"
+        )
+    return median
+
+
+def peer(checkout: Path, label: str, problem: str, kernels: list[str]) -> float:
+    """One process a kernel, as its scripts run it, with one Triton cache among them."""
+    seconds = []
+    with tempfile.TemporaryDirectory() as cache:
+        path = os.pathsep.join(filter(None, [str(checkout / "src"), os.getenv("PYTHONPATH")]))
+        environment = os.environ | {"PYTHONPATH": path, "TRITON_CACHE_DIR": cache}
+        for kernel in kernels:
+            start = time.perf_counter()
+            subprocess.run(
+                [sys.executable, "-c", PEER_PROGRAM],
+                input=json.dumps([problem, kernel]).encode(),
+                stdout=subprocess.DEVNULL,
+                env=environment,
+                check=True,
+            )
+            seconds.append(time.perf_counter() - start)
+    return report(f"KernelBench's evaluator, {label}", seconds)
+
+
+def gpu_used_bytes() -> int:
+    handles = map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))
+    return sum(int(pynvml.nvmlDeviceGetMemoryInfo(handle).used) for handle in handles)
+
+
+async def report_memory(when: str, gpu_before_bytes: int) -> None:
+    await anyio.sleep(SETTLE_S)
+    (server,) = psutil.Process().children()
+    print(
+        f"Memory {when}: server {server.memory_info().rss / 1e6:.0f} MB resident; idle workers "
+        f"{(gpu_used_bytes() - gpu_before_bytes) / 1e9:.2f} GB of GPU memory"
+    )
+
+
+async def measure_ours(relu_problem: Path, repeats: int) -> tuple[float, float]:
+    gpu_before_bytes, launched = gpu_used_bytes(), time.perf_counter()
+    async with fresh_server() as client:
+        await client.list_tools()
+        print(f"Launch to tools/list: {time.perf_counter() - launched:.2f} s")
+        environment = await call(client, "environment")
+        print(f"Launch to first worker ready: {time.perf_counter() - launched:.2f} s")
+        print(environment["summary"], environment["checks"][0]["detail"])
+        await report_memory("before any call", gpu_before_bytes)
+
+        def softmaxes(count: int, *, as_model: bool = True) -> list[str]:
+            return [softmax_kernel(as_model=as_model) for _ in range(count)]
+
+        await ours(client, "Softmax, first call", SOFTMAX_PROBLEM, softmaxes(1), 0)
+        softmax_s = await ours(
+            client, "Softmax, back to back", SOFTMAX_PROBLEM, softmaxes(repeats), 0
+        )
+        await ours(client, "Softmax, 1.5 s apart", SOFTMAX_PROBLEM, softmaxes(5), 1.5)
+        natives = softmaxes(repeats, as_model=False)
+        await ours(client, "Catalogue softmax (two cases), back to back", "softmax", natives, 0)
+        await report_memory("after softmax", gpu_before_bytes)
+        relus = [relu_kernel() for _ in range(3)]
+        relu_s = await ours(client, "Level 1 problem 19", str(relu_problem), relus, 0)
+        await report_memory("after problem 19", gpu_before_bytes)
+    return softmax_s, relu_s
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--kernelbench", type=Path, required=True, help="a KernelBench checkout")
+    parser.add_argument("--repeats", type=int, default=15)
+    parser.add_argument("--no-peer", action="store_true", help="the peer takes over two minutes")
+    arguments = parser.parse_args()
+    checkout = arguments.kernelbench.resolve()
+    relu_problem = checkout / "KernelBench/level1/19_ReLU.py"
+    if not relu_problem.is_file():
+        parser.error(f"{checkout} is not a KernelBench checkout: it has no {relu_problem.name}")
+    pynvml.nvmlInit()
+    softmax_s, relu_s = anyio.run(measure_ours, relu_problem, arguments.repeats)
+    if not arguments.no_peer:
+        kernels = [softmax_kernel(as_model=True) for _ in range(3)]
+        print(f"    {peer(checkout, 'softmax', SOFTMAX_PROBLEM, kernels) / softmax_s:.1f}x ours")
+        peer_s = peer(checkout, "problem 19", relu_problem.read_text(), [relu_kernel()])
+        print(f"    {peer_s / relu_s:.1f}x ours")
+
+
+if __name__ == "__main__":
+    main()

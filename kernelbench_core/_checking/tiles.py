@@ -1,0 +1,43 @@
+"""Walking large tensors in pieces, so that a comparison needs little memory of its own."""
+
+from collections.abc import Iterator
+
+import torch
+
+# A GPU wants few, large launches; a CPU wants its temporaries to stay in cache.
+_TILE_ELEMENTS = {"cuda": 1 << 25, "cpu": 1 << 18}
+# Statistics over fewer elements than this are too noisy to set a tolerance by.
+_MIN_ROW_ELEMENTS = 32
+
+Tile = tuple[slice, slice]
+
+
+def as_rows(tensor: torch.Tensor) -> torch.Tensor:
+    """A matrix whose rows are the last dimension, joined with earlier ones while it is short."""
+    width = 1
+    for size in reversed(tensor.shape):
+        if width >= _MIN_ROW_ELEMENTS:
+            break
+        width *= size
+    return tensor.reshape(-1, width)
+
+
+def tiles(matrix: torch.Tensor) -> Iterator[Tile]:
+    """Cover `matrix` in row-major order. Each tile is one contiguous run of its elements."""
+    rows, width = matrix.shape
+    limit = _TILE_ELEMENTS[matrix.device.type]
+    height = max(1, limit // width)
+    for row in range(0, rows, height):
+        for column in range(0, width, limit):
+            yield slice(row, row + height), slice(column, column + limit)
+
+
+def same_bits(first: torch.Tensor, second: torch.Tensor) -> bool:
+    """Whether two contiguous tensors of one type and size hold the same bytes."""
+    if first.numel() == 0:
+        return True
+    left, right = first.view(-1).view(torch.uint8), second.view(-1).view(torch.uint8)
+    if all(each.numel() % 8 == 0 and each.storage_offset() % 8 == 0 for each in (left, right)):
+        left, right = left.view(torch.int64), right.view(torch.int64)
+    step = _TILE_ELEMENTS["cuda"]
+    return all(map(torch.equal, left.split(step), right.split(step)))

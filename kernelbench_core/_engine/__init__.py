@@ -1,0 +1,1 @@
+"""The async front of the library: requests in, runs tracked, results out. No torch."""

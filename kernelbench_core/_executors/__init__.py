@@ -1,0 +1,1 @@
+"""Where jobs run. An executor takes a whole `Job` and returns its `Outcome`."""

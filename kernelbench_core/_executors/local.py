@@ -1,0 +1,172 @@
+"""Running jobs on this machine's first visible GPU, or on its CPU."""
+
+import contextlib
+import os
+import signal
+import time
+from pathlib import Path
+
+import anyio
+from anyio.abc import TaskGroup, TaskStatus
+
+from .. import _languages
+from .._models.failures import JobFailed, describe_exit, timeout
+from .._models.job import Entrant, Failure, Job, Machine, Outcome
+from .._workers import protocol as p
+from .._workers.channel import BadMessage, ChannelClosed
+from .._workers.lease import Lease
+from .._workers.pool import Crew, Pool
+from .._workers.processes import EXIT_LIMIT_S, Worker
+from .base import Observer
+
+# The judge enforces each kernel's limit, and can name the kernel. The engine's own deadline is
+# for a task that hangs the judge, so it comes a little later.
+_DEADLINE_GRACE_S = 3
+
+
+class LocalExecutor:
+    def __init__(self, tasks: TaskGroup, cache: Path, idle_s: float) -> None:
+        self._tasks, self._cache = tasks, cache
+        self._pool = Pool(tasks, cache, idle_s)
+        self._lease: Lease | None = None
+        # A build runs two compilers at once.
+        self._builds = anyio.CapacityLimiter(max(1, len(os.sched_getaffinity(0)) // 2))
+
+    async def machine(self) -> Machine:
+        return await self._pool.machine()
+
+    async def execute(self, job: Job, observer: Observer) -> Outcome:
+        observer.begin("starting")
+        try:
+            machine = await self.machine()
+        except JobFailed as error:
+            return Outcome(failure=error.failure)
+        if machine.gpu:
+            setup = job.setup.model_copy(update={"arch": machine.gpu.arch})
+            job = job.model_copy(update={"setup": setup})
+        self._lease = self._lease or Lease(machine.gpu_uuid, self._cache)
+        time_left_s = [job.timeout_s] * len(job.entrants)
+
+        async def prebuild(index: int) -> None:
+            time_left_s[index] -= await self._prebuild(job, job.entrants[index], observer)
+
+        async with anyio.create_task_group() as builds:
+            for index in range(len(job.entrants)):
+                builds.start_soon(prebuild, index)
+        order = p.Evaluate(job=job, time_left_s=time_left_s)
+        outcome: Outcome = await self._tasks.start(self._run, self._lease, order, observer)
+        outcome.machine = machine
+        return outcome
+
+    def close(self) -> None:
+        self._pool.close()
+
+    async def _prebuild(self, job: Job, entrant: Entrant, observer: Observer) -> float:
+        """Fill the build cache without holding the GPU. Returns the seconds that it took.
+
+        Whatever goes wrong here goes wrong again in the real import, which reports it.
+        """
+        if not entrant.source or not _languages.wants_prebuild(entrant.source):
+            return 0.0
+        async with self._builds:
+            observer.begin(f"compiling {entrant.label}")
+            start = time.monotonic()
+            worker = self._pool.spawn_without_gpu()
+            try:
+                with anyio.move_on_after(job.timeout_s), contextlib.suppress(*_WORKER_LOST):
+                    await worker.channel.send_async(
+                        p.Prebuild(setup=job.setup, source=entrant.source)
+                    )
+                    await worker.channel.receive_async(p.REPLIES)
+            finally:
+                await worker.stop()
+            return time.monotonic() - start
+
+    async def _run(
+        self, lease: Lease, order: p.Evaluate, observer: Observer, task_status: TaskStatus[Outcome]
+    ) -> None:
+        """Hands over the outcome as soon as it is known, then tidies up before the lease ends."""
+        async with lease.held(observer.begin):
+            crew = self._pool.take_crew(order.job.setup.task)
+            runners = [
+                crew.reference if entrant.kind == "reference" else self._pool.take()
+                for entrant in order.job.entrants
+            ]
+            self._pool.refill(crew_in_use=True)
+            workers = {*crew.workers, *runners}
+            for worker in workers:
+                worker.output.read_pending()
+                worker.output.listener = observer.write
+            try:
+                outcome = await _supervise(order, crew.judge, runners, observer)
+                _stop_listening(workers)
+                task_status.started(outcome)
+                for worker in workers - {*crew.workers}:
+                    worker.kill()
+                if outcome.failure is None and await _free_memory(crew):
+                    self._pool.keep_warm(crew)
+                    workers -= {*crew.workers}
+            finally:
+                _stop_listening(workers)
+                for worker in workers:
+                    worker.kill()
+                for worker in workers:
+                    await worker.stop()
+                self._pool.refill(crew_in_use=False)
+
+
+_WORKER_LOST = (ChannelClosed, BadMessage)
+
+
+async def _supervise(
+    order: p.Evaluate, judge: Worker, runners: list[Worker], observer: Observer
+) -> Outcome:
+    job, phase = order.job, "starting"
+    limit_s = job.timeout_s * max(1, sum(each.kind != "reference" for each in job.entrants))
+    try:
+        with anyio.fail_after(None) as deadline:
+            fds = [runner.channel.socket.fileno() for runner in runners]
+            await judge.channel.send_async(order, fds)
+            while True:
+                match await judge.channel.receive_async(p.JUDGE_EVENTS):
+                    case p.Progress(phase=phase):
+                        # The clock starts at the judge's first word, when it has warmed up.
+                        latest = anyio.current_time() + limit_s + _DEADLINE_GRACE_S
+                        deadline.deadline = min(deadline.deadline, latest)
+                        observer.begin(phase)
+                    case p.Dismiss(entrant=entrant):
+                        code = await runners[entrant].stop()
+                        await judge.channel.send_async(p.Exited(worker=entrant, code=code))
+                    case p.Finished(outcome=outcome):
+                        return outcome
+    except TimeoutError:
+        return Outcome(failure=timeout(phase, job.timeout_s))
+    except _WORKER_LOST:
+        return Outcome(failure=_judge_lost(await judge.stop(), phase))
+
+
+def _judge_lost(exit_code: int, phase: str) -> Failure:
+    what = f"The process that runs the task's own code {describe_exit(exit_code)} while {phase}."
+    if phase == "starting" or exit_code == -signal.SIGKILL:
+        return Failure(
+            status="unavailable",
+            summary=what,
+            next_step="The machine may be out of memory. Send it again, or with smaller `cases`.",
+        )
+    next_step = "Fix the task. The log from get_run has its last output."
+    return Failure(status="bad_task", summary=what, next_step=next_step)
+
+
+async def _free_memory(crew: Crew) -> bool:
+    """Whether both workers are sound, and have let go of the job's tensors."""
+    with anyio.move_on_after(EXIT_LIMIT_S), contextlib.suppress(*_WORKER_LOST):
+        await crew.reference.channel.send_async(p.Release(everything=True))
+        replies = [await each.channel.receive_async(p.REPLIES) for each in crew.workers]
+        return all(isinstance(reply, p.Done) for reply in replies)
+    return False
+
+
+def _stop_listening(workers: set[Worker]) -> None:
+    for worker in workers:
+        worker.output.read_pending()
+        worker.output.listener = None

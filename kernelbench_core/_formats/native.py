@@ -1,0 +1,108 @@
+"""Our own format: one file with `make_inputs`, `reference` and `CASES`. See `docs/tasks.md`."""
+
+import ast
+import inspect
+import math
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from .._checking.rule import Rule
+from .._models.errors import suggest
+from .._sources.cases import case_name
+from .._sources.importing import Checkout
+from .._sources.syntax import find_function, literals
+from .base import TASK_MODULE, Case, Outline, Problem, Task
+
+NAME: str = "native"
+REQUIRED_NAMES: tuple[str, ...] = ("make_inputs", "reference")
+
+
+def outline(tree: ast.Module) -> Outline:
+    generator, reference = find_function(tree, "make_inputs"), find_function(tree, "reference")
+    size_names = None
+    if generator and not generator.args.kwarg:
+        size_names = {each.arg for each in (*generator.args.args, *generator.args.kwonlyargs)}
+    signature = f"kernel_function({ast.unparse(reference.args) if reference else '*inputs'})"
+    declared = map(literals(tree).get, ("CASES", "UNTIMED"))
+    sizes = [case for cases in declared if isinstance(cases, list | tuple) for case in cases]
+    return Outline(
+        size_names=size_names,
+        cases=list(dict.fromkeys(case_name(case) for case in sizes if isinstance(case, dict))),
+        calling_convention=f"Define {signature}. It gets what make_inputs returns, on the "
+        "device, and returns what reference returns: the same shapes and dtypes.",
+        starter=f"import torch\n\n\ndef {signature}:\n    raise NotImplementedError\n",
+    )
+
+
+def load(checkout: Checkout, cases: list[dict[str, Any]]) -> Task:
+    names = vars(checkout.load(TASK_MODULE))
+    timed, untimed = _case_list(names, "CASES"), _case_list(names, "UNTIMED")
+    if cases:
+        defaults = next(iter(timed + untimed), {})
+        timed, untimed = [defaults | case for case in cases], []
+    by_name = {
+        case_name(sizes): Case(case_name(sizes), is_timed, partial(_problem, names, sizes))
+        for group, is_timed in ((timed if timed or untimed else [{}], True), (untimed, False))
+        for sizes in group
+    }
+    return Task(cases=list(by_name.values()), rule=_declared_rule(names.get("TOLERANCE")))
+
+
+def _case_list(names: Mapping[str, Any], name: str) -> list[dict[str, Any]]:
+    cases = names.get(name, [])
+    if not isinstance(cases, list | tuple) or not all(isinstance(case, dict) for case in cases):
+        raise TypeError(f'{name} must be a list of dicts, like [{{"rows": 32}}]')
+    return list(cases)
+
+
+def _problem(names: Mapping[str, Any], sizes: dict[str, Any]) -> Problem:
+    def draw_inputs() -> Sequence[Any]:
+        inputs = names["make_inputs"](**sizes)
+        return inputs if isinstance(inputs, tuple | list) else (inputs,)
+
+    def count(name: str) -> float | None:
+        if name not in names:
+            return None
+        value = float(names[name](**sizes))
+        if not 0 <= value < math.inf:
+            raise ValueError(f"{name} must return a finite count, not {value}")
+        return value
+
+    return Problem(
+        draw_inputs=draw_inputs,
+        reference=names["reference"],
+        in_place=_positions(names, "INPLACE"),
+        constant=_positions(names, "CONSTANT"),
+        keep_range=_positions(names, "KEEP_RANGE"),
+        check=names.get("check"),
+        flops=count("flops"),
+        bytes_moved=count("bytes_moved"),
+    )
+
+
+def _positions(names: Mapping[str, Any], declaration: str) -> frozenset[int]:
+    declared = names.get(declaration, ())
+    if not declared:
+        return frozenset()
+    declared = [declared] if isinstance(declared, str) else declared
+    arguments = list(inspect.signature(names["reference"]).parameters)
+    for name in declared:
+        if name not in arguments:
+            raise ValueError(
+                f"{declaration} names {name!r}, which is not an argument of reference. "
+                + suggest(str(name), arguments)
+            )
+    return frozenset(map(arguments.index, declared))
+
+
+def _declared_rule(declared: Any) -> Rule | None:
+    if declared is None:
+        return None
+    if declared in ("guarded", "slack", "strict"):
+        return Rule(declared)
+    if isinstance(declared, dict) and declared and declared.keys() <= {"rtol", "atol"}:
+        return Rule("allclose", float(declared.get("rtol", 0)), float(declared.get("atol", 0)))
+    raise ValueError(
+        'TOLERANCE must be "guarded", "slack", "strict", or like {"rtol": 1e-3, "atol": 1e-5}'
+    )

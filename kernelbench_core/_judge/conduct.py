@@ -1,0 +1,76 @@
+"""What every part of the judge shares during one job."""
+
+import contextlib
+import hashlib
+import traceback
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import torch
+
+from .. import _languages
+from .._languages.base import CaseTooLarge, where
+from .._models.failures import JobFailed
+from .._models.job import Failure, Job, warn_once
+from .._models.results import Notice, WarningCode
+from .._sources.importing import Checkout
+from .._tensors.device import has_gpu
+from .._workers.channel import Channel
+from .._workers.protocol import EXITS, Dismiss, Progress
+from .exchange import Exchange
+
+NO_ROOM = Failure(
+    status="unavailable",
+    summary="The GPU has no room for this case's inputs, the answer and the kernel's output.",
+    next_step="Pass smaller sizes in `cases`, or free the GPU of other processes.",
+)
+
+
+@dataclass
+class Conduct:
+    job: Job
+    engine: Channel
+    task: Checkout
+    exchange: Exchange = field(default_factory=Exchange)
+    warnings: list[Notice] = field(default_factory=list)
+    phase: str = "starting"
+
+    def begin(self, phase: str) -> None:
+        """`phase` completes the sentence "It crashed while ..."."""
+        self.phase = phase
+        self.engine.send(Progress(phase=phase))
+
+    def warn(self, code: WarningCode, message: str) -> None:
+        warn_once(self.warnings, Notice(code=code, message=message))
+
+    def dismiss(self, entrant: int) -> int:
+        """End a runner, and return its exit code once its GPU memory is free."""
+        self.engine.send(Dismiss(entrant=entrant))
+        return self.engine.receive(EXITS).code
+
+    def seed_for(self, *purpose: object) -> int:
+        """Hashed, so that the seeds a runner is told do not reveal those of the inputs."""
+        digest = hashlib.sha256(repr((self.job.seed, *purpose)).encode()).digest()
+        return int.from_bytes(digest[:4])
+
+    @contextlib.contextmanager
+    def blaming_task(self, part: str) -> Iterator[None]:
+        """Around the task's own code: whatever it raises is not the kernel's fault."""
+        try:
+            yield
+        except (torch.OutOfMemoryError, CaseTooLarge, JobFailed):
+            raise
+        except BaseException as error:
+            traceback.print_exception(error)
+            failure = _languages.explain(error, self.task, loading=False, has_gpu=has_gpu())
+            if failure.status == "unavailable":
+                raise JobFailed(failure) from None
+            first = failure.diagnostics[0]
+            bad = bad_task(f"{part} failed{where(first)}: {first.message}")
+            bad.failure.diagnostics = failure.diagnostics
+            raise bad from None
+
+
+def bad_task(summary: str) -> JobFailed:
+    next_step = "Fix the task, or the `cases` and `dtype` given for it. The kernel was not judged."
+    return JobFailed(Failure(status="bad_task", summary=summary, next_step=next_step))

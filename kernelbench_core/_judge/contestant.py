@@ -1,0 +1,160 @@
+"""The judge's handle on one entrant's runner. It believes nothing that it has not validated."""
+
+import contextlib
+import signal
+import socket
+import time
+import weakref
+from collections.abc import Callable, Sequence
+from typing import NoReturn, TypeVar
+
+import torch
+
+from .._models.failures import describe_exit, internal_error, timeout
+from .._models.job import CaseOutcome, Entrant, EntrantOutcome, Failure, warn_once
+from .._models.results import Notice, SkippedCase, WarningCode
+from .._tensors.buffers import SharedBuffer
+from .._tensors.device import free_cached_memory
+from .._workers import protocol as p
+from .._workers.channel import BadMessage, Channel, ChannelClosed
+from .conduct import NO_ROOM, Conduct
+
+R = TypeVar("R", bound=p.Message)
+
+_START_LIMIT_S = 120
+_REPORTABLE = ("build_error", "runtime_error", "unavailable")
+
+
+class Dropped(Exception):
+    """The entrant is out of this case, or of the job. The reason is already in its outcome."""
+
+
+class Contestant:
+    def __init__(self, conduct: Conduct, index: int, fd: int, time_left_s: float) -> None:
+        self.entrant: Entrant = conduct.job.entrants[index]
+        self.outcome = EntrantOutcome()
+        self.case: CaseOutcome | None = None  # the case it is taking part in
+        self.rivals: Callable[[], Sequence[Contestant]] = list
+        self.loaded = False
+        self.round_trip_s = 0.0  # of the last order, by the judge's own clock
+        self._conduct, self._index, self._time_left_s = conduct, index, time_left_s
+        self._channel = Channel(socket.socket(fileno=fd), max_message_bytes=p.MAX_REPLY_BYTES)
+        self._attached = weakref.WeakSet[SharedBuffer]()
+
+    @property
+    def in_play(self) -> bool:
+        return self.outcome.failure is None
+
+    def load(self) -> None:
+        try:  # warming up is not on the kernel's time, nor its fault
+            self._channel.send(p.Hello())
+            self._channel.receive(p.REPLIES, time.monotonic() + _START_LIMIT_S)
+        except (ChannelClosed, TimeoutError):
+            self.fail(internal_error("its worker did not start."))
+        self.ask(p.Load(setup=self._conduct.job.setup, entrant=self.entrant), p.Done)
+        self.loaded = True
+
+    def call(
+        self, inputs: Callable[[], p.Staged], seed: int, gate_limit_us: float = 0
+    ) -> p.Reading:
+        def order() -> p.Call:
+            return p.Call(inputs=inputs(), seed=seed, gate_limit_us=gate_limit_us)
+
+        reply = self._exchange(order())
+        if isinstance(reply, p.Failed) and reply.cause == "out_of_memory":
+            self._make_room()  # it is the kernel's fault only if it happens again
+            reply = self._exchange(order())
+        reading = self._expect(reply, p.Reading)
+        self.outcome.interpreted |= reading.interpreted
+        return reading
+
+    def ask(self, order: p.RunnerOrder, expected: type[R]) -> R:
+        return self._expect(self._exchange(order), expected)
+
+    def warn(self, code: WarningCode, message: str) -> None:
+        warn_once(self.outcome.warnings, Notice(code=code, message=message))
+
+    def skip(self, case: str, reason: str) -> None:
+        if self.case:
+            self.outcome.cases.remove(self.case)
+        self.outcome.skipped.append(SkippedCase(name=case, reason=reason))
+        self.case = None
+
+    def fail(self, failure: Failure) -> NoReturn:
+        self.outcome.failure, self.case = failure, None
+        self._conduct.dismiss(self._index)
+        raise Dropped
+
+    def reject(self, what_it_did: str) -> NoReturn:
+        self.fail(
+            Failure(
+                status="rejected",
+                summary=f"The kernel's process {what_it_did} while {self._conduct.phase}.",
+                next_step="Leave the evaluator's descriptors, clocks and modules alone.",
+            )
+        )
+
+    def close(self) -> None:
+        self._channel.close()
+
+    def _exchange(self, order: p.RunnerOrder) -> p.Reply:
+        if isinstance(order, p.Call | p.AdoptWeights | p.Export):
+            for name, buffer in self._conduct.exchange.buffers.items():
+                if buffer not in self._attached:
+                    attach = p.Attach(name=name, size_bytes=buffer.size_bytes)
+                    self._expect(self._round_trip(attach, [buffer.fd]), p.Done)
+                    self._attached.add(buffer)
+        return self._round_trip(order)
+
+    def _round_trip(self, order: p.RunnerOrder, fds: Sequence[int] = ()) -> p.Reply:
+        start = time.monotonic()
+        deadline = start + self._time_left_s
+        try:
+            self._channel.send(order, fds, deadline)
+            return self._channel.receive(p.REPLIES, deadline)
+        except TimeoutError:
+            self.fail(timeout(self._conduct.phase, self._conduct.job.timeout_s))
+        except BadMessage as error:
+            self.reject(f"sent {error}")
+        except ChannelClosed:
+            self.fail(_crash(self._conduct.phase, self._conduct.dismiss(self._index)))
+        finally:
+            self.round_trip_s = time.monotonic() - start
+            self._time_left_s -= self.round_trip_s
+
+    def _expect(self, reply: p.Reply, expected: type[R]) -> R:
+        if isinstance(reply, expected):
+            return reply
+        if not isinstance(reply, p.Failed) or reply.failure.status not in _REPORTABLE:
+            self.reject("answered out of turn")
+        if reply.cause == "case_too_large" and self.case:
+            self.skip(self.case.name, reply.failure.summary)
+            raise Dropped
+        if reply.cause == "out_of_memory" and self._crowded_out():
+            self.fail(NO_ROOM)
+        self.fail(reply.failure)
+
+    def _make_room(self) -> None:
+        free_cached_memory()
+        for rival in self.rivals():
+            if rival.loaded and rival.in_play:
+                with contextlib.suppress(Dropped):
+                    rival.ask(p.Release(everything=False), p.Done)
+
+    def _crowded_out(self) -> bool:
+        """Whether the judge's own copies, more than the kernel, are what filled the GPU."""
+        if not torch.cuda.is_initialized():
+            return False
+        shared_bytes = sum(each.size_bytes for each in self._conduct.exchange.buffers.values())
+        return torch.cuda.memory_reserved() + shared_bytes > torch.cuda.mem_get_info()[1] / 2
+
+
+def _crash(phase: str, exit_code: int) -> Failure:
+    return Failure(
+        status="runtime_error",
+        summary=f"The kernel's process {describe_exit(exit_code)} while {phase}.",
+        next_step="The system may have run out of memory: allocate less on the host."
+        if exit_code == -signal.SIGKILL
+        else "Look for an out-of-bounds access, a device pointer read on the host, or a call to "
+        "exit. The log from get_run has its last output.",
+    )

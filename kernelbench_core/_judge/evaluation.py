@@ -1,0 +1,113 @@
+"""One job from start to end: load everything, then check and time each case in turn."""
+
+import contextlib
+from dataclasses import replace
+
+from .._checking.rule import Rule
+from .._formats import load_task
+from .._formats.base import Case, Origin, Problem, Task
+from .._languages.base import CaseTooLarge
+from .._models.job import CaseOutcome, Job
+from .._tensors.device import has_gpu
+from .._workers.protocol import Done, Prepare
+from .checking import check_case
+from .conduct import Conduct
+from .contestant import Contestant, Dropped
+from .cpu_limits import too_large_for_cpu
+from .reference import Reference
+from .timing import CaseTimer
+from .trial import Standard
+
+
+class Evaluation:
+    def __init__(self, conduct: Conduct, contestants: list[Contestant]) -> None:
+        self._conduct, self._contestants = conduct, contestants
+        # With no kernel, the job is to measure the baselines.
+        self._subjects = [
+            each for each in contestants if not each.entrant.is_baseline
+        ] or contestants
+        self.tolerance: str | None = None
+
+    def run(self) -> None:
+        conduct = self._conduct
+        conduct.begin("loading the task")
+        with conduct.blaming_task("Loading the task"):
+            task = load_task(conduct.job.setup, conduct.task)
+        # Untimed cases are the small, awkward ones, where most bugs show soonest.
+        for index, case in sorted(enumerate(task.cases), key=lambda each: each[1].timed):
+            if not any(each.in_play for each in self._subjects):
+                return
+            try:
+                self._run_case(task, index, case)
+            except CaseTooLarge as error:
+                for contestant in self._contestants:
+                    contestant.skip(case.name, error.failure.summary)
+            for contestant in self._contestants:
+                contestant.case = None
+
+    def _run_case(self, task: Task, index: int, case: Case) -> None:
+        conduct, job = self._conduct, self._conduct.job
+        conduct.begin(f"setting up case {case.name}")
+        with conduct.blaming_task(f"Setting up case {case.name}"):
+            problem = case.open()
+        origin = task.origin if job.tolerance == "origin" else None
+        standard = _standard(job, task, problem, origin)
+        self.tolerance = str(standard)
+        kernels = [each for each in self._contestants if each.entrant.kind == "kernel"]
+        if not has_gpu() and (reason := too_large_for_cpu(problem)):
+            for contestant in kernels:  # importing still finds syntax and compiler errors
+                with contextlib.suppress(Dropped):
+                    self._load(contestant)
+            raise CaseTooLarge(reason, "")
+        reference = Reference(conduct, problem, origin)
+        prepare = Prepare(
+            case=index, weights_seed=reference.weights_seed, on_host=reference.built_on_host
+        )
+
+        def enter(contestants: list[Contestant]) -> None:
+            for contestant in contestants:
+                with contextlib.suppress(Dropped):
+                    self._enter(contestant, case, problem, prepare)
+
+        enter(kernels)
+        origin_seeds = origin.trial_seeds() if origin else None
+        check_case(conduct, reference, standard, kernels, case.name, origin_seeds)
+
+        def can_be_timed(contestant: Contestant) -> bool:
+            waiting = contestant.entrant.kind != "kernel" and contestant.in_play
+            return waiting or bool(contestant.case and not contestant.outcome.interpreted)
+
+        if case.timed and job.timing_budget_s and any(map(can_be_timed, self._subjects)):
+            enter([each for each in self._contestants if each.entrant.kind != "kernel"])
+            conduct.begin(f"timing case {case.name}")
+            field = list(filter(can_be_timed, self._contestants))
+            CaseTimer(conduct, reference, standard, field, case.name).run()
+
+    def _load(self, contestant: Contestant) -> None:
+        if contestant.in_play and not contestant.loaded:
+            self._conduct.begin(f"importing {contestant.entrant.label}")
+            contestant.load()
+
+    def _enter(self, contestant: Contestant, case: Case, problem: Problem, order: Prepare) -> None:
+        self._load(contestant)
+        if contestant.in_play:
+            contestant.case = CaseOutcome(
+                name=case.name, flops=problem.flops, bytes_moved=problem.bytes_moved
+            )
+            contestant.outcome.cases.append(contestant.case)
+            self._conduct.begin(f"constructing {contestant.entrant.label} for case {case.name}")
+            contestant.ask(order, Done)
+
+
+def _standard(job: Job, task: Task, problem: Problem, origin: Origin | None) -> Standard:
+    """The caller's choice wins over the task's, and the task's over the default."""
+    check = None
+    if origin:
+        rule = origin.rule(job.setup.dtype)
+    elif job.tolerance is None or job.tolerance == "origin":
+        rule, check = task.rule or Rule(), problem.check
+    else:
+        rule = Rule(job.tolerance)
+    if job.rtol is not None:
+        rule, check = replace(rule, rtol=job.rtol), None
+    return Standard(rule, check, as_origin=origin is not None)

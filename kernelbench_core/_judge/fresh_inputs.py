@@ -1,0 +1,74 @@
+"""New input values for each round of timing, so that remembering a result gains nothing."""
+
+import random
+from dataclasses import replace
+
+import torch
+
+from .._checking.tiles import same_bits
+from .._tensors.bundle import Bundle
+from .conduct import Conduct
+from .reference import Reference
+
+# A generator that takes longer than this is run once, and later values are derived from that.
+_SLOW_DRAW_S = 0.02
+_SAMPLED_ELEMENTS = 4096
+
+
+class FreshInputs:
+    def __init__(self, conduct: Conduct, reference: Reference, case: str) -> None:
+        self._reference = reference
+        self._seeds = random.Random(conduct.seed_for("timing", case))
+        self._first = self._draw()
+        problem = reference.problem
+        self._constant = self._first.blocks_of(problem.constant)
+        fixed = self._constant | self._first.blocks_of(problem.keep_range)
+        self._scalable = {
+            number
+            for number, block in enumerate(self._first.blocks)
+            if number not in fixed and _can_be_scaled(block)
+        }
+        self._derives = reference.fastest_draw_s > _SLOW_DRAW_S or not self._draws_vary()
+        if not self._derives:  # only the constant blocks are needed again
+            blocks = enumerate(self._first.blocks)
+            kept = [block if at in self._constant else block.new_empty(0) for at, block in blocks]
+            self._first = replace(self._first, blocks=tuple(kept))
+        elif not self._scalable:
+            conduct.warn(
+                "fixed_inputs",
+                "Every timed call got the same inputs, so a kernel that remembers its result "
+                "would look fast. Have the task draw fresh values with torch's generators.",
+            )
+
+    def next(self) -> Bundle:
+        if self._derives:
+            # Scaling keeps signs, zeros, symmetry and sort order, on which a kernel may rely.
+            blocks = [
+                block * self._seeds.uniform(0.5, 1.0) if number in self._scalable else block
+                for number, block in enumerate(self._first.blocks)
+            ]
+            return replace(self._first, blocks=tuple(blocks))
+        drawn = self._draw()
+        if drawn.views != self._first.views:  # sizes are random too, so weights cannot be kept
+            return drawn
+        pairs = enumerate(zip(self._first.blocks, drawn.blocks, strict=True))
+        blocks = [old if number in self._constant else new for number, (old, new) in pairs]
+        return replace(drawn, blocks=tuple(blocks))
+
+    def _draw(self) -> Bundle:
+        return self._reference.draw(self._seeds.getrandbits(32))
+
+    def _draws_vary(self) -> bool:
+        first, second = self._first, self._draw()
+        return (first.views, first.skeletons) != (second.views, second.skeletons) or any(
+            number not in self._constant and (old.shape != new.shape or not same_bits(old, new))
+            for number, (old, new) in enumerate(zip(first.blocks, second.blocks, strict=True))
+        )
+
+
+def _can_be_scaled(block: torch.Tensor) -> bool:
+    """Floats that hold whole numbers are likely masks, labels or signs."""
+    if not block.is_floating_point() or block.itemsize == 1:
+        return False
+    sample = block[:: max(1, len(block) // _SAMPLED_ELEMENTS) | 1]
+    return not sample.equal(sample.round())

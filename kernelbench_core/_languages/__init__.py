@@ -1,0 +1,39 @@
+"""Kernel languages. To add one, subclass `Language` in a new module and list it here."""
+
+from .._models.job import Failure, Source
+from .._sources.importing import Checkout
+from . import python
+from .base import BuildContext, Language, Unavailable
+from .extension import TorchExtension
+from .triton import Triton
+
+_LANGUAGES: tuple[Language, ...] = (Triton(), TorchExtension())
+
+
+def wants_prebuild(source: Source) -> bool:
+    return any(each.wants_prebuild(text) for each in _LANGUAGES for text in source.files.values())
+
+
+def preload() -> None:
+    for language in _LANGUAGES:
+        language.preload()
+
+
+def install(context: BuildContext) -> None:
+    for language in _LANGUAGES:
+        language.install(context)
+
+
+def warm_up() -> None:
+    for language in _LANGUAGES:
+        language.warm_up()
+
+
+def explain(error: BaseException, checkout: Checkout, *, loading: bool, has_gpu: bool) -> Failure:
+    """What an exception out of a task's or a kernel's code means."""
+    if isinstance(error, Unavailable):
+        return error.failure
+    for language in _LANGUAGES:
+        if failure := language.explain(error, checkout):
+            return failure
+    return python.explain(error, checkout, loading=loading, has_gpu=has_gpu)

@@ -1,0 +1,75 @@
+"""The interface of a kernel language.
+
+Every kernel is a Python file that ends in a callable. A language adapts the compiler that such a
+file drives, and knows that compiler's errors.
+"""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from .._models.job import Failure
+from .._models.results import Diagnostic
+from .._sources.importing import Checkout
+
+
+@dataclass
+class BuildContext:
+    """One worker's build settings. Whoever loads a task or a kernel keeps them current."""
+
+    scratch: Path
+    cache: Path
+    has_gpu: bool
+    arch: str = "sm_90"
+    checkouts: list[Checkout] = field(default_factory=list)
+    prebuilding: bool = False
+    interpreted: bool = False  # set once any code has run in an interpreter
+
+
+class Unavailable(BaseException):
+    """This machine cannot judge the code.
+
+    It is not an `Exception`, so that a kernel's own fallback does not hide it and then get
+    judged in the kernel's place.
+    """
+
+    def __init__(self, summary: str, next_step: str) -> None:
+        super().__init__(summary)
+        self.failure = Failure(status="unavailable", summary=summary, next_step=next_step)
+
+
+class CaseTooLarge(Unavailable):
+    """This machine cannot judge the code at this size, but may at another."""
+
+
+class Language:
+    """Only `wants_prebuild` runs in the engine, so torch is imported inside the other methods."""
+
+    def wants_prebuild(self, text: str) -> bool:
+        """Whether importing this source without a GPU would fill a cache worth filling."""
+        return False
+
+    def preload(self) -> None:
+        """Runs in the zygote, so must not touch CUDA or start a thread."""
+
+    def install(self, context: BuildContext) -> None:
+        """Runs in each worker, before any task or kernel."""
+
+    def warm_up(self) -> None:
+        """Runs in each worker that has a GPU, while nobody is waiting."""
+
+    def explain(self, error: BaseException, checkout: Checkout) -> Failure | None:
+        """The failure that `error` means, if it came from this language's toolchain."""
+        return None
+
+
+def build_error(compiler: str, diagnostics: list[Diagnostic], next_step: str = "") -> Failure:
+    return Failure(
+        status="build_error",
+        summary=f"{compiler} failed{where(diagnostics[0])}: {diagnostics[0].message}",
+        next_step=next_step or "Fix the first error in `diagnostics` and send the kernel again.",
+        diagnostics=diagnostics,
+    )
+
+
+def where(diagnostic: Diagnostic) -> str:
+    return f" at {diagnostic.file} line {diagnostic.line}" if diagnostic.line else ""

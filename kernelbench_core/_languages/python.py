@@ -1,0 +1,61 @@
+"""Plain Python and PyTorch: what any exception that no compiler claims means."""
+
+import re
+
+from .._models.job import Failure
+from .._sources.importing import Checkout
+from .base import build_error, where
+
+# Packages that kernels and tasks rightly use. Any other missing module is more likely a mistake.
+_OPTIONAL_PACKAGES = {
+    "cupy": "cupy-cuda13x",
+    "cutlass": "nvidia-cutlass-dsl",
+    "einops": "einops",
+    "helion": "helion",
+    "numba": "numba",
+    "scipy": "scipy",
+    "tilelang": "tilelang",
+    "transformers": "transformers",
+}
+_NEEDS_CUDA = re.compile(r"cuda|nvidia driver|\bGPU\b", re.IGNORECASE)
+_MISTAKES = (NameError, AttributeError, TypeError, ImportError, SyntaxError)
+_ADVICE = {
+    "illegal memory access": "A GPU thread read or wrote out of bounds. Check every load and "
+    "store's mask, the strides, and 32-bit overflow in offsets. Launches are asynchronous, so "
+    "the fault may lie before the line shown.",
+    "misaligned address": "A vector load or store is not aligned to its size. Check row "
+    "lengths that are not a multiple of the vector width.",
+    "device-side assert": "An assertion failed on the GPU. The log from get_run has its text.",
+    "out of memory": "Allocate less: avoid temporaries the size of the input, and caches that "
+    "grow with each call.",
+}
+
+
+def explain(error: BaseException, checkout: Checkout, *, loading: bool, has_gpu: bool) -> Failure:
+    diagnostic = checkout.diagnose(error)
+    if isinstance(error, ModuleNotFoundError) and error.name in _OPTIONAL_PACKAGES:
+        return Failure(
+            status="unavailable",
+            summary=f"The package {error.name} is not installed on the server.",
+            next_step=f"Do without it, or run `pip install {_OPTIONAL_PACKAGES[error.name]}` in "
+            "the server's environment.",
+            diagnostics=[diagnostic],
+        )
+    evidence = f"{diagnostic.message}\n{checkout.line_text(diagnostic)}"
+    if not has_gpu and not isinstance(error, _MISTAKES) and _NEEDS_CUDA.search(evidence):
+        return Failure(
+            status="unavailable",
+            summary=f"The code insists on CUDA{where(diagnostic)}, and this machine has no GPU.",
+            next_step="Take the device from the inputs (x.device) and drop is_cuda checks, or "
+            "use a machine with a GPU.",
+            diagnostics=[diagnostic],
+        )
+    if loading:
+        return build_error("Importing the file", [diagnostic])
+    advice = (text for sign, text in _ADVICE.items() if sign in diagnostic.message)
+    return Failure(
+        status="runtime_error",
+        summary=f"The code raised{where(diagnostic)}: {diagnostic.message}",
+        next_step=next(advice, "Fix the error in `diagnostics`. get_run has the full traceback."),
+        diagnostics=[diagnostic],
+    )

@@ -1,0 +1,61 @@
+"""Finding compilers without trusting PATH, which MCP clients cut down. Nothing is remembered."""
+
+import os
+import re
+import shutil
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+INSTALL_CXX = "Install g++ (Debian and Ubuntu: `apt install build-essential`), or set CXX."
+INSTALL_NVCC = (
+    "Install the CUDA toolkit of the same major version as torch's, or set CUDA_HOME to it."
+)
+
+_PROBE_LIMIT_S = 20
+
+
+@dataclass(frozen=True)
+class Compiler:
+    path: Path
+    version: str
+
+
+def find_cxx() -> Compiler | None:
+    return _find(os.environ.get("CXX", "c++"))
+
+
+def find_cc() -> Compiler | None:
+    return _find(os.environ["CC"]) if "CC" in os.environ else _find("gcc") or _find("clang")
+
+
+def find_nvcc() -> Compiler | None:
+    """The real nvcc, two levels below its toolkit's root. The one on PATH may be a wrapper."""
+    homes = filter(None, map(os.environ.get, ("CUDA_HOME", "CUDA_PATH")))
+    installed = sorted(Path("/usr/local").glob("cuda-*/bin/nvcc"), reverse=True)
+    candidates = [*(f"{home}/bin/nvcc" for home in homes), "nvcc", "/usr/local/cuda/bin/nvcc"]
+    for candidate in (*candidates, *map(str, installed), "/opt/cuda/bin/nvcc"):
+        if path := shutil.which(candidate):
+            steps = _output(path, "--dryrun", "-x", "cu", "-c", os.devnull)
+            here = re.search(r"^#\$ _HERE_=(.+)$", steps, re.MULTILINE)
+            version = re.search(r"\bV(\d[\d.]+)", _output(path, "--version"))
+            if version:
+                real = Path(here[1]) / "nvcc" if here else Path(path)
+                return Compiler(real.resolve(), version[1])
+    return None
+
+
+def _find(command: str) -> Compiler | None:
+    path = shutil.which(command) or shutil.which(command, path=f"/usr/local/bin:{os.defpath}")
+    version = _output(path, "--version").partition("\n")[0] if path else ""
+    return Compiler(Path(path), version) if path and version else None
+
+
+def _output(*command: str) -> str:
+    try:
+        finished = subprocess.run(
+            command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_PROBE_LIMIT_S
+        )
+    except (OSError, subprocess.TimeoutExpired):
+        return ""
+    return (finished.stdout + finished.stderr).decode(errors="replace")

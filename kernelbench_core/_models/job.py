@@ -1,0 +1,115 @@
+"""A job and its outcome: all that an executor needs, and all that it finds out.
+
+A job holds its sources as text, so it can run on a machine that shares no files with the server.
+An outcome holds raw facts; statistics and wording come later, in `_verdicts`.
+"""
+
+from typing import Literal
+
+from .requests import Dtype, ToleranceName
+from .results import Diagnostic, Gpu, Model, Notice, SkippedCase, Status, TimerName
+
+
+class Source(Model):
+    """A Python file and the project files that it uses, as they were on submission."""
+
+    main: str
+    files: dict[str, str]
+    entry: str | None = None
+    argument: str = ""  # the command-line argument that names it again
+
+    @property
+    def text(self) -> str:
+        return self.files[self.main]
+
+
+class Entrant(Model):
+    """Something to call on the task's inputs."""
+
+    label: str
+    kind: Literal["kernel", "reference", "compile"] = "kernel"
+    source: Source | None = None
+    is_baseline: bool = False
+
+
+class Setup(Model):
+    """The part of a job that runners know too. It leaves out the seed of the inputs."""
+
+    task: Source
+    format: str
+    cases: list[str]
+    dtype: Dtype
+    arch: str
+
+
+class Job(Model):
+    setup: Setup
+    entrants: list[Entrant]
+    tolerance: ToleranceName | None
+    rtol: float | None
+    seed: int
+    timeout_s: float
+    timing_budget_s: float  # for each entrant on each case; 0 checks only
+
+
+class Machine(Model):
+    """What a worker found when it started."""
+
+    gpu: Gpu | None
+    gpu_uuid: str | None
+    python_version: str
+    torch_version: str
+    torch_cuda_version: str | None
+    triton_version: str
+
+    @property
+    def device_name(self) -> str:
+        return self.gpu.name if self.gpu else "cpu"
+
+
+class Failure(Model):
+    status: Status
+    summary: str
+    next_step: str
+    diagnostics: list[Diagnostic] = []
+
+
+class Timing(Model):
+    """One entrant's samples on one case. Entrants' lists pair up by position."""
+
+    timer: TimerName
+    samples_us: list[float]
+    wall_samples_us: list[float]
+    launches: int | None = None
+
+
+class CaseOutcome(Model):
+    name: str
+    flops: float | None = None
+    bytes_moved: float | None = None
+    max_abs_error: float | None = None
+    relative_rms_error: float | None = None
+    timing: Timing | None = None
+
+
+class EntrantOutcome(Model):
+    failure: Failure | None = None
+    interpreted: bool = False
+    cases: list[CaseOutcome] = []
+    skipped: list[SkippedCase] = []
+    warnings: list[Notice] = []
+
+
+class Outcome(Model):
+    """`failure` ends the whole job. Otherwise `entrants` matches the job's, in order."""
+
+    failure: Failure | None = None
+    machine: Machine | None = None
+    tolerance: str | None = None
+    entrants: list[EntrantOutcome] = []
+    warnings: list[Notice] = []
+
+
+def warn_once(warnings: list[Notice], notice: Notice) -> None:
+    if all(earlier.code != notice.code for earlier in warnings):
+        warnings.append(notice)

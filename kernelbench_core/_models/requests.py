@@ -1,0 +1,132 @@
+"""The arguments of the three evaluating calls, declared once.
+
+The engine validates against these models and the MCP tools take their schemas from them. Fields
+stay flat and free of unions, since several clients mishandle `anyOf` and `$ref`.
+"""
+
+from typing import Any, Literal, Self, get_args, get_origin
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic.json_schema import SkipJsonSchema
+
+from .errors import RequestError, quote, suggest
+
+Dtype = Literal["task", "fp32", "tf32", "fp16", "bf16"]
+ToleranceName = Literal["guarded", "slack", "strict", "origin"]
+
+DEFAULT_WAIT_S = 45.0  # several MCP clients give up on a call at 60 s
+MAX_WAIT_S = 86_400.0
+MAX_SEED = 2**32 - 1
+
+_KERNEL = (
+    "Python source text, a path (optionally path::name), or run:ID. It defines kernel_function, "
+    "or ModelNew for a KernelBench problem."
+)
+_BASELINE = "'reference', 'compile' (torch.compile of the reference), or any kernel"
+
+
+class Request(BaseModel):
+    """What every evaluating call takes."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    task: str = Field(description="A name from list_tasks, a file or folder, or source text.")
+    cases: list[str] = Field(
+        [],
+        max_length=32,
+        description="Sizes to use instead of the task's, each like 'rows=32,cols=4127'. For a "
+        "KernelBench problem they override module globals.",
+    )
+    dtype: Dtype = Field(
+        "task", description="Precision of floating inputs and weights, on both sides."
+    )
+    tolerance: ToleranceName | SkipJsonSchema[None] = Field(
+        None,
+        description="Default: the task's own, else guarded (1%, allowing for rounding noise). "
+        "strict: rounding noise only. slack: 99% of elements within 1%. origin: the rule, "
+        "inputs and seeds of the task's own format.",
+    )
+    rtol: float | SkipJsonSchema[None] = Field(
+        None, gt=0, lt=1, description="Replaces the tolerance's relative error."
+    )
+    arch: str = Field(
+        "sm_90",
+        pattern=r"^sm_[1-9]\d{1,2}a?$",
+        description="Architecture to compile for when there is no GPU.",
+    )
+    seed: int | SkipJsonSchema[None] = Field(
+        None, ge=0, le=MAX_SEED, description="Repeats an earlier run's inputs. Default: fresh."
+    )
+    tag: str = Field("", max_length=100, description="A label, returned with the result.")
+    timeout_s: float = Field(
+        300, gt=0, le=MAX_WAIT_S, description="Time limit for each kernel, queueing excluded."
+    )
+    wait_s: float = Field(
+        DEFAULT_WAIT_S,
+        ge=0,
+        le=MAX_WAIT_S,
+        description="After this long the call answers 'running'; continue with get_run.",
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_names(cls, arguments: dict[str, Any]) -> dict[str, Any]:
+        for name in arguments.keys() - cls.model_fields.keys():
+            raise ValueError(f"Unknown argument {quote(name)}. {suggest(name, cls.model_fields)}")
+        return arguments
+
+    @classmethod
+    def parse(cls, arguments: dict[str, Any]) -> Self:
+        """Validate `arguments`, raising a `RequestError` that names the first bad one."""
+        try:
+            return cls.model_validate(arguments)
+        except ValidationError as error:
+            raise RequestError(cls._explain(error)) from None
+
+    @classmethod
+    def _explain(cls, error: ValidationError) -> str:
+        first = error.errors()[0]
+        if not first["loc"]:
+            return first["msg"].removeprefix("Value error, ")
+        name = str(first["loc"][0])
+        field = cls.model_fields[name]
+        if first["type"] == "missing":
+            return f"Missing argument {name!r}: {field.description}"
+        given = str(first["input"])
+        if first["type"] == "literal_error":
+            choices = _literal_values(field.annotation)
+            return f"Unknown {name} {quote(given)}. {suggest(given, choices)}"
+        return f"Bad {name} {quote(given)}: {first['msg']}."
+
+
+def _literal_values(annotation: Any) -> list[str]:
+    if get_origin(annotation) is Literal:
+        return list(get_args(annotation))
+    return [value for member in get_args(annotation) for value in _literal_values(member)]
+
+
+class BuildAndTestRequest(Request):
+    """The arguments of `build_and_test`."""
+
+    kernel: str = Field(description=_KERNEL)
+    baseline: str = Field("reference", description=f"What to time against: {_BASELINE}.")
+    timed: bool = Field(True, description="False: check only.")
+
+
+class BenchmarkRequest(Request):
+    """The arguments of `benchmark`."""
+
+    kernel: str = Field("", description=f"{_KERNEL} Leave out to measure the baselines alone.")
+    baselines: list[str] = Field(
+        ["reference"],
+        min_length=1,
+        max_length=8,
+        description=f"Each is {_BASELINE}. The speedup is over the first.",
+    )
+
+
+class CompareRequest(Request):
+    """The arguments of `compare`."""
+
+    kernels: list[str] = Field(min_length=1, max_length=16, description=f"Each is: {_KERNEL}")
+    baseline: str = Field("reference", description=f"What speedups are over: {_BASELINE}.")

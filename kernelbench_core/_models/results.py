@@ -1,0 +1,210 @@
+"""What the calls return. These fields are the public contract; `docs/tools.md` describes them."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+Status = Literal[
+    "passed",
+    "incorrect",
+    "build_error",
+    "runtime_error",
+    "timeout",
+    "rejected",
+    "bad_task",
+    "unavailable",
+    "internal_error",
+    "cancelled",
+    "running",
+]
+WarningCode = Literal[
+    "baseline_failed",
+    "fixed_inputs",
+    "host_bound",
+    "inputs_on_host",
+    "no_float64",
+    "no_gpu",
+    "not_timed",
+    "random_reference",
+    "reduced_precision",
+    "stateful_reference",
+    "timer_fallback",
+    "truncated",
+    "weights_copied",
+    "weights_unmatched",
+]
+TimerName = Literal["trace", "events", "wall"]
+ExecutedOn = Literal["gpu", "cpu", "interpreter"]
+
+
+class Model(BaseModel):
+    # MCP clients reject a whole result that holds a NaN, so one must never get this far.
+    model_config = ConfigDict(allow_inf_nan=False)
+
+
+class Diagnostic(Model):
+    """An error, at its line in the text that was sent."""
+
+    file: str | None = None
+    line: int | None = None
+    message: str
+
+
+class Notice(Model):
+    """A warning, with its cause and remedy."""
+
+    code: WarningCode
+    message: str
+
+
+class CaseResult(Model):
+    """One size of a task. Times are medians; a spread is the interquartile range over it."""
+
+    name: str
+    kernel_us: float | None = None
+    baseline_us: float | None = None
+    timer: TimerName | None = None
+    samples: int | None = None
+    kernel_spread: float | None = None
+    baseline_spread: float | None = None
+    max_abs_error: float | None = None
+    relative_rms_error: float | None = None
+
+
+class SkippedCase(Model):
+    name: str
+    reason: str
+
+
+class Result(Model):
+    """What every evaluating call answers."""
+
+    status: Status
+    summary: str
+    next_step: str
+    warnings: list[Notice] = []
+    run_id: str
+    elapsed_s: float
+    device: str | None = None
+    baseline: str | None = None
+    tolerance: str | None = None
+    seed: int
+    tag: str = ""
+    version: str
+    repro: str
+
+
+class Speedup(Model):
+    """Baseline time over kernel time, a geometric mean over cases, with its 95% interval."""
+
+    speedup: float | None = None
+    speedup_low: float | None = None
+    speedup_high: float | None = None
+    speedup_with_host: float | None = None
+
+
+class Verdict(Speedup, Result):
+    """Whether a kernel is right, how much faster it is, and what to try next."""
+
+    cases: list[CaseResult] = []
+    cases_skipped: list[SkippedCase] = []
+    diagnostics: list[Diagnostic] = []
+    executed_on: ExecutedOn | None = None
+    checked_by: Literal["judge", "package"] = "judge"
+
+
+class Measurement(Model):
+    """One kernel or baseline on one case."""
+
+    case: str
+    kernel: str
+    timer: TimerName
+    samples: int
+    median_us: float
+    min_us: float
+    spread: float
+    with_host_us: float
+    launches: int | None = None
+    tflop_per_s: float | None = None
+    tb_per_s: float | None = None
+
+
+class BenchmarkVerdict(Verdict):
+    """A verdict, with figures for the kernel and every baseline on every timed case."""
+
+    measurements: list[Measurement] = []
+
+
+class _Placing(Model):
+    kernel: str
+    status: Status
+    rank: int | None = None
+
+
+class RankedKernel(Speedup, _Placing):
+    """Equal ranks are a tie. A kernel with no rank has the reason in `summary`."""
+
+    summary: str | None = None
+
+
+class Comparison(Result):
+    """Several kernels, fastest first. `status` is `passed` when at least one passed."""
+
+    ranking: list[RankedKernel] = []
+
+
+class RunReport(Model):
+    """A run as it stands, with one page of its log."""
+
+    run_id: str
+    status: Status
+    result: Verdict | BenchmarkVerdict | Comparison
+    log: str = ""
+    next_log_offset: int | None = None
+
+
+class TaskSummary(Model):
+    name: str
+    description: str
+    cases: list[str]
+
+
+class TaskList(Model):
+    tasks: list[TaskSummary]
+
+
+class TaskDetails(TaskSummary):
+    """All that is needed to write a kernel for a task."""
+
+    format: str
+    calling_convention: str
+    source: str
+    starter: str
+    examples: list[str] = []
+
+
+class Check(Model):
+    """One thing that the server uses, and how to get it if it is missing."""
+
+    name: str
+    ok: bool
+    required: bool
+    detail: str
+    fix: str | None = None
+
+
+class Gpu(Model):
+    name: str
+    arch: str
+    memory_bytes: int
+    l2_bytes: int
+    multiprocessors: int
+
+
+class Environment(Model):
+    """The hardware and toolchains that kernels run with."""
+
+    summary: str
+    version: str
+    gpu: Gpu | None = None
+    checks: list[Check]

@@ -1,0 +1,115 @@
+"""Writing a snapshot to disk and importing it. This runs the code, so only workers do it."""
+
+import importlib
+import importlib.machinery
+import sys
+import traceback
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from types import ModuleType
+from typing import Any
+
+from .._models.errors import shorten
+from .._models.job import Source
+from .._models.results import Diagnostic
+
+_MAX_MESSAGE_CHARS = 600
+
+
+@dataclass(frozen=True)
+class Checkout:
+    """A snapshot's writable copy. Triton and tracebacks both need real files."""
+
+    source: Source
+    root: Path
+
+    @property
+    def path(self) -> Path:
+        return self.root / self.source.main
+
+    def write(self) -> "Checkout":
+        for name, text in self.source.files.items():
+            (self.root / name).parent.mkdir(parents=True, exist_ok=True)
+            (self.root / name).write_text(text, encoding="utf-8")
+        return self
+
+    def new_module(self, name: str) -> ModuleType:
+        """An empty module for the main file, with its project first on the import path."""
+        sys.path[:] = [str(self.root), *(entry for entry in sys.path if entry != str(self.root))]
+        importlib.invalidate_caches()
+        main = PurePosixPath(self.source.main)
+        package = ".".join(main.parent.parts)
+        if package:
+            importlib.import_module(package)
+        module = ModuleType(name)
+        module.__file__, module.__package__ = str(self.path), package
+        module.__spec__ = importlib.machinery.ModuleSpec(
+            f"{package}.{name}" if package else name, None, origin=str(self.path)
+        )
+        sys.modules[name] = module
+        return module
+
+    def load(self, name: str, inherited: Mapping[str, Any] | None = None) -> ModuleType:
+        """Run the main file, whatever its suffix, with `inherited` already among its globals."""
+        module = self.new_module(name)
+        vars(module).update(inherited or {})
+        exec(compile(self.source.text, self.path, "exec", dont_inherit=True), vars(module))
+        return module
+
+    def forget_modules(self) -> None:
+        """Let another checkout import its own copies of files with the same names."""
+        for name, module in list(sys.modules.items()):
+            file = vars(module).get("__file__") if isinstance(module, ModuleType) else None
+            if (
+                isinstance(file, str)
+                and file.startswith(f"{self.root}/")
+                and file != str(self.path)
+            ):
+                del sys.modules[name]
+
+    def name_of(self, file: str | None) -> str | None:
+        if file and Path(file).is_relative_to(self.root):
+            return Path(file).relative_to(self.root).as_posix()
+        return None
+
+    def diagnose(self, error: BaseException) -> Diagnostic:
+        """The error, at the innermost line of this checkout that led to it."""
+        if isinstance(error, SyntaxError) and (file := self.name_of(error.filename)):
+            message = f"{type(error).__name__}: {error.msg}"
+            return Diagnostic(file=file, line=error.lineno, message=message)
+        diagnostic = Diagnostic(message=describe_error(error))
+        for frame, line in traceback.walk_tb(error.__traceback__):
+            if file := self.name_of(frame.f_code.co_filename):
+                diagnostic.file, diagnostic.line = file, line
+        return diagnostic
+
+    def line_text(self, diagnostic: Diagnostic) -> str:
+        lines = self.source.files.get(diagnostic.file or "", "").split("\n")
+        return "".join(lines[diagnostic.line - 1 : diagnostic.line]) if diagnostic.line else ""
+
+    def locate(self, lines: list[str], index: int, message: str) -> Diagnostic:
+        """Find `lines[index]`, a line of an excerpt or a generated file, in the sources.
+
+        Where the same line stands twice, the one whose neighbours agree best is meant.
+        """
+        wanted = [line.strip() for line in lines]
+        best, best_score = Diagnostic(message=shorten(message, _MAX_MESSAGE_CHARS)), 0
+        if not 0 <= index < len(wanted) or not wanted[index]:
+            return best
+        for file, text in self.source.files.items():
+            own = text.split("\n")
+            for at in (at for at, line in enumerate(own) if wanted[index] in line):
+                shifts = range(-min(index, at), min(len(wanted) - index, len(own) - at))
+                score = sum(wanted[index + shift] in own[at + shift] for shift in shifts)
+                if score > best_score:
+                    best.file, best.line, best_score = file, at + 1, score
+        return best
+
+
+def describe_error(error: BaseException) -> str:
+    text = str(error).strip()
+    if text.startswith("CUDA error"):
+        text = text.partition("\n")[0]  # the rest is the same advice every time
+    text = shorten(text, _MAX_MESSAGE_CHARS).encode(errors="replace").decode()
+    return f"{type(error).__name__}: {text}" if text else type(error).__name__

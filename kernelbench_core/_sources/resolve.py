@@ -1,0 +1,109 @@
+"""Resolving the `task` and `kernel` arguments, refusing bad ones before any worker is used."""
+
+from itertools import islice
+from pathlib import Path
+
+from .._models.errors import RequestError, nearest, quote, suggest
+from .._models.job import Source
+from . import catalogue
+from .snapshot import snapshot
+from .syntax import global_names, parse
+from .text import clean_source
+
+ENTRY_NAMES = ("kernel_function", "ModelNew", "custom_kernel", "run", "Model")
+
+_MAX_PATH_CHARS = 4096
+_MAX_NEIGHBOURS_SEARCHED = 2000
+
+
+def is_source_text(argument: str) -> bool:
+    return "\n" in argument or "\r" in argument
+
+
+def resolve_task(argument: str) -> Source:
+    if is_source_text(argument):
+        return _from_text(argument, "task")
+    folders = catalogue.task_folders()
+    if argument in folders:
+        source = snapshot(folders[argument] / catalogue.TASK_FILE)
+        return source.model_copy(update={"argument": argument})
+    path = _to_path(argument, "task")
+    if path.is_dir():
+        path /= catalogue.TASK_FILE
+    elif not path.exists() and "/" not in argument and "." not in argument:
+        raise RequestError(f"Unknown task {quote(argument)}. {suggest(argument, folders)}")
+    return _from_file(path, "task")
+
+
+def resolve_kernel(argument: str) -> Source:
+    if is_source_text(argument):
+        source = _from_text(argument, "kernel")
+    else:
+        location, _, entry = argument.rpartition("::")
+        if not location or not all(part.isidentifier() for part in entry.split(".")):
+            location, entry = argument, ""
+        source = _from_file(_to_path(location, "kernel"), "kernel")
+        if entry:
+            source.entry = entry
+            source.argument += f"::{entry}"
+    _require_entry(source)
+    return source
+
+
+def _from_text(text: str, role: str) -> Source:
+    return Source(main=f"{role}.py", files={f"{role}.py": clean_source(text, f"The {role}")})
+
+
+def _to_path(argument: str, role: str) -> Path:
+    if not argument.strip():
+        raise RequestError(f"The {role} is empty. Give a path, or source text.")
+    try:
+        if len(argument) <= _MAX_PATH_CHARS:
+            path = Path(argument).expanduser().resolve()
+            path.exists()  # raises for a name that is too long, or a folder that cannot be read
+            return path
+    except PermissionError as error:
+        raise RequestError(f"Cannot read the {role} {quote(argument)}: {error.strerror}.") from None
+    except (OSError, ValueError, RuntimeError):
+        pass
+    raise RequestError(
+        f"The {role} {quote(argument)} is not a usable path. Source text needs a line break."
+    )
+
+
+def _from_file(path: Path, role: str) -> Source:
+    if path.is_file():
+        return snapshot(path)
+    if path.exists():
+        raise RequestError(f"The {role} {path} is not a regular file. Name a Python file.")
+    try:
+        neighbours = [file.name for file in islice(path.parent.iterdir(), _MAX_NEIGHBOURS_SEARCHED)]
+    except OSError:
+        neighbours = []
+    guess = nearest(path.name, neighbours)
+    raise RequestError(
+        f"No {role} file {quote(str(path))}. "
+        + (f"Did you mean {guess!r}? " if guess else "")
+        + f"Relative paths start at {Path.cwd()}; source text needs a line break."
+    )
+
+
+def _require_entry(source: Source) -> None:
+    try:
+        names = global_names(parse(source.text))
+    except SyntaxError:
+        return  # a fault of the kernel, so a verdict and not an error
+    if "*" in names:
+        return
+    if source.entry:
+        wanted = source.entry.partition(".")[0]
+        if wanted not in names:
+            raise RequestError(
+                f"{source.main} defines no {quote(wanted)}. {suggest(wanted, names)}"
+            )
+    elif names.isdisjoint(ENTRY_NAMES):
+        guess = next(filter(None, (nearest(entry, names) for entry in ENTRY_NAMES)), None)
+        raise RequestError(
+            f"{source.main} has no entry point. Define one of {', '.join(ENTRY_NAMES)}, or name "
+            "one as path::name." + (f" The nearest name in the file is {guess!r}." if guess else "")
+        )

@@ -1,0 +1,70 @@
+"""Copying a file, and the project files that it uses, into a `Source`.
+
+Editing a file after sending it cannot change its run. Files are found by following imports,
+quoted includes, and string literals that name a C-family file beside the code.
+"""
+
+import ast
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from .._models.errors import RequestError
+from .._models.job import Source
+from .syntax import parse
+from .text import read_source
+
+MAX_PROJECT_BYTES = 8 << 20
+MAX_PROJECT_FILES = 500
+
+_NATIVE_FILE = re.compile(r"""["']([\w./ -]{1,200}\.(?:cu|cuh|c|cc|cpp|cxx|h|hpp|inl|ptx))["']""")
+
+
+def snapshot(path: Path) -> Source:
+    root = path.parent
+    while (root / "__init__.py").is_file() and root.name.isidentifier():
+        root = root.parent
+    files: dict[str, str] = {}
+    pending = [path]
+    while pending:
+        file = pending.pop()
+        name = file.relative_to(root).as_posix()
+        if name in files:
+            continue
+        files[name] = read_source(file)
+        if len(files) > MAX_PROJECT_FILES or sum(map(len, files.values())) > MAX_PROJECT_BYTES:
+            raise RequestError(
+                f"{path} imports more than {MAX_PROJECT_FILES} files or "
+                f"{MAX_PROJECT_BYTES >> 20} MiB of its project. Import less of the project."
+            )
+        pending.extend(_native_files(files[name], file, root))
+        if file == path or file.suffix == ".py":
+            pending.extend(_imported_files(files[name], file, root))
+    return Source(main=path.relative_to(root).as_posix(), files=files, argument=str(path))
+
+
+def _native_files(text: str, file: Path, root: Path) -> Iterator[Path]:
+    for name in _NATIVE_FILE.findall(text):
+        found = (file.parent / name).resolve()
+        if found.is_relative_to(root) and found.is_file():
+            yield found
+
+
+def _imported_files(text: str, file: Path, root: Path) -> Iterator[Path]:
+    package = file.parent.relative_to(root).parts
+    modules = [package]
+    try:
+        nodes = list(ast.walk(parse(text)))
+    except SyntaxError:
+        nodes = []  # the worker reports it, with its line
+    for node in nodes:
+        if isinstance(node, ast.Import):
+            modules += [tuple(alias.name.split(".")) for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            anchor = package[: max(0, len(package) - node.level + 1)] if node.level else ()
+            module = (*anchor, *(node.module.split(".") if node.module else ()))
+            modules += [(*module, alias.name) for alias in node.names]
+    for module in modules:
+        for depth in range(1, len(module) + 1):
+            stem = root.joinpath(*module[:depth])
+            yield from filter(Path.is_file, (stem / "__init__.py", Path(f"{stem}.py")))

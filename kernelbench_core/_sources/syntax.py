@@ -1,0 +1,66 @@
+"""What can be learnt about a Python file without running it."""
+
+import ast
+import contextlib
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+
+
+def parse(text: str) -> ast.Module:
+    """Parse `text`, raising only `SyntaxError`."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.parse(text)
+    except (RecursionError, MemoryError):
+        raise SyntaxError("the code is nested too deeply") from None
+
+
+def _module_scope(tree: ast.Module) -> Iterator[ast.AST]:
+    pending: list[ast.AST] = [tree]
+    while pending:
+        node = pending.pop()
+        yield node
+        if not isinstance(node, _DEFINITIONS):
+            pending.extend(ast.iter_child_nodes(node))
+
+
+def assigned_names(tree: ast.Module) -> set[str]:
+    return {
+        node.id
+        for node in _module_scope(tree)
+        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
+    }
+
+
+def global_names(tree: ast.Module) -> set[str]:
+    """Every name bound at module level. A star import shows as `*`."""
+    names = assigned_names(tree)
+    for node in _module_scope(tree):
+        if isinstance(node, _DEFINITIONS):
+            names.add(node.name)
+        elif isinstance(node, ast.alias):
+            names.add(node.asname or node.name.partition(".")[0])
+    return names
+
+
+def find_function(scope: ast.Module | ast.ClassDef, name: str) -> ast.FunctionDef | None:
+    found = [node for node in scope.body if isinstance(node, ast.FunctionDef) and node.name == name]
+    return found[-1] if found else None
+
+
+def literals(tree: ast.Module) -> dict[str, Any]:
+    """The module-level names that are assigned a literal, in the order of the file."""
+    found: dict[str, Any] = {}
+    for node in tree.body:
+        if isinstance(node, ast.Assign):
+            with contextlib.suppress(ValueError, TypeError):
+                value = ast.literal_eval(node.value)
+                for target in node.targets:
+                    pairs = [(target, value)]
+                    if isinstance(target, ast.Tuple):
+                        pairs = list(zip(target.elts, value, strict=True))
+                    found |= {name.id: each for name, each in pairs if isinstance(name, ast.Name)}
+    return found

@@ -1,0 +1,56 @@
+"""Reading source text as people and models really save it."""
+
+import codecs
+import io
+import re
+import tokenize
+from pathlib import Path
+
+from .._models.errors import RequestError
+
+MAX_SOURCE_BYTES = 1 << 20
+
+_OPENING_FENCE = re.compile(r"(```+|~~~+)[\w+-]*")
+
+
+def read_source(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_SOURCE_BYTES + 1)
+    except OSError as error:
+        raise RequestError(f"Cannot read {path}: {error.strerror}.") from None
+    _refuse_oversized(len(data), str(path))
+    try:
+        if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            encoding = "utf-16"
+        else:
+            encoding, _ = tokenize.detect_encoding(io.BytesIO(data).readline)
+        return clean_source(data.decode(encoding), str(path))
+    except (SyntaxError, UnicodeDecodeError):
+        raise RequestError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def clean_source(text: str, name: str) -> str:
+    """Drop a byte order mark, CRLF and a Markdown fence. Every line keeps its number."""
+    _refuse_oversized(len(text), name)
+    try:
+        _refuse_oversized(len(text.encode()), name)
+    except UnicodeEncodeError:
+        raise RequestError(f"{name} holds an unpaired surrogate. Send valid Unicode.") from None
+    if "\0" in text:
+        raise RequestError(f"{name} holds NUL bytes. Send Python source, not a binary file.")
+    lines = re.split(r"\r\n|\r|\n", text.removeprefix("\ufeff"))
+    filled = [index for index, line in enumerate(lines) if line.strip()]
+    if filled and (fence := _OPENING_FENCE.fullmatch(lines[filled[0]].strip())):
+        lines[filled[0]] = ""
+        if lines[filled[-1]].strip() == fence[1]:
+            lines[filled[-1]] = ""
+    return "\n".join(lines)
+
+
+def _refuse_oversized(size_bytes: int, name: str) -> None:
+    if size_bytes > MAX_SOURCE_BYTES:
+        raise RequestError(
+            f"{name} is over the limit of {MAX_SOURCE_BYTES >> 20} MiB for one source file. "
+            "Generate large tables in code instead of embedding them."
+        )

@@ -1,0 +1,1 @@
+"""Moving tensors between processes. Imported only in workers."""

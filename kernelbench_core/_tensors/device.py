@@ -1,0 +1,64 @@
+"""The few things that differ between a worker with a GPU and one without."""
+
+import functools
+import random
+from typing import Any
+
+import numpy as np
+import torch
+
+_CASTS = {"fp32": torch.float32, "tf32": torch.float32, "fp16": torch.half, "bf16": torch.bfloat16}
+
+
+@functools.cache
+def device() -> torch.device:
+    return torch.device("cuda", 0) if torch.cuda.is_available() else torch.device("cpu")
+
+
+def has_gpu() -> bool:
+    return device().type == "cuda"
+
+
+def synchronize() -> None:
+    """Wait for every stream."""
+    if has_gpu():
+        torch.cuda.synchronize()
+
+
+def free_cached_memory() -> None:
+    if has_gpu():
+        torch.cuda.empty_cache()
+
+
+def torch_generators() -> list[torch.Generator]:
+    return [torch.default_generator, *torch.cuda.default_generators[:1]]
+
+
+def seed_generators(seed: int) -> None:
+    """Like `torch.manual_seed`, which is too slow to call before every sample."""
+    random.seed(seed)
+    np.random.seed(seed)
+    for generator in torch_generators():
+        generator.manual_seed(seed)
+
+
+def set_precision(dtype: str) -> torch.dtype | None:
+    """Apply a `dtype` argument's TF32 settings. Returns what floats are cast to, if anything."""
+    # Unless asked otherwise, torch allows TF32 in convolutions but not in matrix products.
+    torch.backends.cuda.matmul.allow_tf32 = dtype == "tf32"
+    torch.backends.cudnn.allow_tf32 = dtype != "fp32"
+    return _CASTS.get(dtype)
+
+
+class DriverError(RuntimeError):
+    """A call to the CUDA driver failed."""
+
+
+def checked(returned: tuple[Any, ...]) -> Any:
+    """Unwrap what a cuda-bindings function returns: a status, and perhaps a value."""
+    status, *values = returned
+    if status.name == "CUDA_ERROR_OUT_OF_MEMORY":
+        raise torch.OutOfMemoryError("CUDA out of memory")
+    if status.name != "CUDA_SUCCESS":
+        raise DriverError(f"CUDA error: {status.name}")
+    return values[0] if values else None

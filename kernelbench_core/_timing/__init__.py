@@ -1,0 +1,1 @@
+"""Timers, which run beside the kernel in its runner, and the statistics of their samples."""

@@ -1,0 +1,147 @@
+"""What the three kinds of result share."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from .._models.job import Entrant, EntrantOutcome, Failure, Job, Outcome, Timing
+from .._models.results import ExecutedOn, Notice, Speedup
+from .._timing import statistics
+
+_SIGNIFICANT_DIGITS = 4
+
+
+@dataclass(frozen=True)
+class Entry:
+    """An entrant with what became of it."""
+
+    entrant: Entrant
+    outcome: EntrantOutcome
+
+    @property
+    def label(self) -> str:
+        return self.entrant.label
+
+    @property
+    def failure(self) -> Failure | None:
+        if self.outcome.failure or self.outcome.cases or not self.outcome.skipped:
+            return self.outcome.failure
+        skipped = self.outcome.skipped[0]
+        return Failure(
+            status="unavailable",
+            summary=f"No case is small enough for this machine. {skipped.name}: {skipped.reason}.",
+            next_step="Pass smaller sizes in `cases`, or use a machine with a GPU.",
+        )
+
+    @property
+    def timings(self) -> dict[str, Timing]:
+        """By case. The times of an entrant that failed later are not to be believed."""
+        cases = [] if self.failure else self.outcome.cases
+        return {case.name: case.timing for case in cases if case.timing}
+
+    def paired_with(self, baseline: "Entry") -> list[tuple[Timing, Timing]]:
+        theirs = baseline.timings
+        return [(theirs[case], own) for case, own in self.timings.items() if case in theirs]
+
+    def speedup_over(self, baseline: "Entry | None") -> Speedup:
+        pairs = self.paired_with(baseline) if baseline else []
+        if not pairs:
+            return Speedup()
+        ratio = statistics.speedup(pairs)
+        return Speedup(
+            speedup=rounded(ratio.value),
+            speedup_low=rounded(ratio.low),
+            speedup_high=rounded(ratio.high),
+            speedup_with_host=rounded(statistics.speedup_with_host(pairs)),
+        )
+
+
+@dataclass(frozen=True)
+class Findings:
+    """A job and its outcome, with the facts about the run that every result repeats."""
+
+    job: Job
+    outcome: Outcome
+    run_fields: dict[str, Any]
+
+    @property
+    def entries(self) -> list[Entry]:
+        if self.outcome.failure:
+            failed = EntrantOutcome(failure=self.outcome.failure)
+            return [Entry(entrant, failed) for entrant in self.job.entrants]
+        pairs = zip(self.job.entrants, self.outcome.entrants, strict=True)
+        return [Entry(*pair) for pair in pairs]
+
+    @property
+    def kernels(self) -> list[Entry]:
+        return [entry for entry in self.entries if not entry.entrant.is_baseline]
+
+    @property
+    def baselines(self) -> list[Entry]:
+        return [entry for entry in self.entries if entry.entrant.is_baseline]
+
+    @property
+    def baseline(self) -> Entry | None:
+        return next(iter(self.baselines), None)
+
+    @property
+    def fields(self) -> dict[str, Any]:
+        machine = self.outcome.machine
+        return self.run_fields | {
+            "device": machine.device_name if machine else None,
+            "baseline": self.baseline.label if self.baseline else None,
+            "tolerance": self.outcome.tolerance,
+            "seed": self.job.seed,
+        }
+
+    def executed_on(self, entry: Entry) -> ExecutedOn | None:
+        if self.outcome.machine is None or not entry.outcome.cases:
+            return None
+        if entry.outcome.interpreted:
+            return "interpreter"
+        return "gpu" if self.outcome.machine.gpu else "cpu"
+
+    def warnings(self) -> list[Notice]:
+        """Those about the job as a whole."""
+        warnings = list(self.outcome.warnings)
+        machine = self.outcome.machine
+        if machine and not machine.gpu and any(entry.outcome.cases for entry in self.entries):
+            warnings.append(Notice(code="no_gpu", message=self._without_gpu()))
+        if any(not entry.failure for entry in self.kernels or self.baselines):
+            for entry in self.baselines:
+                if failure := entry.outcome.failure:
+                    message = (
+                        f"{entry.label} was not measured ({failure.status}): {failure.summary}"
+                    )
+                    warnings.append(Notice(code="baseline_failed", message=message))
+        return warnings
+
+    def _without_gpu(self) -> str:
+        if any(entry.outcome.interpreted for entry in self.entries):
+            return (
+                f"There is no GPU. Triton code was compiled for {self.job.setup.arch} and checked "
+                "in Triton's interpreter, which cannot time it or show races. Use a GPU for that."
+            )
+        return "There is no GPU, so this ran on the CPU. Its times say nothing about a GPU."
+
+
+def rounded(value: float) -> float:
+    return float(f"{value:.{_SIGNIFICANT_DIGITS}g}")
+
+
+def rounded_or_none(value: float | None) -> float | None:
+    return None if value is None else rounded(value)
+
+
+def describe_speedup(speedup: Speedup, baseline: str) -> str:
+    value, low, high = speedup.speedup, speedup.speedup_low, speedup.speedup_high
+    assert value and low and high
+    interval = f"95% interval {low:.3g} to {high:.3g}"
+    if low > 1:
+        return f"{value:.3g}x faster than {baseline} ({interval})"
+    if high < 1:
+        return f"{1 / value:.3g}x slower than {baseline} (speedup {value:.3g}, {interval})"
+    return f"no measurable difference from {baseline} (speedup {value:.3g}, {interval})"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"

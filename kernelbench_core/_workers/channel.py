@@ -1,0 +1,125 @@
+"""Length-prefixed JSON messages, with file descriptors, over a Unix socket.
+
+Workers block and the engine awaits, so reading and writing are generators that yield whenever
+the socket is not ready, and each side drives them its own way.
+"""
+
+import math
+import os
+import select
+import socket
+import struct
+import time
+from collections.abc import Generator, Sequence
+from typing import TypeVar
+
+import anyio
+from pydantic import BaseModel, TypeAdapter, ValidationError
+
+T = TypeVar("T")
+
+_HEADER = struct.Struct("<I")
+_MAX_FDS = 64
+_READ_BYTES = 1 << 20
+
+
+class ChannelClosed(Exception):
+    """The other process has gone."""
+
+
+class BadMessage(Exception):
+    """The other process sent something that is not in the protocol."""
+
+
+class Channel:
+    """Never reads past the end of a message, so its socket can be lent to another process."""
+
+    def __init__(
+        self, sock: socket.socket, *, max_message_bytes: int = 1 << 28, takes_fds: bool = False
+    ) -> None:
+        sock.setblocking(False)
+        sock.set_inheritable(False)
+        self.socket = sock
+        self._max_message_bytes = max_message_bytes
+        self._max_fds = _MAX_FDS if takes_fds else 0
+        self._fds: list[int] = []
+
+    def send(self, message: BaseModel, fds: Sequence[int] = (), deadline: float = math.inf) -> None:
+        for _ in self._write(message, fds):
+            self._wait(select.POLLOUT, deadline)
+
+    def receive(self, expected: TypeAdapter[T], deadline: float = math.inf) -> T:
+        """Raises `TimeoutError` once `time.monotonic()` passes `deadline`."""
+        body = bytearray()
+        for _ in self._read_message(body):
+            self._wait(select.POLLIN, deadline)
+        return _decode(expected, body)
+
+    async def send_async(self, message: BaseModel, fds: Sequence[int] = ()) -> None:
+        for _ in self._write(message, fds):
+            await anyio.wait_writable(self.socket)
+
+    async def receive_async(self, expected: TypeAdapter[T]) -> T:
+        body = bytearray()
+        for _ in self._read_message(body):
+            await anyio.wait_readable(self.socket)
+        return _decode(expected, body)
+
+    def take_fds(self) -> list[int]:
+        """The descriptors received so far. The caller now owns them."""
+        fds, self._fds = self._fds, []
+        return fds
+
+    def close(self) -> None:
+        self.socket.close()
+
+    def _wait(self, event: int, deadline: float) -> None:
+        poller = select.poll()
+        poller.register(self.socket, event)
+        left_ms = None if deadline == math.inf else max(0.0, deadline - time.monotonic()) * 1000
+        if not poller.poll(left_ms):
+            raise TimeoutError
+
+    def _write(self, message: BaseModel, fds: Sequence[int]) -> Generator[None]:
+        body = message.model_dump_json().encode()
+        rest = memoryview(_HEADER.pack(len(body)) + body)
+        while rest:
+            try:
+                sent = socket.send_fds(self.socket, [rest], fds) if fds else self.socket.send(rest)
+            except BlockingIOError:
+                yield
+            except OSError as error:
+                raise ChannelClosed from error
+            else:
+                rest, fds = rest[sent:], ()
+
+    def _read_message(self, body: bytearray) -> Generator[None]:
+        yield from self._read(header := bytearray(), _HEADER.size)
+        (size_bytes,) = _HEADER.unpack(header)
+        if size_bytes > self._max_message_bytes:
+            raise BadMessage(f"a message of {size_bytes} bytes")
+        yield from self._read(body, size_bytes)
+
+    def _read(self, into: bytearray, size_bytes: int) -> Generator[None]:
+        while len(into) < size_bytes:
+            wanted = min(size_bytes - len(into), _READ_BYTES)
+            try:
+                data, fds, _, _ = socket.recv_fds(self.socket, wanted, self._max_fds)
+            except BlockingIOError:
+                yield
+                continue
+            except OSError as error:
+                raise ChannelClosed from error
+            if not data:
+                raise ChannelClosed
+            for fd in fds:
+                os.set_inheritable(fd, False)
+            self._fds += fds
+            into += data
+
+
+def _decode(expected: TypeAdapter[T], body: bytearray) -> T:
+    try:
+        return expected.validate_json(body)
+    except ValidationError as error:
+        raise BadMessage(f"a malformed message ({error.errors()[0]['type']})") from None

@@ -1,0 +1,132 @@
+"""Workers started ahead of need, and the last task's judge kept warm."""
+
+from collections import deque
+from dataclasses import dataclass
+from pathlib import Path
+
+import anyio
+from anyio.abc import TaskGroup
+
+from .._models.failures import JobFailed
+from .._models.job import Failure, Machine, Source
+from .channel import ChannelClosed
+from .processes import Worker, Zygote
+from .protocol import REPLIES, Hello, Ready
+
+# Each worker's CUDA context holds about 0.6 GB. Four is a warm task's judge and reference, and
+# two runners, so that one is ready while the other is being replaced.
+_IDLE_WORKERS = 4
+_START_LIMIT_S = 120
+
+
+@dataclass
+class Crew:
+    """The workers that have run nothing but one task's own code, so can serve it again."""
+
+    task: Source
+    judge: Worker
+    reference: Worker
+
+    @property
+    def workers(self) -> tuple[Worker, Worker]:
+        return self.judge, self.reference
+
+
+class Pool:
+    def __init__(self, tasks: TaskGroup, cache: Path, idle_s: float) -> None:
+        self._tasks, self._cache, self._idle_s = tasks, cache, idle_s
+        self._zygote = Zygote(tasks, cache)
+        self._spares: deque[Worker] = deque()
+        self._warm: Crew | None = None
+        self._expiry = anyio.CancelScope()
+        self._machine: Machine | None = None
+        self._probing = anyio.Lock()
+        self._closed = False
+        self._keep_spares(_IDLE_WORKERS)
+
+    async def machine(self) -> Machine:
+        """What workers find when they start. Raises `JobFailed` if they cannot start."""
+        async with self._probing:
+            if self._machine is None:
+                self._machine = await self._probe()
+            return self._machine
+
+    def spawn_without_gpu(self) -> Worker:
+        return self._live_zygote().spawn(hide_gpu=True)
+
+    def take_crew(self, task: Source) -> Crew:
+        self._expiry.cancel()
+        crew, self._warm = self._warm, None
+        if crew and crew.task.files == task.files and all(each.alive for each in crew.workers):
+            return crew
+        if crew:
+            self.discard(*crew.workers)
+        return Crew(task, self.take(), self.take())
+
+    def keep_warm(self, crew: Crew) -> None:
+        self._warm = crew
+        self._expiry = anyio.CancelScope()
+        self._tasks.start_soon(self._expire, crew, self._expiry)
+
+    def take(self) -> Worker:
+        """A worker that has run nothing. It may still be warming up."""
+        self._keep_spares(1)
+        return self._spares.popleft()
+
+    def refill(self, *, crew_in_use: bool) -> None:
+        if not self._closed:
+            self._keep_spares(_IDLE_WORKERS - (2 if crew_in_use or self._warm else 0))
+
+    def discard(self, *workers: Worker) -> None:
+        for worker in workers:
+            self._tasks.start_soon(worker.stop)
+
+    def close(self) -> None:
+        self._closed = True
+        self._zygote.close()
+        for worker in (*self._spares, *(self._warm.workers if self._warm else ())):
+            worker.channel.close()
+
+    def _live_zygote(self) -> Zygote:
+        if not self._zygote.alive and not self._closed:
+            self._zygote = Zygote(self._tasks, self._cache)
+        return self._zygote
+
+    def _keep_spares(self, count: int) -> None:
+        self.discard(*(spare for spare in self._spares if not spare.alive))
+        self._spares = deque(spare for spare in self._spares if spare.alive)
+        while len(self._spares) < count:
+            self._spares.append(self._live_zygote().spawn())
+
+    async def _expire(self, crew: Crew, scope: anyio.CancelScope) -> None:
+        with scope:
+            await anyio.sleep(self._idle_s)
+            if self._warm is crew:
+                self._warm = None
+                self.discard(*crew.workers)
+                self.refill(crew_in_use=False)
+
+    async def _probe(self) -> Machine:
+        worker = self.take()
+        self._spares.appendleft(worker)
+        try:
+            with anyio.fail_after(_START_LIMIT_S):
+                await worker.channel.send_async(Hello())
+                ready = await worker.channel.receive_async(REPLIES)
+        except BaseException as error:
+            # Its answer may still come, and would be taken for the answer to something else.
+            self._spares.remove(worker)
+            self.discard(worker)
+            if not isinstance(error, ChannelClosed | TimeoutError):
+                raise
+            cause = worker.output.last_line or self._zygote.output.last_line or "no answer"
+            raise JobFailed(
+                Failure(
+                    status="unavailable",
+                    summary=f"Worker processes cannot start: {cause}",
+                    next_step="Run `kernelbench-mcp doctor` on the server. If the GPU's memory "
+                    "is full, free some: each worker needs about 0.6 GB.",
+                )
+            ) from None
+        assert isinstance(ready, Ready)
+        return ready.machine

@@ -1,0 +1,228 @@
+"""Every message between the engine, the zygote, the judge and the runners.
+
+A runner's replies come from a process that has run the kernel's code. They are validated data
+with bounded sizes, and nothing in them can mark a kernel as right.
+"""
+
+from typing import Annotated, Literal
+
+from pydantic import ConfigDict, Field, TypeAdapter
+
+from .._models.job import Entrant, Failure, Job, Machine, Outcome, Setup, Source
+from .._models.results import Model, TimerName
+
+MAX_REPLY_BYTES = 1 << 20
+
+Microseconds = Annotated[float, Field(ge=0, le=1e12)]
+BufferName = Literal["inputs", "outputs"]
+
+
+class Message(Model):
+    model_config = ConfigDict(extra="forbid", ser_json_bytes="base64", val_json_bytes="base64")
+
+
+# Engine to zygote.
+
+
+class Spawn(Message):
+    """Comes with two descriptors: the worker's channel and its output."""
+
+    op: Literal["spawn"] = "spawn"
+    worker: int
+    hide_gpu: bool
+
+
+class Kill(Message):
+    op: Literal["kill"] = "kill"
+    worker: int
+
+
+class Exited(Message):
+    """The worker and all its descendants are gone. A negative code is a signal."""
+
+    worker: int
+    code: int
+
+
+# Engine to any worker.
+
+
+class Hello(Message):
+    op: Literal["hello"] = "hello"
+
+
+class Ready(Message):
+    op: Literal["ready"] = "ready"
+    machine: Machine
+
+
+class Prebuild(Message):
+    op: Literal["prebuild"] = "prebuild"
+    setup: Setup
+    source: Source
+
+
+# Engine to judge, and back.
+
+
+class Evaluate(Message):
+    """Comes with the channel of each entrant's runner, in order."""
+
+    op: Literal["evaluate"] = "evaluate"
+    job: Job
+    time_left_s: list[float]
+
+
+class Progress(Message):
+    op: Literal["progress"] = "progress"
+    phase: str
+
+
+class Dismiss(Message):
+    """Asks the engine to end a runner. It answers with `Exited`."""
+
+    op: Literal["dismiss"] = "dismiss"
+    entrant: int
+
+
+class Finished(Message):
+    """`Done` follows, once the judge has freed its tensors."""
+
+    op: Literal["finished"] = "finished"
+    outcome: Outcome
+
+
+# Judge to runner.
+
+
+class Load(Message):
+    op: Literal["load"] = "load"
+    setup: Setup
+    entrant: Entrant
+
+
+class Prepare(Message):
+    """Construct the entrant for one case."""
+
+    op: Literal["prepare"] = "prepare"
+    case: int
+    weights_seed: int
+    on_host: bool
+
+
+class Attach(Message):
+    """Comes with the descriptor of a shared buffer, which replaces any of the same name."""
+
+    op: Literal["attach"] = "attach"
+    name: BufferName
+    size_bytes: int
+
+
+class Staged(Message):
+    """A bundle that lies in the inputs buffer."""
+
+    layout: bytes
+    skeletons: tuple[bytes, ...]
+    unchanged_blocks: set[int]
+
+
+class AdoptWeights(Message):
+    op: Literal["adopt_weights"] = "adopt_weights"
+    weights: Staged
+
+
+class Call(Message):
+    op: Literal["call"] = "call"
+    inputs: Staged
+    seed: int
+    gate_limit_us: float
+
+
+class Export(Message):
+    """Copy the last call's outputs, where they are of the wanted kinds, to the outputs buffer."""
+
+    op: Literal["export"] = "export"
+    layout: bytes
+    names: list[str]
+    changed_arguments: list[int]
+
+
+class StartTimer(Message):
+    op: Literal["start_timer"] = "start_timer"
+    timer: TimerName
+
+
+class StopTimer(Message):
+    op: Literal["stop_timer"] = "stop_timer"
+
+
+class Release(Message):
+    """Free the last outputs and cached memory; with `everything`, the model and buffers too."""
+
+    op: Literal["release"] = "release"
+    everything: bool
+
+
+# Runner to judge.
+
+
+class Done(Message):
+    op: Literal["done"] = "done"
+
+
+class Failed(Message):
+    op: Literal["failed"] = "failed"
+    failure: Failure
+    cause: Literal["out_of_memory", "case_too_large"] | None = None
+
+
+class Adopted(Message):
+    op: Literal["adopted"] = "adopted"
+    copied: list[str]
+    unmatched: list[str]
+
+
+class Reading(Message):
+    op: Literal["reading"] = "reading"
+    wall_us: Microseconds
+    host_us: Microseconds = 0
+    outlasted_gate: bool = False
+    interpreted: bool = False
+
+
+class TimerStarted(Message):
+    op: Literal["timer_started"] = "timer_started"
+    works: bool
+
+
+class Samples(Message):
+    op: Literal["samples"] = "samples"
+    times_us: list[Microseconds]
+    launches: int | None = Field(default=None, ge=0, le=1 << 32)
+
+
+class OutputKind(Message):
+    type: str = "Tensor"
+    dtype: str = ""
+    shape: list[int] = []
+    device: str = ""
+
+
+class Exported(Message):
+    op: Literal["exported"] = "exported"
+    outputs: dict[str, OutputKind]
+
+
+RunnerOrder = (
+    Load | Prepare | Attach | AdoptWeights | Call | Export | StartTimer | StopTimer | Release
+)
+Order = Hello | Prebuild | Evaluate | RunnerOrder
+Reply = Ready | Done | Failed | Adopted | Reading | TimerStarted | Samples | Exported
+JudgeEvent = Progress | Dismiss | Finished
+
+_BY_OP = Field(discriminator="op")
+ZYGOTE_ORDERS: TypeAdapter[Spawn | Kill] = TypeAdapter(Annotated[Spawn | Kill, _BY_OP])
+EXITS = TypeAdapter(Exited)
+ORDERS: TypeAdapter[Order] = TypeAdapter(Annotated[Order, _BY_OP])
+REPLIES: TypeAdapter[Reply] = TypeAdapter(Annotated[Reply, _BY_OP])
+JUDGE_EVENTS: TypeAdapter[JudgeEvent] = TypeAdapter(Annotated[JudgeEvent, _BY_OP])

@@ -1,0 +1,101 @@
+"""A worker's life: warm up before it is needed, then be a judge or a runner, as its orders say."""
+
+import contextlib
+import faulthandler
+import importlib
+import os
+import platform
+import resource
+import secrets
+import tempfile
+from pathlib import Path
+from typing import NoReturn
+
+import torch
+import triton
+
+from .. import _languages
+from .._checking.compare import compare
+from .._checking.rule import Rule
+from .._judge.judge import Judge
+from .._languages.base import BuildContext
+from .._models.job import Machine
+from .._models.results import Gpu
+from .._runner.runner import Runner
+from .._tensors.device import device, has_gpu, seed_generators
+from .._timing.trace import TraceTimer
+from .channel import Channel
+from .protocol import ORDERS, Evaluate, Hello, Ready
+
+
+def preload() -> None:
+    """Work that the zygote does once for every worker. None of it may touch CUDA."""
+    # The first is for torch's extension builder, the second for tensors on the meta device.
+    for module in ("setuptools.command.build_ext", "torch.fx.experimental.symbolic_shapes"):
+        importlib.import_module(module)
+    _languages.preload()
+
+
+def main(channel: Channel, scratch: Path, cache: Path, *, hide_gpu: bool) -> NoReturn:
+    _move_in(scratch)
+    if hide_gpu:
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    torch.set_grad_enabled(False)
+    machine = _describe_machine()
+    seed_generators(secrets.randbits(32))  # every fork inherits the same state
+    context = BuildContext(scratch=scratch, cache=cache, has_gpu=has_gpu())
+    _languages.install(context)
+    if has_gpu():
+        _warm_up_gpu()
+    judge, runner = Judge(channel, context, machine), Runner(channel, context)
+    while True:
+        match channel.receive(ORDERS):
+            case Hello():
+                channel.send(Ready(machine=machine))
+            case Evaluate() as order:
+                judge.evaluate(order)
+            case order:
+                channel.send(runner.obey(order))
+
+
+def _move_in(scratch: Path) -> None:
+    (scratch / "tmp").mkdir(parents=True)
+    os.chdir(scratch)
+    tempfile.tempdir = os.environ["TMPDIR"] = str(scratch / "tmp")
+    os.environ["TORCH_EXTENSIONS_DIR"] = str(scratch / "extensions")
+    # A crash should leave a Python traceback in the log, not a core file of several gigabytes.
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    faulthandler.enable(all_threads=False)
+
+
+def _describe_machine() -> Machine:
+    gpu = uuid = None
+    if has_gpu():
+        properties = torch.cuda.get_device_properties(device())
+        uuid = str(properties.uuid)
+        gpu = Gpu(
+            name=properties.name,
+            arch=f"sm_{properties.major}{properties.minor}",
+            memory_bytes=properties.total_memory,
+            l2_bytes=properties.L2_cache_size,
+            multiprocessors=properties.multi_processor_count,
+        )
+    return Machine(
+        gpu=gpu,
+        gpu_uuid=uuid,
+        python_version=platform.python_version(),
+        torch_version=str(torch.__version__),
+        torch_cuda_version=torch.version.cuda,
+        triton_version=triton.__version__,
+    )
+
+
+def _warm_up_gpu() -> None:
+    """Pay for the context, CUPTI, Triton's start and the judge's kernels before anyone waits."""
+    values = torch.randn(64, 64, device=device())
+    compare(values + 1e-7, values, Rule())
+    with contextlib.suppress(RuntimeError):  # without CUPTI, jobs fall back to events and say so
+        timer = TraceTimer()
+        timer.sample(lambda: None, gate_limit_us=1000)
+        timer.stop()
+    _languages.warm_up()

@@ -1,0 +1,66 @@
+"""The configuration that each MCP client needs in order to start this server."""
+
+import json
+import os
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+
+_NAME = "kernelbench"
+# Clients start servers with almost no environment, so these are written into the configuration.
+_FORWARDED = (
+    "CUDA_VISIBLE_DEVICES",
+    "CUDA_HOME",
+    "LD_LIBRARY_PATH",
+    "KERNELBENCH_HOME",
+    "KERNELBENCH_IDLE_S",
+)
+
+
+class Client(StrEnum):
+    CLAUDE_CODE = "claude-code"
+    CLAUDE_DESKTOP = "claude-desktop"
+    CURSOR = "cursor"
+    VSCODE = "vscode"
+    CODEX = "codex"
+
+
+@dataclass(frozen=True)
+class Configuration:
+    file: str
+    text: str
+
+
+_FILES = {
+    Client.CLAUDE_CODE: ".mcp.json in your project",
+    Client.CLAUDE_DESKTOP: "claude_desktop_config.json (Settings, Developer, Edit Config)",
+    Client.CURSOR: ".cursor/mcp.json in your project",
+    Client.VSCODE: ".vscode/mcp.json in your project",
+    Client.CODEX: "~/.codex/config.toml",
+}
+
+
+def configuration(client: Client) -> Configuration:
+    # Absolute, since desktop apps have their own PATH. -P keeps their working folder off sys.path.
+    launch = {"command": sys.executable, "args": ["-P", "-m", "kernelbench_mcp", "serve"]}
+    environment = {name: os.environ[name] for name in _FORWARDED if name in os.environ}
+    if client is Client.CODEX:
+        tables: dict[str, Mapping[str, object]] = {
+            f"mcp_servers.{_NAME}": launch,
+            f"mcp_servers.{_NAME}.env": environment,
+        }
+        text = "\n\n".join(_toml_table(name, table) for name, table in tables.items() if table)
+    elif client is Client.VSCODE:
+        text = json.dumps(
+            {"servers": {_NAME: {"type": "stdio", **launch, "env": environment}}}, indent=2
+        )
+    else:
+        text = json.dumps({"mcpServers": {_NAME: {**launch, "env": environment}}}, indent=2)
+    return Configuration(_FILES[client], text)
+
+
+def _toml_table(name: str, table: Mapping[str, object]) -> str:
+    """JSON's strings and arrays are valid TOML."""
+    lines = [f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in table.items()]
+    return "\n".join([f"[{name}]", *lines])

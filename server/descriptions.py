@@ -1,0 +1,68 @@
+"""What agents are told. Some clients cut each of these texts at 2 kB."""
+
+INSTRUCTIONS = """\
+Builds, checks and times GPU kernels against a PyTorch reference. A Triton kernel gets its \
+verdict in about a second, so test every edit.
+
+The loop:
+1. Pick a task: a name from list_tasks, the path of a KernelBench problem, or your own source.
+2. get_task gives its calling convention and a starter.
+3. Send your kernel to build_and_test. Read status, summary and next_step.
+4. Edit and send again. baseline="run:ID" tells whether the edit beats an earlier run. compare \
+ranks several variants; benchmark measures one in depth.
+
+A kernel is one Python file, sent as text or a path. It defines kernel_function with the \
+reference's arguments, or class ModelNew for a KernelBench problem, and returns its outputs. It \
+may use Triton, plain PyTorch, or CUDA and C++ through torch.utils.cpp_extension.load_inline \
+(a minute or two to compile). Take the device from the inputs, and leave the inputs unchanged.
+
+Your own task is one Python file:
+CASES = [{"rows": 4096, "cols": 4096}]
+def make_inputs(rows, cols): return (torch.randn(rows, cols),)
+def reference(x): return torch.softmax(x, dim=-1)
+
+speedup is baseline time over kernel time, on the device. It is a real gain only if speedup_low \
+is above 1. speedup_with_host includes launch and Python overhead. A wrong, crashing or hanging \
+kernel is an ordinary result and harms nothing. If status is "running", call get_run with the \
+run_id. Without a GPU (see environment), Triton kernels are checked but not timed.
+"""
+
+BUILD_AND_TEST = """\
+Build a kernel, check it against the task's reference on random inputs, and time it against the \
+baseline. Call this after every edit.
+
+status is passed; incorrect, build_error, runtime_error, timeout or rejected (fix the kernel: \
+summary says where, diagnostics gives the line, next_step the likely cause); bad_task (fix the \
+task); unavailable (this machine cannot judge it); or running (call get_run with run_id). A pass \
+has speedup with a 95% interval, speedup_low to speedup_high, and times in cases. Read warnings."""
+
+BENCHMARK = """\
+Check a kernel, then measure it in depth against several baselines in one interleaved run. Slower \
+than build_and_test; use it on a kernel worth keeping, or with cases to see how it scales. Returns \
+the same verdict plus measurements: time, launches, TFLOP/s and TB/s for each case and baseline. \
+With no kernel it measures the baselines, which gives the times to beat."""
+
+COMPARE = """\
+Check up to 16 kernels for one task and time the right ones in one interleaved run. Returns \
+ranking, fastest first, with each one's speedup over the baseline. Equal rank is a tie: the \
+difference is within the noise. A failed kernel is listed without a rank, with the reason. \
+Kernels sent as text are named kernels[0], kernels[1] and so on."""
+
+LIST_TASKS = """\
+List the built-in tasks with their sizes. The other tools also take the path or source of your \
+own task, or of an unchanged KernelBench problem."""
+
+GET_TASK = """\
+Read a task before writing a kernel for it: its source, its cases, the calling convention, and a \
+starter kernel to edit."""
+
+ENVIRONMENT = """\
+Describe the GPU (architecture, memory, L2, multiprocessors), the torch and Triton versions and \
+the compilers, with a fix for anything missing."""
+
+GET_RUN = """\
+Wait for a run that answered "running", or read a finished one again. result is what the original \
+tool returns. log has the kernel's prints, compiler output and full tracebacks; while \
+next_log_offset is not null, pass it as log_offset to read on."""
+
+CANCEL_RUN = "Stop a run that is still going, and free the GPU. A finished run is left as it is."

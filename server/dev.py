@@ -1,0 +1,5 @@
+"""The entry point for `mcp dev` and `mcp run`, which need a file with a server at its top level."""
+
+from kernelbench_mcp.tools import create_server
+
+server = create_server()

@@ -1,0 +1,173 @@
+"""Results as tables for people. Text from kernels and tasks is never read as markup."""
+
+from collections.abc import Iterable
+
+from pydantic import BaseModel
+from rich import box
+from rich.console import Console
+from rich.syntax import Syntax
+from rich.table import Table
+from rich.text import Text
+
+from kernelbench_core import (
+    BenchmarkVerdict,
+    Comparison,
+    Environment,
+    TaskDetails,
+    TaskList,
+    Verdict,
+)
+
+_Cell = str | int | Text | None
+_STATUS_STYLES = {"passed": "bold green", "unavailable": "bold yellow", "cancelled": "bold yellow"}
+_CONTROL_CHARACTERS = dict.fromkeys({*range(32), *range(127, 160)} - {ord("\n"), ord("\t")}, "?")
+
+
+def plain(text: str, style: str = "") -> Text:
+    return Text(text.translate(_CONTROL_CHARACTERS), style)
+
+
+def show(console: Console, result: BaseModel) -> None:
+    match result:
+        case Verdict() | Comparison():
+            _show_result(console, result)
+        case TaskList():
+            rows = ((task.name, task.description, "\n".join(task.cases)) for task in result.tasks)
+            _table(console, ["task", "description", "cases"], rows)
+        case TaskDetails():
+            console.print(
+                plain(result.name, "bold"), plain(f"({result.format}) {result.description}")
+            )
+            console.print(Syntax(plain(result.source).plain, "python", background_color="default"))
+            console.print(plain(result.calling_convention))
+            for path in result.examples:
+                console.print(plain(f"Example solution: {path}"), soft_wrap=True)
+        case Environment():
+            _show_environment(console, result)
+
+
+def _show_result(console: Console, result: Verdict | Comparison) -> None:
+    console.print(_status(result.status), plain(result.summary))
+    if isinstance(result, Comparison):
+        _show_ranking(console, result)
+    else:
+        for diagnostic in result.diagnostics:
+            place = f"{diagnostic.file}:{diagnostic.line}: " if diagnostic.line else ""
+            console.print(plain(f"  {place}{diagnostic.message}"), soft_wrap=True)
+        _show_cases(console, result)
+    if isinstance(result, BenchmarkVerdict):
+        _show_measurements(console, result)
+    for warning in result.warnings:
+        console.print(plain(f"{warning.code}:", "yellow"), plain(warning.message))
+    console.print(plain("Next:", "bold"), plain(result.next_step))
+    facts = (result.device, result.tolerance, f"seed {result.seed}", f"{result.elapsed_s:.1f} s")
+    console.print(plain(", ".join(filter(None, facts)), "dim"))
+
+
+def _show_cases(console: Console, verdict: Verdict) -> None:
+    _table(
+        console,
+        ["case", "kernel>", "baseline>", "timer", "max error>"],
+        (
+            (
+                case.name,
+                _duration(case.kernel_us),
+                _duration(case.baseline_us),
+                case.timer,
+                _number(case.max_abs_error, ".2g"),
+            )
+            for case in verdict.cases
+        ),
+    )
+    for skipped in verdict.cases_skipped:
+        console.print(plain(f"Skipped {skipped.name}: {skipped.reason}"))
+    if verdict.speedup_with_host and any(
+        case.timer != "wall" for case in verdict.cases if case.timer
+    ):
+        console.print(f"With launch and Python overhead: {verdict.speedup_with_host:.3g}x")
+
+
+def _show_measurements(console: Console, verdict: BenchmarkVerdict) -> None:
+    for case in dict.fromkeys(each.case for each in verdict.measurements):
+        _table(
+            console,
+            [case, "median>", "spread>", "with host>", "launches>", "TFLOP/s>", "TB/s>"],
+            (
+                (
+                    each.kernel,
+                    _duration(each.median_us),
+                    _number(each.spread, ".1%"),
+                    _duration(each.with_host_us),
+                    each.launches,
+                    _number(each.tflop_per_s),
+                    _number(each.tb_per_s),
+                )
+                for each in verdict.measurements
+                if each.case == case
+            ),
+        )
+
+
+def _show_ranking(console: Console, comparison: Comparison) -> None:
+    _table(
+        console,
+        ["rank>", "kernel", "status", "speedup>", "95% interval>", "with host>"],
+        (
+            (
+                each.rank,
+                each.kernel,
+                _status(each.status),
+                _number(each.speedup),
+                f"{each.speedup_low:.3g} to {each.speedup_high:.3g}" if each.speedup else None,
+                _number(each.speedup_with_host),
+            )
+            for each in comparison.ranking
+        ),
+    )
+    for each in comparison.ranking:
+        if each.status != "passed":
+            console.print(plain(f"{each.kernel}: {each.summary}"))
+
+
+def _show_environment(console: Console, environment: Environment) -> None:
+    console.print(plain(environment.summary))
+    rows = []
+    for check in environment.checks:
+        missing = Text("missing", "bold red" if check.required else "yellow")
+        detail = check.detail if check.ok else f"{check.detail}\nFix: {check.fix}"
+        rows.append((check.name, Text("ok", "green") if check.ok else missing, detail))
+    _table(console, ["check", "state", "detail"], rows)
+
+
+def _table(console: Console, headings: list[str], rows: Iterable[Iterable[_Cell]]) -> None:
+    """A heading that ends in `>` is a column of numbers, and is set flush right."""
+    table = Table(box=box.SIMPLE_HEAD)
+    for heading in headings:
+        table.add_column(
+            plain(heading.removesuffix(">")),
+            justify="right" if heading.endswith(">") else "left",
+            no_wrap=heading.endswith(">"),
+            overflow="fold",
+        )
+    for row in rows:
+        cells = ("-" if cell is None else cell for cell in row)
+        table.add_row(*(cell if isinstance(cell, Text) else plain(str(cell)) for cell in cells))
+    if table.rows:
+        console.print(table)
+
+
+def _status(status: str) -> Text:
+    return Text(status, _STATUS_STYLES.get(status, "bold red"))
+
+
+def _number(value: float | None, form: str = ".3g") -> str | None:
+    return None if value is None else format(value, form)
+
+
+def _duration(time_us: float | None) -> str | None:
+    if time_us is None:
+        return None
+    for unit, scale in (("s", 1e6), ("ms", 1e3)):
+        if time_us >= scale:
+            return f"{time_us / scale:.4g} {unit}"
+    return f"{time_us:.4g} us"

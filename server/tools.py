@@ -1,0 +1,171 @@
+"""The MCP server: each tool hands its arguments to the engine and returns the engine's model."""
+
+import contextlib
+import difflib
+import inspect
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import Annotated, Any, TypeVar
+
+from mcp.server import MCPServer
+from mcp.server.mcpserver import Context
+from mcp.server.mcpserver.exceptions import ToolError
+from mcp.types import Tool, ToolAnnotations
+from pydantic import BaseModel, Field, SkipValidation
+
+from kernelbench_core import (
+    BenchmarkRequest,
+    BenchmarkVerdict,
+    BuildAndTestRequest,
+    CompareRequest,
+    Comparison,
+    Engine,
+    Environment,
+    RequestError,
+    RunReport,
+    TaskDetails,
+    TaskList,
+    Verdict,
+    __version__,
+)
+
+from . import descriptions
+
+T = TypeVar("T")
+EngineContext = Context[Engine, Any]
+
+_FIELDS = BuildAndTestRequest.model_fields
+_READS = ToolAnnotations(read_only_hint=True, open_world_hint=False)
+# Not read-only, so that clients which ask before running code do ask.
+_ACTS = ToolAnnotations(read_only_hint=False, destructive_hint=False, open_world_hint=False)
+
+RunId = Annotated[str, Field(description="The run_id of an earlier result.")]
+
+
+class _Server(MCPServer[Engine]):
+    """The SDK drops a misspelt argument silently, which would run the wrong job."""
+
+    async def list_tools(self) -> list[Tool]:
+        tools = await super().list_tools()
+        for tool in tools:
+            tool.input_schema["additionalProperties"] = False
+            for schema in tool.input_schema.get("properties", {}).values():
+                if schema.get("default", "") is None:  # some clients would send it back as "null"
+                    del schema["default"]
+        return tools
+
+    async def call_tool(self, name: str, arguments: dict[str, Any], context: Any = None) -> Any:
+        schemas = {tool.name: tool.input_schema for tool in await self.list_tools()}
+        _require_known("tool", name, list(schemas))
+        for argument in arguments:
+            _require_known("argument", argument, list(schemas[name].get("properties", {})))
+        return await super().call_tool(name, arguments, context)
+
+
+def _require_known(kind: str, name: str, known: list[str]) -> None:
+    if name not in known:
+        guess = "".join(
+            f"Did you mean {each!r}? " for each in difflib.get_close_matches(name, known, 1)
+        )
+        choices = ", ".join(known) or "none"
+        raise ToolError(f"Unknown {kind} {name[:100]!r}. {guess}Valid choices: {choices}.")
+
+
+def create_server() -> MCPServer[Engine]:
+    server = _Server(
+        "kernelbench-mcp",
+        instructions=descriptions.INSTRUCTIONS,
+        version=__version__,
+        lifespan=_lifespan,
+        log_level="WARNING",
+    )
+    for tool, annotations in (
+        (_evaluating_tool(Engine.build_and_test, BuildAndTestRequest, Verdict), _ACTS),
+        (_evaluating_tool(Engine.benchmark, BenchmarkRequest, BenchmarkVerdict), _ACTS),
+        (_evaluating_tool(Engine.compare, CompareRequest, Comparison), _ACTS),
+        (list_tasks, _READS),
+        (get_task, _READS),
+        (environment, _READS),
+        (get_run, _READS),
+        (cancel_run, _ACTS),
+    ):
+        description = getattr(descriptions, tool.__name__.upper())
+        server.add_tool(
+            tool, description=description, annotations=annotations, structured_output=True
+        )
+    return server
+
+
+@contextlib.asynccontextmanager
+async def _lifespan(_: MCPServer[Engine]) -> AsyncIterator[Engine]:
+    # No signal handlers are needed: however this process ends, the zygote sees it and cleans up.
+    async with Engine() as engine:
+        yield engine
+
+
+def _engine(context: EngineContext) -> Engine:
+    return context.request_context.lifespan_context
+
+
+def _progress(context: EngineContext) -> Callable[[float, str], Awaitable[None]]:
+    return lambda elapsed_s, phase: context.report_progress(elapsed_s, message=phase)
+
+
+async def _answer(call: Awaitable[T]) -> T:
+    try:
+        return await call
+    except RequestError as error:
+        raise ToolError(str(error)) from None
+
+
+def _evaluating_tool(
+    method: Callable[..., Awaitable[BaseModel]], request: type[BaseModel], result: type[BaseModel]
+) -> Callable[..., Awaitable[BaseModel]]:
+    """A tool whose parameters are the fields of `request`, so that they are declared only once."""
+
+    async def tool(context: EngineContext, **arguments: Any) -> BaseModel:
+        return await _answer(method(_engine(context), progress=_progress(context), **arguments))
+
+    # The engine validates, since its errors name the nearest valid choice.
+    types: dict[str, Any] = {"context": EngineContext}
+    parameters = [
+        inspect.Parameter("context", inspect.Parameter.KEYWORD_ONLY, annotation=EngineContext)
+    ]
+    for name, field in request.model_fields.items():
+        described = Field(description=field.description)
+        types[name] = Annotated[field.annotation, *field.metadata, described, SkipValidation]
+        default = inspect.Parameter.empty if field.is_required() else field.default
+        parameters.append(parameters[0].replace(name=name, default=default, annotation=types[name]))
+    tool.__name__ = method.__name__
+    tool.__annotations__ = types | {"return": result}
+    vars(tool)["__signature__"] = inspect.Signature(parameters, return_annotation=result)
+    return tool
+
+
+async def list_tasks() -> TaskList:
+    return await Engine.list_tasks()
+
+
+async def get_task(
+    task: Annotated[str, Field(description=_FIELDS["task"].description)],
+) -> TaskDetails:
+    return await _answer(Engine.get_task(task))
+
+
+async def environment(context: EngineContext) -> Environment:
+    return await _engine(context).environment()
+
+
+async def get_run(
+    context: EngineContext,
+    run_id: RunId,
+    wait_s: Annotated[float, Field(description="How long to wait for it to finish.")] = _FIELDS[
+        "wait_s"
+    ].default,
+    log_offset: Annotated[int, Field(description="Where in the log to start reading.")] = 0,
+) -> RunReport:
+    engine = _engine(context)
+    return await _answer(engine.get_run(run_id, wait_s, log_offset, progress=_progress(context)))
+
+
+async def cancel_run(context: EngineContext, run_id: RunId) -> RunReport:
+    return await _answer(_engine(context).cancel_run(run_id))

@@ -1,0 +1,27 @@
+"""Right but slow: small tiles reuse little of what they load."""
+
+import torch
+import triton
+import triton.language as tl
+
+BLOCK = 32
+
+
+@triton.jit
+def matmul(a_ptr, b_ptr, out_ptr, m, n, k, BLOCK: tl.constexpr):
+    rows = (tl.program_id(0) * BLOCK + tl.arange(0, BLOCK))[:, None]
+    cols = (tl.program_id(1) * BLOCK + tl.arange(0, BLOCK))[None, :]
+    total = tl.zeros((BLOCK, BLOCK), tl.float32)
+    for start in range(0, k, BLOCK):
+        at = start + tl.arange(0, BLOCK)
+        a = tl.load(a_ptr + rows * k + at[None, :], (rows < m) & (at[None, :] < k), other=0.0)
+        b = tl.load(b_ptr + at[:, None] * n + cols, (at[:, None] < k) & (cols < n), other=0.0)
+        total = tl.dot(a, b, total, input_precision="ieee")
+    tl.store(out_ptr + rows * n + cols, total, (rows < m) & (cols < n))
+
+
+def kernel_function(a, b):
+    (m, k), n = a.shape, b.shape[1]
+    out = torch.empty(m, n, dtype=a.dtype, device=a.device)
+    matmul[(triton.cdiv(m, BLOCK), triton.cdiv(n, BLOCK))](a, b, out, m, n, k, BLOCK=BLOCK)
+    return out

@@ -1,0 +1,24 @@
+"""A float16 linear layer and its exact GELU: the first half of a transformer's MLP."""
+
+import torch
+
+CASES = [{"m": 8192, "n": 4096, "k": 1024}]
+UNTIMED = [{"m": 131, "n": 77, "k": 203}]
+CONSTANT = ["weight", "bias"]
+
+
+def make_inputs(m, n, k):
+    x, weight, bias = torch.randn(m, k), torch.randn(n, k) / k**0.5, torch.randn(n)
+    return x.half(), weight.half(), bias.half()
+
+
+def reference(x, weight, bias):
+    return torch.nn.functional.gelu(torch.nn.functional.linear(x, weight, bias))
+
+
+def flops(m, n, k):
+    return 2 * m * n * k
+
+
+def bytes_moved(m, n, k):
+    return (m * k + n * k + n + m * n) * 2

@@ -1,0 +1,27 @@
+"""Root-mean-square normalisation of float32 rows, as Llama-style models write it."""
+
+import torch
+
+CASES = [{"rows": 8192, "cols": 4096}]
+UNTIMED = [{"rows": 37, "cols": 1001}]
+CONSTANT = ["weight"]
+EPS = 1e-6
+
+
+def make_inputs(rows, cols):
+    # Rows are of unlike sizes, so that leaving out the normalisation shows.
+    return torch.randn(rows, cols) * (0.5 + torch.rand(rows, 1)), torch.randn(cols)
+
+
+def reference(x, weight):
+    wide = x.to(torch.promote_types(x.dtype, torch.float32))
+    normalised = wide * torch.rsqrt(wide.pow(2).mean(dim=-1, keepdim=True) + EPS)
+    return weight * normalised.to(x.dtype)
+
+
+def flops(rows, cols):
+    return 4 * rows * cols
+
+
+def bytes_moved(rows, cols):
+    return (2 * rows * cols + cols) * 4

@@ -1,0 +1,22 @@
+"""Softmax over each row of a float32 matrix."""
+
+import torch
+
+CASES = [{"rows": 4096, "cols": 4096}]
+UNTIMED = [{"rows": 37, "cols": 1001}]
+
+
+def make_inputs(rows, cols):
+    return (torch.randn(rows, cols),)
+
+
+def reference(x):
+    return torch.softmax(x, dim=-1)
+
+
+def flops(rows, cols):
+    return 5 * rows * cols
+
+
+def bytes_moved(rows, cols):
+    return 2 * rows * cols * 4

@@ -1,0 +1,187 @@
+"""Native tasks, KernelBench problems and the catalogue, through the server."""
+
+import pytest
+from support import DOUBLE, RIGHT, ROOT, code, codes, expect, function
+
+CATALOGUE = ["layer_norm", "matmul", "matmul_bias_gelu", "rms_norm", "softmax", "vector_add"]
+
+PROBLEM = code("""
+    class Model(torch.nn.Module):
+        def __init__(self, width):
+            super().__init__()
+            self.up = torch.nn.Linear(width, 2 * width)
+            self.down = torch.nn.Linear(2 * width, width)
+        def forward(self, x):
+            return self.down(self.up(x).relu()).view(batch, -1)
+
+    batch, width = 8, 48
+    shape = (batch, width)
+
+    def get_inputs():
+        return [torch.rand(*shape)]
+    def get_init_inputs():
+        return [width]
+""")
+
+
+def model_new(constructor, forward):
+    return (
+        "import torch\nclass ModelNew(torch.nn.Module):\n"
+        "    def __init__(self, n):\n        super().__init__()\n"
+        + "".join(f"        {line}\n" for line in constructor)
+        + f"    def forward(self, x):\n        return {forward}\n"
+    )
+
+
+UP, DOWN = "self.up = torch.nn.Linear(n, 2 * n)", "self.down = torch.nn.Linear(2 * n, n)"
+FORWARD = "self.down(self.up(x).relu())"
+
+
+def test_the_catalogue_lists_a_large_and_an_awkward_case_for_each_task(server):
+    tasks = server.call("list_tasks")["tasks"]
+    assert [task["name"] for task in tasks] == CATALOGUE
+    assert all(task["description"] and len(task["cases"]) == 2 for task in tasks)
+
+
+@pytest.mark.parametrize("name", CATALOGUE)
+def test_each_starter_and_solution_is_right(server, name):
+    task = server.call("get_task", task=name)
+    assert task["examples"] == [str(ROOT / "tasks" / name / "solution.py")]
+    for kernel in (task["starter"], *task["examples"]):
+        expect(server.check(name, kernel), "passed")
+
+
+def test_awkward_inputs_and_outputs_arrive_as_they_were_made(server):
+    task = code("""
+        def make_inputs():
+            base = torch.randn(6, 10)
+            index = torch.randint(0, 6, (4,))
+            return base.T[1:], base[2], index, index > 2, 0.5, {"empty": torch.zeros(0)}
+        def reference(strided, alias, index, mask, scale, extra):
+            return {"sum": strided.sum() * scale, "pair": (index[mask], extra["empty"])}, 3
+    """)
+    kernel = function(
+        """
+        assert strided.stride() == (1, 10) and strided.storage_offset() == 1
+        assert alias.untyped_storage().data_ptr() == strided.untyped_storage().data_ptr()
+        assert (strided.dtype, index.dtype, mask.dtype) == (torch.bfloat16, torch.int64, torch.bool)
+        return [{"sum": strided.sum() * scale, "pair": [index[mask], extra["empty"]]}, 3]
+        """,
+        "strided, alias, index, mask, scale, extra",
+    )
+    expect(server.test(task, kernel, dtype="bf16"), "passed")
+
+
+def test_an_update_in_place_is_compared_like_an_output(server):
+    task = "INPLACE = ['x']\n" + DOUBLE.replace("return x * 2", "x *= 2")
+    expect(server.test(task, function("x += x")), "passed")
+    expect(server.check(task, function("pass")), "incorrect", "input 0 (updated in place)")
+
+
+def test_constant_inputs_stay_fixed_while_timing_and_others_do_not(server):
+    task = code("""
+        CONSTANT = ["w"]
+        def make_inputs():
+            return torch.randn(99), torch.randn(99)
+        def reference(x, w):
+            return x * w
+    """)
+    kernel = function("print('saw', x[0].item(), w[0].item(), w._version)\nreturn x * w", "x, w")
+    log = server.log(expect(server.test(task, kernel), "passed")["run_id"])
+    timed = [line.split()[1:] for line in log.splitlines() if line.startswith("saw")][3:13]
+    assert [len(set(column)) for column in zip(*timed, strict=True)] == [10, 1, 1]
+
+
+@pytest.mark.parametrize(("scale", "is_fixed"), [("", False), (".round()", True)])
+def test_a_generator_that_reseeds_itself_is_varied_or_reported(server, scale, is_fixed):
+    task = DOUBLE.replace(
+        "    return (torch.randn(rows, cols)",
+        f"    torch.manual_seed(0)\n    return (torch.randn(rows, cols){scale}",
+    )
+    assert ("fixed_inputs" in codes(expect(server.test(task, RIGHT), "passed"))) == is_fixed
+
+
+def test_the_tasks_tolerance_wins_over_the_default_and_loses_to_the_callers(server):
+    task, kernel = "TOLERANCE = {'atol': 0.5}\n" + DOUBLE, function("return x * 2 + 0.4")
+    assert "atol=0.5" in expect(server.check(task, kernel), "passed")["tolerance"]
+    expect(server.check(task, kernel, tolerance="guarded"), "incorrect")
+
+
+def test_the_tasks_own_check_decides(server):
+    task = DOUBLE + code("""
+        def check(actual, expected, x):
+            assert actual.sort().values.equal(expected.sort().values), "not a permutation"
+    """)
+    expect(server.test(task, function("return (x * 2).flip(-1)")), "passed")
+    expect(server.check(task, function("return x")), "incorrect", "not a permutation")
+
+
+def test_a_problems_starter_passes_at_other_sizes(server):
+    task = server.call("get_task", task=PROBLEM)
+    assert (task["format"], task["cases"]) == ("kernelbench", ["batch=8,width=48"])
+    assert "class ModelNew" in task["starter"]
+    verdict = server.test(PROBLEM, task["starter"], cases=["batch=3", "batch=5,width=7"])
+    assert [case["name"] for case in expect(verdict, "passed")["cases"]] == [
+        "batch=3",
+        "batch=5,width=7",
+    ]
+
+
+def test_cases_reach_globals_that_are_derived_from_them(server):
+    verdict = server.check(PROBLEM, model_new([UP, DOWN], "x[:, :1]"), cases=["batch=3,width=7"])
+    expect(verdict, "incorrect", "expected [3, 7]")
+
+
+def test_a_candidate_may_lean_on_its_problems_names(server):
+    kernel = model_new([UP, DOWN], f"{FORWARD}.view(batch, width)").removeprefix("import torch")
+    expect(server.check(PROBLEM, kernel, cases=["batch=3"]), "passed")
+
+
+def test_weights_drawn_in_another_order_are_copied(server):
+    kernel = model_new([DOWN, UP], FORWARD).replace("self.up", "self.first")
+    assert "weights_copied" in codes(expect(server.check(PROBLEM, kernel), "passed"))
+
+
+def test_weights_repacked_in_the_constructor_are_left_alone(server):
+    kernel = model_new([UP, DOWN, "self.down.weight.mul_(4)"], "self.down(self.up(x).relu() / 4)")
+    assert "weights_copied" not in codes(expect(server.check(PROBLEM, kernel), "passed"))
+
+
+def test_missing_weights_are_named(server):
+    assert "weights_unmatched" in codes(
+        expect(server.check(PROBLEM, model_new([], "x * 1")), "incorrect")
+    )
+
+
+def test_origin_uses_the_seeds_and_the_rule_of_the_original_evaluator(server):
+    probe = model_new(
+        [UP, DOWN], f"print('saw', x[0, 0].item(), self.up.bias[0].item()) or {FORWARD}"
+    )
+    verdict = expect(server.check(PROBLEM, probe, tolerance="origin"), "passed")
+    assert verdict["tolerance"] == "origin (rtol=0.0001, atol=0.0001)"
+
+    import torch
+
+    torch.manual_seed(42)
+    bias = torch.nn.Linear(48, 96).bias[0].item()
+    torch.manual_seed(42)
+    seeds = [torch.randint(0, 2**32 - 1, (1,)).item() for _ in range(5)]
+    firsts = [torch.rand(8, 48, generator=torch.manual_seed(seed))[0, 0].item() for seed in seeds]
+    saw = [line for line in server.log(verdict["run_id"]).splitlines() if line.startswith("saw")]
+    assert saw == [f"saw {first} {bias}" for first in firsts]
+
+    slightly_off = model_new([UP, DOWN], f"{FORWARD} * 1.005")
+    expect(server.check(PROBLEM, slightly_off), "passed")
+    expect(server.check(PROBLEM, slightly_off, tolerance="origin"), "incorrect")
+
+
+def test_dropout_gets_the_same_seed_on_both_sides(server):
+    problem = PROBLEM.replace(".relu()", ".relu().bernoulli_(0.5)")
+    assert "random_reference" in codes(expect(server.test(problem, problem), "passed"))
+
+
+def test_a_reference_with_state_does_not_fail_its_own_copy(server):
+    problem = PROBLEM.replace(
+        "return self.down(", "self.up.bias.add_(1)\n        return self.down("
+    )
+    assert "stateful_reference" in codes(expect(server.test(problem, problem), "passed"))

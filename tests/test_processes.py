@@ -1,0 +1,100 @@
+"""Workers are single-use, take turns on the device, and never outlive the server."""
+
+import json
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+from support import DOUBLE, RIGHT, SLEEPER, expect, is_gone, start_server, wait_until
+
+
+def leaves_a_daemon(report):
+    """Kernel code that starts a process outside its own group, and says where it is."""
+    return (
+        "import json, os, subprocess\n"
+        "pid = subprocess.check_output('setsid sleep 120 >/dev/null & echo $!', shell=True)\n"
+        f"open('{report}.new', 'w').write(json.dumps([int(pid), os.getcwd()]))\n"
+        f"os.rename('{report}.new', '{report}')\n"
+    )
+
+
+def read_report(report):
+    wait_until(report.exists)
+    return json.loads(report.read_text())
+
+
+def test_a_kernels_children_and_files_go_with_its_runner(server, tmp_path):
+    expect(server.check(DOUBLE, leaves_a_daemon(tmp_path / "report") + RIGHT), "passed")
+    pid, folder = read_report(tmp_path / "report")
+    wait_until(lambda: not psutil.pid_exists(pid) and not Path(folder).exists())
+
+
+@pytest.mark.parametrize("ending", [None, signal.SIGTERM, signal.SIGKILL], ids=str)
+def test_nothing_outlives_the_server(home, tmp_path, ending):
+    with start_server(home) as server:
+        server.start(leaves_a_daemon(tmp_path / "report") + SLEEPER)
+        pid, folder = read_report(tmp_path / "report")
+        family = [server.process, *server.process.children(recursive=True)]
+        assert pid in {process.pid for process in family}
+        if ending:
+            server.process.send_signal(ending)
+    wait_until(lambda: all(map(is_gone, family)) and not Path(folder).parent.parent.exists())
+
+
+def test_interrupting_the_command_line_leaves_nothing(home, tmp_path):
+    kernel = leaves_a_daemon(tmp_path / "report") + SLEEPER
+    command = [sys.executable, "-m", "kernelbench_mcp", "test", DOUBLE, kernel]
+    with subprocess.Popen(command, env={"KERNELBENCH_HOME": str(home)}) as cli:
+        read_report(tmp_path / "report")
+        family = psutil.Process(cli.pid).children(recursive=True)
+        cli.send_signal(signal.SIGINT)
+    assert cli.returncode == 130
+    wait_until(lambda: all(map(is_gone, family)))
+
+
+def test_the_server_recovers_from_losing_its_workers_or_their_zygote(home):
+    with start_server(home) as server:
+        expect(server.check(DOUBLE, RIGHT), "passed")
+        (zygote,) = server.process.children()
+        for victims in (zygote.children, lambda: [zygote]):
+            family = zygote.children()
+            for process in victims():
+                process.kill()
+            wait_until(lambda family=family: all(map(is_gone, family)))
+            server.call("environment")
+            expect(server.test(DOUBLE, RIGHT), "passed")
+
+
+def test_a_judge_stays_warm_until_idle_and_a_runner_is_used_once(home):
+    task = DOUBLE.replace(
+        "    return x * 2", "    print('judge', __import__('os').getpid())\n    return x * 2"
+    )
+    kernel = "import os\nprint('runner', os.getpid())\n" + RIGHT
+    with start_server(home, KERNELBENCH_IDLE_S="3") as server:
+        verdicts = [server.check(task, kernel), server.check(task, kernel)]
+        lines = {line for each in verdicts for line in server.log(each["run_id"]).splitlines()}
+        (judge,) = [int(line.split()[1]) for line in lines if line.startswith("judge")]
+        assert len([line for line in lines if line.startswith("runner")]) == 2
+        wait_until(lambda: not psutil.pid_exists(judge))
+        expect(server.check(task, kernel), "passed")
+
+
+def test_two_servers_take_turns_and_queueing_is_not_on_the_kernels_time(server, home):
+    with start_server(home) as other:
+        other.call("environment")
+        holder = server.start(SLEEPER)
+        waiter = other.start(RIGHT, phase="waiting for another server", timeout_s=2, timed=False)
+        assert other.call("get_run", run_id=waiter, wait_s=2.5)["status"] == "running"
+        server.call("cancel_run", run_id=holder)
+        assert other.call("get_run", run_id=waiter, wait_s=600)["status"] == "passed"
+
+
+def test_a_broken_install_is_unavailable_with_its_cause(home, tmp_path):
+    (tmp_path / "torch.py").write_text("raise ImportError('libcudnn is missing')")
+    path = f"{tmp_path}:{':'.join(sys.path[1:])}"
+    with start_server(home, PYTHONPATH=path) as server:
+        expect(server.check(DOUBLE, RIGHT), "unavailable", "libcudnn is missing")
+        assert not server.call("environment")["checks"][0]["ok"]

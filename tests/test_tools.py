@@ -1,0 +1,176 @@
+"""The MCP surface: schemas, progress, waiting, cancelling and reading runs."""
+
+import json
+from pathlib import Path
+
+import pytest
+from support import DOUBLE, RIGHT, SLEEPER, WRONG, codes, expect, function, start_server
+
+TOOLS = {
+    "build_and_test",
+    "benchmark",
+    "compare",
+    "list_tasks",
+    "get_task",
+    "environment",
+    "get_run",
+    "cancel_run",
+}
+SLOW = function("for _ in range(200):\n    y = x + x\nreturn y")
+
+
+def test_tools_are_described_within_the_limits_of_real_clients(server):
+    tools = server.portal.call(server.client.list_tools).tools
+    assert {tool.name for tool in tools} == TOOLS
+    assert 500 < len(server.client.instructions.encode()) < 2000
+    for tool in tools:
+        assert 0 < len(tool.description.encode()) < 2000
+        assert tool.output_schema["type"] == "object"
+        schema = json.dumps(tool.input_schema)
+        assert len(schema) < 4000
+        assert not any(word in schema for word in ("anyOf", "$ref", "prefixItems", "null"))
+        for parameter in tool.input_schema.get("properties", {}).values():
+            assert parameter["type"] and parameter["description"]
+    read_only = {tool.name for tool in tools if tool.annotations.read_only_hint}
+    assert read_only == {"list_tasks", "get_task", "environment", "get_run"}
+
+
+def test_a_right_kernel_gets_a_measured_speedup(server):
+    verdict = expect(server.test(DOUBLE, RIGHT, tag="first"), "passed")
+    (case,) = verdict["cases"]
+    assert verdict["speedup_low"] < verdict["speedup"] < verdict["speedup_high"]
+    assert verdict["speedup"] == pytest.approx(case["baseline_us"] / case["kernel_us"], rel=2e-3)
+    assert verdict["speedup_with_host"] > 0
+    assert (case["name"], verdict["tag"]) == ("rows=64,cols=200", "first")
+    assert (verdict["baseline"], verdict["tolerance"]) == ("reference", "guarded")
+
+
+def test_the_server_process_never_loads_torch(server):
+    expect(server.test(DOUBLE, RIGHT), "passed")
+    server.call("environment")
+    assert "libtorch" not in Path(f"/proc/{server.process.pid}/maps").read_text()
+
+
+def test_checking_alone_reports_no_times(server):
+    verdict = expect(server.check(DOUBLE, RIGHT), "passed", "not timed")
+    assert verdict["speedup"] is verdict["cases"][0]["kernel_us"] is None
+
+
+def test_a_seed_repeats_a_run(server):
+    first, other = server.check(DOUBLE, WRONG), server.check(DOUBLE, WRONG)
+    assert first["summary"] != other["summary"]
+    assert server.check(DOUBLE, WRONG, seed=first["seed"])["summary"] == first["summary"]
+
+
+def test_an_earlier_run_serves_as_baseline_and_as_kernel(server):
+    slow = expect(server.test(DOUBLE, SLOW), "passed", "slower than reference")
+    verdict = server.test(DOUBLE, RIGHT, baseline=f"run:{slow['run_id']}")
+    expect(verdict, "passed", f"faster than run:{slow['run_id']}")
+    expect(server.check(DOUBLE, f"run:{slow['run_id']}"), "passed")
+
+
+def test_a_wrong_baseline_costs_the_speedup_but_not_the_verdict(server):
+    verdict = expect(server.test(DOUBLE, RIGHT, baseline=WRONG), "passed")
+    assert verdict["speedup"] is None
+    assert "baseline_failed" in codes(verdict)
+
+
+def test_benchmark_measures_every_case_against_every_baseline(server):
+    result = server.finish(
+        "benchmark", task="softmax", kernel=function("return x.softmax(-1)"),
+        baselines=["reference", "compile"], cases=["rows=8,cols=100", "rows=16,cols=100"],
+    )  # fmt: skip
+    expect(result, "passed")
+    assert {(each["kernel"], each["case"]) for each in result["measurements"]} == {
+        (kernel, f"rows={rows},cols=100")
+        for kernel in ("kernel", "reference", "compile")
+        for rows in (8, 16)
+    }
+    first = result["measurements"][0]
+    assert first["tb_per_s"] == pytest.approx(2 * 800 * 4 / first["median_us"] / 1e6, rel=2e-3)
+
+
+def test_benchmark_without_a_kernel_measures_the_baselines(server):
+    result = expect(server.finish("benchmark", task=DOUBLE), "passed", "Measured 1 baseline")
+    assert result["speedup"] is result["cases"][0]["kernel_us"] is None
+    assert result["cases"][0]["baseline_us"] == result["measurements"][0]["median_us"]
+
+
+def test_compare_ranks_the_right_kernels_and_lists_the_rest(server):
+    kernels = [SLOW, WRONG, RIGHT, function("import os\nos.abort()"), SLEEPER]
+    result = expect(server.finish("compare", task=DOUBLE, kernels=kernels, timeout_s=5), "passed")
+    assert [(each["kernel"], each["status"], each["rank"]) for each in result["ranking"]] == [
+        ("kernels[2]", "passed", 1),
+        ("kernels[0]", "passed", 2),
+        ("kernels[1]", "incorrect", None),
+        ("kernels[3]", "runtime_error", None),
+        ("kernels[4]", "timeout", None),
+    ]
+
+
+def test_compare_fails_when_no_kernel_passes_and_stays_small(server):
+    wordy = function("raise ValueError('语' * 5000)")
+    result = server.finish("compare", task=DOUBLE, kernels=[wordy] * 16)
+    expect(result, "runtime_error", "No kernel passed")
+    assert len(result["ranking"]) == 16
+    assert "truncated" in codes(result)
+    assert len(json.loads(server.log(result["run_id"]).splitlines()[-1])["ranking"]) == 16
+
+
+def test_progress_names_the_phases_and_only_moves_forward(server):
+    seen = []
+
+    async def note(progress, total, message):
+        seen.append((progress, message))
+
+    kernel = function("import time\ntime.sleep(0.05)\nreturn x + x")
+    server.raw("build_and_test", {"task": DOUBLE, "kernel": kernel}, progress_callback=note)
+    assert [progress for progress, _ in seen] == sorted({progress for progress, _ in seen})
+    assert {"checking", "timing"} <= {message.split()[0] for _, message in seen}
+
+
+def test_a_slow_call_answers_running_and_get_run_finishes_it(server):
+    arguments = {"task": DOUBLE, "kernel": "import time\ntime.sleep(1)\n" + RIGHT, "wait_s": 0}
+    running = expect(server.call("build_and_test", **arguments), "running", "get_run")
+    assert server.call("build_and_test", **arguments)["run_id"] == running["run_id"]
+    report = server.call("get_run", run_id=running["run_id"], wait_s=600)
+    assert report["status"] == report["result"]["status"] == "passed"
+    assert server.call("cancel_run", run_id=running["run_id"])["result"] == report["result"]
+
+
+def test_cancel_run_ends_a_running_and_a_queued_run(server):
+    running, queued = server.start(SLEEPER), server.start(RIGHT, phase="queued")
+    assert server.call("cancel_run", run_id=queued)["status"] == "cancelled"
+    assert server.call("cancel_run", run_id=running)["status"] == "cancelled"
+    expect(server.check(DOUBLE, RIGHT), "passed")
+
+
+def test_a_client_that_gives_up_leaves_the_run_going(server):
+    run_id = server.start(SLEEPER)
+    with pytest.raises(Exception, match=r"(?i)timed out"):
+        server.raw("build_and_test", {"task": DOUBLE, "kernel": SLEEPER}, read_timeout_seconds=0.3)
+    assert server.call("get_run", run_id=run_id, wait_s=0.2)["status"] == "running"
+    server.call("cancel_run", run_id=run_id)
+
+
+def test_a_flood_of_output_is_bounded_and_keeps_both_ends(server):
+    kernel = (
+        "print('first')\nfor _ in range(20_000):\n    print('é' * 500)\nprint('last')\n" + RIGHT
+    )
+    log = server.log(expect(server.check(DOUBLE, kernel), "passed")["run_id"])
+    assert log.index("first") < log.index("characters left out") < log.index("last")
+    assert len(log) < 70_000
+
+
+def test_environment_gives_a_fix_for_whatever_is_missing(cpu_server):
+    environment = cpu_server.call("environment")
+    checks = {check["name"]: check for check in environment["checks"]}
+    assert environment["gpu"] is None
+    assert checks["workers"]["ok"] and not checks["gpu"]["ok"]
+    assert all(check["ok"] or check["fix"] for check in checks.values())
+
+
+def test_a_client_on_the_older_protocol_gets_the_same_verdict(home):
+    with start_server(home, mode="legacy") as server:
+        expect(server.check(DOUBLE, RIGHT), "passed")
+        expect(server.finish("compare", task=DOUBLE, kernels=json.dumps([RIGHT])), "passed")
