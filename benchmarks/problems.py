@@ -62,9 +62,7 @@ async def run_all(problems: dict[str, tuple[Path, str | None]]) -> bool:
     passed = []
     async with fresh_server() as client:
         print((await call(client, "environment"))["summary"], end="\n\n")
-        print(
-            "| Task | Kernel | Verdict in | Speedup | `benchmark` | Time | Timer | Ranks | Warnings |"
-        )
+        print("| Task | Kernel | Verdict | Speedup | In depth | Time | Timer | Ranks | Warnings |")
         print("|---" * 9 + "|")
         for task in (await call(client, "list_tasks"))["tasks"]:
             solution = str(ROOT / "tasks" / task["name"] / "solution.py")

@@ -76,9 +76,8 @@ def relu_kernel() -> str:
 
 def report(label: str, seconds: list[float]) -> float:
     median = statistics.median(seconds)
-    print(
-        f"{label}: median {median:.2f} s ({min(seconds):.2f} to {max(seconds):.2f}, n={len(seconds)})"
-    )
+    extremes = f"{min(seconds):.2f} to {max(seconds):.2f}"
+    print(f"{label}: median {median:.2f} s ({extremes}, n={len(seconds)})")
     return median
 
 
@@ -99,9 +98,8 @@ async def ours(client: Client, label: str, task: str, kernels: list[str], pause_
             phases[phase].append(float(end) - float(start))
         phases["(request and reply)"].append(verdict["waited_s"] - verdict["elapsed_s"])
     for phase, seconds in phases.items():
-        print(
-            f"    {sorted(seconds + [0] * (len(kernels) - len(seconds)))[len(kernels) // 2] * 1000:6.0f} ms  {phase}"
-        )
+        in_every_run = seconds + [0] * (len(kernels) - len(seconds))
+        print(f"    {statistics.median(in_every_run) * 1000:6.0f} ms  {phase}")
     return median
 
 

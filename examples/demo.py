@@ -1,4 +1,4 @@
-"""What an agent does, through a real MCP client: a wrong kernel, its diagnosis, then a right one."""
+"""An agent's loop through a real MCP client: a wrong kernel, its diagnosis, then a right one."""
 
 import os
 import sys

@@ -4,7 +4,7 @@ The engine validates against these models and the MCP tools take their schemas f
 stay flat and free of unions, since several clients mishandle `anyOf` and `$ref`.
 """
 
-from typing import Any, Literal, Self, get_args, get_origin
+from typing import Annotated, Any, Literal, Self, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 from pydantic.json_schema import SkipJsonSchema
@@ -46,16 +46,16 @@ class Request(BaseModel):
         "strict: rounding noise only. slack: 99% of elements within 1%. origin: the rule, "
         "inputs and seeds of the task's own format.",
     )
-    rtol: float | SkipJsonSchema[None] = Field(
-        None, gt=0, lt=1, description="Replaces the tolerance's relative error."
+    rtol: Annotated[float, Field(gt=0, lt=1)] | SkipJsonSchema[None] = Field(
+        None, description="Replaces the tolerance's relative error."
     )
     arch: str = Field(
         "sm_90",
         pattern=r"^sm_[1-9]\d{1,2}a?$",
         description="Architecture to compile for when there is no GPU.",
     )
-    seed: int | SkipJsonSchema[None] = Field(
-        None, ge=0, le=MAX_SEED, description="Repeats an earlier run's inputs. Default: fresh."
+    seed: Annotated[int, Field(ge=0, le=MAX_SEED)] | SkipJsonSchema[None] = Field(
+        None, description="Repeats an earlier run's inputs. Default: fresh."
     )
     tag: str = Field("", max_length=100, description="A label, returned with the result.")
     timeout_s: float = Field(
@@ -86,7 +86,7 @@ class Request(BaseModel):
     @classmethod
     def _explain(cls, error: ValidationError) -> str:
         first = error.errors()[0]
-        if not first["loc"]:
+        if not first["loc"]:  # from `_refuse_unknown_names`
             return first["msg"].removeprefix("Value error, ")
         name = str(first["loc"][0])
         field = cls.model_fields[name]

@@ -1,0 +1,115 @@
+"""The real command, the demo, and the README's Python example."""
+
+import json
+import os
+import re
+import shlex
+import subprocess
+import sys
+import tomllib
+
+import pytest
+from support import DOUBLE, RIGHT, ROOT, WRONG, expect, function, start_server
+
+
+@pytest.fixture
+def python(home, tmp_path):
+    def run(*arguments, **environment):
+        return subprocess.run(
+            [sys.executable, *map(str, arguments)],
+            env={**os.environ, "KERNELBENCH_HOME": str(home), "COLUMNS": "200", **environment},
+            cwd=tmp_path,
+            capture_output=True,
+            text=True,
+            timeout=300,
+        )
+
+    return run
+
+
+@pytest.fixture
+def cli(python):
+    return lambda *arguments, **environment: python(
+        "-m", "kernelbench_mcp", *arguments, **environment
+    )
+
+
+def test_a_starter_can_be_saved_and_tested_from_any_folder(cli, tmp_path):
+    assert "matmul_bias_gelu" in cli("tasks").stdout
+    (tmp_path / "mine.py").write_text(cli("tasks", "softmax", "--starter").stdout)
+    finished = cli("test", "softmax", "mine.py", "--case", "rows=5,cols=300", "--log")
+    assert finished.returncode == 0
+    assert finished.stdout.startswith("passed Correct on 1 case")
+    assert "checking case rows=5,cols=300" in finished.stderr
+
+
+def test_a_verdicts_repro_command_gives_the_same_verdict_as_json(cli, server):
+    options = {"cases": ["rows=3, cols=50"], "dtype": "fp16", "rtol": 0.05, "timeout_s": 77}
+    verdict = expect(server.check(DOUBLE, WRONG, **options), "incorrect")
+    finished = cli(*shlex.split(verdict["repro"])[1:], "--json")
+    varying = {"run_id": None, "elapsed_s": None}
+    assert json.loads(finished.stdout) | varying == verdict | varying
+    assert finished.returncode == 1
+
+
+@pytest.mark.parametrize(
+    ("arguments", "exit_code", "phrase"),
+    [
+        (["test", "sofmax", RIGHT], 2, "Did you mean 'softmax'"),
+        (["test", DOUBLE.replace("x * 2", "y"), RIGHT], 2, "bad_task"),
+        (["test", DOUBLE, "import tilelang\n" + RIGHT], 3, "unavailable"),
+        (["test", DOUBLE, function("raise ValueError('[/red] \\x1b[2J')")], 1, "[/red] ?[2J"),
+        (
+            ["benchmark", DOUBLE, RIGHT, "--baseline", "reference", "--baseline", RIGHT],
+            0,
+            "baselines[1]",
+        ),
+        (["compare", DOUBLE, RIGHT, WRONG], 0, "kernels[1]: On case"),
+        (["doctor"], 0, "Triton"),
+        (["config", "emacs"], 2, "claude-code"),
+    ],
+    ids=["request", "task", "unavailable", "markup", "benchmark", "compare", "doctor", "client"],
+)
+def test_exit_codes_and_readable_output(cli, arguments, exit_code, phrase):
+    finished = cli(*arguments)
+    assert finished.returncode == exit_code, finished
+    assert phrase in finished.stdout + finished.stderr
+    assert "Traceback" not in finished.stderr
+
+
+@pytest.mark.parametrize("command", ["doctor", "serve"])
+def test_a_bad_setting_is_named(cli, command):
+    finished = cli(command, KERNELBENCH_IDLE_S="soon")
+    assert (finished.returncode, "Bad KERNELBENCH_IDLE_S" in finished.stderr) == (2, True)
+
+
+def test_each_clients_configuration_starts_the_server(cli, home):
+    launches = []
+    for client, parse, key in [
+        ("claude-code", json.loads, "mcpServers"),
+        ("claude-desktop", json.loads, "mcpServers"),
+        ("cursor", json.loads, "mcpServers"),
+        ("vscode", json.loads, "servers"),
+        ("codex", tomllib.loads, "mcp_servers"),
+    ]:
+        entry = parse(cli("config", client, CUDA_HOME='/a "b"\\é').stdout)[key]["kernelbench"]
+        assert entry["env"]["CUDA_HOME"] == '/a "b"\\é'
+        launches.append((entry["command"], *entry["args"]))
+    (launch,) = set(launches)
+    with start_server(home, command=list(launch)) as server:
+        assert len(server.call("list_tasks")["tasks"]) == 6
+
+
+def test_the_demo_shows_a_diagnosis_and_a_speedup(python):
+    finished = python(ROOT / "examples/demo.py")
+    assert finished.returncode == 0, finished
+    assert "tail of dimension 0" in finished.stdout
+    assert "95% interval" in finished.stdout
+
+
+def test_the_python_example_in_the_docs_runs(python):
+    (example,) = re.findall(
+        r"```python\n(import anyio.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL
+    )
+    finished = python("-c", example + "\nimport sys\nassert not {'torch', 'mcp'} & {*sys.modules}")
+    assert (finished.returncode, finished.stdout.split()[0]) == (0, "passed"), finished
