@@ -72,6 +72,19 @@ def test_awkward_inputs_and_outputs_arrive_as_they_were_made(server):
     expect(server.test(task, kernel, dtype="bf16"), "passed")
 
 
+def test_a_task_that_takes_dtype_draws_and_counts_in_the_one_asked_for(server):
+    rounds_to_fp16 = function("return a.half().float() @ b", "a, b")
+    options = {"cases": ["m=8,n=8,k=64"], "dtype": "fp32"}
+    expect(server.check("matmul", rounds_to_fp16, tolerance="strict", **options), "incorrect")
+    (measured,) = server.finish("benchmark", task="matmul", **options)["measurements"]
+    size_bytes = measured["tb_per_s"] * measured["median_us"] * 1e6
+    assert size_bytes == pytest.approx((2 * 8 * 64 + 8 * 8) * 4, rel=2e-3)
+
+    task = DOUBLE + "def bytes_moved(rows, cols):\n    return 8 * rows * cols\n"
+    (measured,) = server.finish("benchmark", task=task, dtype="fp16")["measurements"]
+    assert measured["tb_per_s"] is None
+
+
 def test_an_update_in_place_is_compared_like_an_output(server):
     task = "INPLACE = ['x']\n" + DOUBLE.replace("return x * 2", "x *= 2")
     expect(server.test(task, function("x += x")), "passed")

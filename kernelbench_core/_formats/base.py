@@ -32,7 +32,7 @@ class Problem:
 class Case:
     name: str
     timed: bool
-    open: Callable[[], Problem]
+    open: Callable[[Any], Problem]  # takes the torch dtype that floats are cast to, or None
 
 
 @dataclass(frozen=True)

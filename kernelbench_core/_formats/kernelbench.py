@@ -56,7 +56,7 @@ def load(checkout: Checkout, cases: list[dict[str, Any]]) -> Task:
     )
 
 
-def _problem(checkout: Checkout, sizes: dict[str, Any]) -> Problem:
+def _problem(checkout: Checkout, sizes: dict[str, Any], floats: Any) -> Problem:
     names = _run(checkout, sizes)
     return Problem(
         draw_inputs=names["get_inputs"],

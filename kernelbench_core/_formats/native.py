@@ -56,15 +56,22 @@ def _case_list(names: Mapping[str, Any], name: str) -> list[dict[str, Any]]:
     return list(cases)
 
 
-def _problem(names: Mapping[str, Any], sizes: dict[str, Any]) -> Problem:
+def _problem(names: Mapping[str, Any], sizes: dict[str, Any], floats: Any) -> Problem:
+    def takes_dtype(name: str) -> bool:
+        return "dtype" in inspect.signature(names[name]).parameters
+
+    def call(name: str) -> Any:
+        # Drawing in fp16 and casting up would give float32 inputs on which TF32 is exact.
+        return names[name](**(sizes | {"dtype": floats} if floats and takes_dtype(name) else sizes))
+
     def draw_inputs() -> Sequence[Any]:
-        inputs = names["make_inputs"](**sizes)
+        inputs = call("make_inputs")
         return inputs if isinstance(inputs, tuple | list) else (inputs,)
 
     def count(name: str) -> float | None:
-        if name not in names:
-            return None
-        value = float(names[name](**sizes))
+        if name not in names or (name == "bytes_moved" and floats and not takes_dtype(name)):
+            return None  # bytes that were counted for another dtype would give a wrong rate
+        value = float(call(name))
         if not 0 <= value < math.inf:
             raise ValueError(f"{name} must return a finite count, not {value}")
         return value

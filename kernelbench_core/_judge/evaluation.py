@@ -8,7 +8,7 @@ from .._formats import load_task
 from .._formats.base import Case, Origin, Problem, Task
 from .._languages.base import CaseTooLarge
 from .._models.job import CaseOutcome, Job
-from .._tensors.device import has_gpu
+from .._tensors.device import has_gpu, set_precision
 from .._workers.protocol import Done, Prepare
 from .checking import check_case
 from .conduct import Conduct
@@ -48,8 +48,9 @@ class Evaluation:
     def _run_case(self, task: Task, index: int, case: Case) -> None:
         conduct, job = self._conduct, self._conduct.job
         conduct.begin(f"setting up case {case.name}")
+        floats = set_precision(job.setup.dtype)
         with conduct.blaming_task(f"Setting up case {case.name}"):
-            problem = case.open()
+            problem = case.open(floats)
         origin = task.origin if job.tolerance == "origin" else None
         standard = _standard(job, task, problem, origin)
         self.tolerance = str(standard)
@@ -59,7 +60,7 @@ class Evaluation:
                 with contextlib.suppress(Dropped):
                     self._load(contestant)
             raise CaseTooLarge(reason, "")
-        reference = Reference(conduct, problem, origin)
+        reference = Reference(conduct, problem, origin, floats)
         prepare = Prepare(
             case=index, weights_seed=reference.weights_seed, on_host=reference.built_on_host
         )

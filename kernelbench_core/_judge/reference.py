@@ -19,7 +19,6 @@ from .._tensors.device import (
     free_cached_memory,
     has_gpu,
     seed_generators,
-    set_precision,
     synchronize,
     torch_generators,
 )
@@ -37,9 +36,11 @@ class Answer:
 
 
 class Reference:
-    def __init__(self, conduct: Conduct, problem: Problem, origin: Origin | None) -> None:
+    def __init__(
+        self, conduct: Conduct, problem: Problem, origin: Origin | None, floats: torch.dtype | None
+    ) -> None:
         self._conduct, self.problem = conduct, problem
-        self._floats = set_precision(conduct.job.setup.dtype)
+        self._floats = floats
         self._draws_on_host = origin is not None
         self._is_random = False
         self._may_change_inputs = True

@@ -108,7 +108,7 @@ class Runner:
             self._kernel = Kernel(self._checkout, self._task)
 
     def _prepare(self, order: p.Prepare) -> None:
-        problem = self._task.cases[order.case].open()
+        problem = self._task.cases[order.case].open(self._floats)
         target = self._kernel.entry_for(problem) if self._kernel else problem.reference
         self._release(everything=False)
         seed, floats = order.weights_seed, self._floats

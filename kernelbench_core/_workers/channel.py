@@ -55,6 +55,14 @@ class Channel:
             self._wait(select.POLLIN, deadline)
         return _decode(expected, body)
 
+    def spin_until_readable(self, limit_s: float) -> None:
+        """Wait without sleeping, so that this process keeps its core and that core's caches."""
+        deadline = time.monotonic() + limit_s
+        poller = select.poll()
+        poller.register(self.socket, select.POLLIN)
+        while not poller.poll(0) and time.monotonic() < deadline:
+            pass
+
     async def send_async(self, message: BaseModel, fds: Sequence[int] = ()) -> None:
         for _ in self._write(message, fds):
             await anyio.wait_writable(self.socket)

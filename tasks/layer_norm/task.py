@@ -22,5 +22,5 @@ def flops(rows, cols):
     return 8 * rows * cols
 
 
-def bytes_moved(rows, cols):
-    return (2 * rows * cols + 2 * cols) * 4
+def bytes_moved(rows, cols, dtype=torch.float32):
+    return (2 * rows * cols + 2 * cols) * dtype.itemsize

@@ -7,9 +7,9 @@ UNTIMED = [{"m": 131, "n": 77, "k": 203}]
 CONSTANT = ["weight", "bias"]
 
 
-def make_inputs(m, n, k):
+def make_inputs(m, n, k, dtype=torch.float16):
     x, weight, bias = torch.randn(m, k), torch.randn(n, k) / k**0.5, torch.randn(n)
-    return x.half(), weight.half(), bias.half()
+    return x.to(dtype), weight.to(dtype), bias.to(dtype)
 
 
 def reference(x, weight, bias):
@@ -20,5 +20,5 @@ def flops(m, n, k):
     return 2 * m * n * k
 
 
-def bytes_moved(m, n, k):
-    return (m * k + n * k + n + m * n) * 2
+def bytes_moved(m, n, k, dtype=torch.float16):
+    return (m * k + n * k + n + m * n) * dtype.itemsize

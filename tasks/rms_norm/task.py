@@ -23,5 +23,5 @@ def flops(rows, cols):
     return 4 * rows * cols
 
 
-def bytes_moved(rows, cols):
-    return (2 * rows * cols + cols) * 4
+def bytes_moved(rows, cols, dtype=torch.float32):
+    return (2 * rows * cols + cols) * dtype.itemsize

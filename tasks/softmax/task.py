@@ -18,5 +18,5 @@ def flops(rows, cols):
     return 5 * rows * cols
 
 
-def bytes_moved(rows, cols):
-    return 2 * rows * cols * 4
+def bytes_moved(rows, cols, dtype=torch.float32):
+    return 2 * rows * cols * dtype.itemsize

@@ -18,5 +18,5 @@ def flops(n):
     return n
 
 
-def bytes_moved(n):
-    return 3 * n * 4
+def bytes_moved(n, dtype=torch.float32):
+    return 3 * n * dtype.itemsize
