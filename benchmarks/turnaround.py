@@ -136,11 +136,19 @@ async def report_memory(when: str, gpu_before_bytes: int) -> None:
     )
 
 
+async def measure_start() -> None:
+    seconds = []
+    for _ in range(5):
+        launched = time.perf_counter()
+        async with fresh_server() as client:
+            await client.list_tools()
+            seconds.append(time.perf_counter() - launched)
+    report("Launch to tools/list", seconds)
+
+
 async def measure_ours(relu_problem: Path, repeats: int) -> tuple[float, float]:
     gpu_before_bytes, launched = gpu_used_bytes(), time.perf_counter()
     async with fresh_server() as client:
-        await client.list_tools()
-        print(f"Launch to tools/list: {time.perf_counter() - launched:.2f} s")
         environment = await call(client, "environment")
         print(f"Launch to first worker ready: {time.perf_counter() - launched:.2f} s")
         print(environment["summary"], environment["checks"][0]["detail"])
@@ -174,6 +182,7 @@ def main() -> None:
     if not relu_problem.is_file():
         parser.error(f"{checkout} is not a KernelBench checkout: it has no {relu_problem.name}")
     pynvml.nvmlInit()
+    anyio.run(measure_start)
     softmax_s, relu_s = anyio.run(measure_ours, relu_problem, arguments.repeats)
     if not arguments.no_peer:
         kernels = [softmax_kernel(as_model=True) for _ in range(3)]

@@ -1,3 +1,15 @@
-from .cli import app
+"""The program's entry point."""
 
-app(prog_name="kernelbench-mcp")
+import gc
+
+
+def main() -> None:
+    # Imports build many long-lived objects, and collecting among them slows the start by a fifth.
+    gc.set_threshold(100_000)
+    from .cli import app
+
+    app(prog_name="kernelbench-mcp")
+
+
+if __name__ == "__main__":
+    main()

@@ -15,6 +15,7 @@ _FORWARDED = (
     "LD_LIBRARY_PATH",
     "KERNELBENCH_HOME",
     "KERNELBENCH_IDLE_S",
+    "CXX",
 )
 
 

@@ -76,7 +76,7 @@ def create_server() -> MCPServer[Engine]:
         instructions=descriptions.INSTRUCTIONS,
         version=__version__,
         lifespan=_lifespan,
-        log_level="WARNING",
+        log_level=None,
     )
     for tool, annotations in (
         (_evaluating_tool(Engine.build_and_test, BuildAndTestRequest, Verdict), _ACTS),

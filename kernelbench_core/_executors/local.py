@@ -98,7 +98,7 @@ class LocalExecutor:
                 worker.output.read_pending()
                 worker.output.listener = observer.write
             try:
-                outcome = await _supervise(order, crew.judge, runners, observer)
+                outcome = await _supervise(order, crew.judge, runners, observer, self._pool)
                 _stop_listening(workers)
                 task_status.started(outcome)
                 for worker in workers - {*crew.workers}:
@@ -119,7 +119,7 @@ _WORKER_LOST = (ChannelClosed, BadMessage)
 
 
 async def _supervise(
-    order: p.Evaluate, judge: Worker, runners: list[Worker], observer: Observer
+    order: p.Evaluate, judge: Worker, runners: list[Worker], observer: Observer, pool: Pool
 ) -> Outcome:
     job, phase = order.job, "starting"
     limit_s = job.timeout_s * max(1, sum(each.kind != "reference" for each in job.entrants))
@@ -137,12 +137,16 @@ async def _supervise(
                     case p.Dismiss(entrant=entrant):
                         code = await runners[entrant].stop()
                         await judge.channel.send_async(p.Exited(worker=entrant, code=code))
+                    case p.Hush(quiet=quiet):
+                        pool.hush(quiet=quiet)
                     case p.Finished(outcome=outcome):
                         return outcome
     except TimeoutError:
         return Outcome(failure=timeout(phase, job.timeout_s))
     except _WORKER_LOST:
         return Outcome(failure=_judge_lost(await judge.stop(), phase))
+    finally:
+        pool.hush(quiet=False)
 
 
 def _judge_lost(exit_code: int, phase: str) -> Failure:

@@ -8,7 +8,7 @@ from .._models.errors import shorten
 from .._models.job import Failure
 from .._tensors.bundle import Bundle
 from .._tensors.models import weights_of
-from .._workers.protocol import Adopted, AdoptWeights
+from .._workers.protocol import Adopted, AdoptWeights, Call
 from .conduct import Conduct
 from .contestant import Contestant, Dropped
 from .reference import Reference
@@ -53,7 +53,8 @@ def check_case(
 
 def _check(trial: Trial, contestant: Contestant, *, is_first: bool) -> None:
     def attempt() -> Failure | None:
-        contestant.call(partial(trial.conduct.exchange.stage, trial.inputs), trial.call_seed)
+        stage = trial.conduct.exchange.stage
+        contestant.call(lambda: Call(inputs=stage(trial.inputs), seed=trial.call_seed))
         return trial.find_fault(contestant)
 
     fault = attempt()

@@ -54,12 +54,8 @@ class Contestant:
         self.ask(p.Load(setup=self._conduct.job.setup, entrant=self.entrant), p.Done)
         self.loaded = True
 
-    def call(
-        self, inputs: Callable[[], p.Staged], seed: int, gate_limit_us: float = 0
-    ) -> p.Reading:
-        def order() -> p.Call:
-            return p.Call(inputs=inputs(), seed=seed, gate_limit_us=gate_limit_us)
-
+    def call(self, order: Callable[[], p.Call]) -> p.Reading:
+        """`order` stages the inputs, so that it can be made again for a second try."""
         reply = self._exchange(order())
         if isinstance(reply, p.Failed) and reply.cause == "out_of_memory":
             self._make_room()  # it is the kernel's fault only if it happens again

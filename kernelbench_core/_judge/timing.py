@@ -4,6 +4,7 @@ Wall time comes first: it is the pilot, the figure with host overhead, and the l
 GPU the device timers are then tried in turn. `docs/timing.md` explains the method.
 """
 
+import os
 import random
 import statistics
 import time
@@ -15,7 +16,7 @@ from functools import partial
 from .._models.job import Timing
 from .._models.results import TimerName
 from .._tensors.device import has_gpu
-from .._workers.protocol import Reading, Samples, StartTimer, StopTimer, TimerStarted
+from .._workers.protocol import Call, Hush, Reading, Samples, StartTimer, StopTimer, TimerStarted
 from .checking import for_each
 from .conduct import Conduct
 from .contestant import Contestant
@@ -33,6 +34,12 @@ _MAX_GATE_US = 100_000
 _CLOCK_ALLOWANCE_US = 5_000
 # From the gate opening to the host seeing an idle device, with nothing queued.
 _DRAIN_ALLOWANCE_US = 1_000
+# A runner that sleeps between calls wakes on a cold core, where a Triton launch takes 110 us
+# instead of 20. So runners spin between their turns, where there is a core for each.
+_STAY_AWAKE_S = 0.05
+# A spare worker's warm-up takes GPU time slices of about 0.5 ms. Few samples of a shorter kernel
+# meet one, but enough samples of a longer kernel do to blur the result, so spares are suspended.
+_LONG_CALL_US = 300
 
 _secret = random.SystemRandom()
 
@@ -71,6 +78,8 @@ class CaseTimer:
         self._inputs = FreshInputs(conduct, reference, case)
         self._gate_limit_us: dict[Contestant, float] = defaultdict(float)
         self._checks_outputs = not standard.as_origin
+        has_cores = len(contestants) < len(os.sched_getaffinity(0))
+        self._stay_awake_s = _STAY_AWAKE_S if has_gpu() and has_cores else 0.0
 
     @property
     def _field(self) -> list[Contestant]:
@@ -78,9 +87,8 @@ class CaseTimer:
 
     def run(self) -> None:
         wall, rounds = self._time_on_wall()
-        if not self._field:
-            return
         timer, timed = self._time_on_device(wall, rounds) if has_gpu() else ("wall", wall)
+        self._conduct.engine.send(Hush(quiet=False))
         for contestant in self._field:
             assert contestant.case
             series = timed[contestant]
@@ -99,6 +107,8 @@ class CaseTimer:
         for _ in range(_PILOT_ROUNDS):
             self._round(wall)
         round_s = (time.perf_counter() - start) / _PILOT_ROUNDS
+        if has_gpu() and any(min(wall[each].wall_us) > _LONG_CALL_US for each in self._field):
+            self._conduct.engine.send(Hush(quiet=True))
         budget_s = self._conduct.job.timing_budget_s * len(self._field)
         rounds = max(_MIN_ROUNDS, min(_MAX_ROUNDS, int(budget_s / round_s)))
         wall_rounds = max(_MIN_ROUNDS, int(rounds * _WALL_SHARE_ON_GPU)) if has_gpu() else rounds
@@ -171,10 +181,17 @@ class CaseTimer:
         name = f"case {self._case}, in a timed call"
         inputs, seed = self._inputs.next(), _secret.getrandbits(32)
         trial = Trial(conduct, self._reference, self._standard, name, inputs, seed)
-        stage = partial(conduct.exchange.stage, inputs, constant=problem.constant, cold=True)
+
+        def order(contestant: Contestant) -> Call:
+            return Call(
+                inputs=conduct.exchange.stage(inputs, constant=problem.constant, cold=True),
+                seed=seed,
+                gate_limit_us=self._gate_limit_us[contestant],
+                stay_awake_s=self._stay_awake_s,
+            )
 
         def sample(contestant: Contestant) -> None:
-            reading = contestant.call(stage, seed, self._gate_limit_us[contestant])
+            reading = contestant.call(partial(order, contestant))
             results[contestant].readings.append(reading)
             results[contestant].unexplained_us.append(
                 contestant.round_trip_s * 1e6 - reading.wall_us

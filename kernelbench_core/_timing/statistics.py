@@ -1,10 +1,9 @@
 """From paired samples to a speedup with an interval. Pure arithmetic: no torch, no device."""
 
 import math
+import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
-
-import numpy as np
 
 from .._models.job import Timing
 
@@ -26,13 +25,13 @@ class Ratio:
 
 
 def median(samples: Sequence[float]) -> float:
-    return float(np.median(samples))
+    return statistics.median(samples)
 
 
 def spread(samples: Sequence[float]) -> float:
     """The interquartile range as a share of the median."""
-    low, middle, high = np.percentile(samples, [25, 50, 75])
-    return float((high - low) / middle)
+    low, middle, high = statistics.quantiles(samples, method="inclusive")
+    return (high - low) / middle
 
 
 def geometric_mean(values: Sequence[float]) -> float:
@@ -44,6 +43,8 @@ def speedup(cases: Sequence[tuple[Timing, Timing]]) -> Ratio:
 
     The bootstrap resamples whole rounds, so that drift which slowed both sides cancels.
     """
+    import numpy as np  # here, since it would add 0.1 s to the server's start
+
     generator = np.random.default_rng(0)
     estimates, resampled, allowances = [], [], []
     for baseline, kernel in cases:

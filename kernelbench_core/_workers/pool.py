@@ -1,5 +1,6 @@
 """Workers started ahead of need, and the last task's judge kept warm."""
 
+import signal
 from collections import deque
 from dataclasses import dataclass
 from pathlib import Path
@@ -76,6 +77,11 @@ class Pool:
     def refill(self, *, crew_in_use: bool) -> None:
         if not self._closed:
             self._keep_spares(_IDLE_WORKERS - (2 if crew_in_use or self._warm else 0))
+
+    def hush(self, *, quiet: bool) -> None:
+        """Suspend or resume the spares, whose warm-up takes time slices from the GPU."""
+        for spare in self._spares:
+            spare.send_signal(signal.SIGSTOP if quiet else signal.SIGCONT)
 
     def discard(self, *workers: Worker) -> None:
         for worker in workers:

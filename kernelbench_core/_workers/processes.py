@@ -5,6 +5,7 @@ import contextlib
 import itertools
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -18,7 +19,7 @@ import anyio.to_thread
 from anyio.abc import TaskGroup
 
 from .channel import Channel, ChannelClosed
-from .protocol import EXITS, Kill, Spawn
+from .protocol import EXITS, Signal, Spawn
 
 # Ending a process that is inside an endless GPU kernel takes about 0.1 s. If it takes this long
 # the driver is stuck, and waiting longer would only stop the server too.
@@ -26,7 +27,7 @@ EXIT_LIMIT_S = 20
 # An MCP client allows about 2 s between closing our stdin and sending signals.
 _SHUTDOWN_LIMIT_S = 1.5
 _KEPT_OUTPUT_CHARS = 2000
-_ZYGOTE_LOST = -9  # workers are sent SIGKILL when the zygote dies
+_ZYGOTE_LOST = -signal.SIGKILL  # what workers are sent when the zygote dies
 
 
 class Output:
@@ -85,9 +86,12 @@ class Worker:
         self.exit_code = code
         self._exited.set()
 
-    def kill(self) -> None:
+    def send_signal(self, number: int) -> None:
         if self.alive:
-            self._zygote.send(Kill(worker=self.number))
+            self._zygote.send(Signal(worker=self.number, number=number))
+
+    def kill(self) -> None:
+        self.send_signal(signal.SIGKILL)
 
     async def stop(self) -> int:
         """Kill the worker and wait until its memory is free, even if cancelled."""
@@ -136,7 +140,7 @@ class Zygote:
         os.close(worker.output.write_fd)
         return worker
 
-    def send(self, order: Spawn | Kill, *fds: int) -> None:
+    def send(self, order: Spawn | Signal, *fds: int) -> None:
         with contextlib.suppress(ChannelClosed):  # `_watch` reports the loss to every worker
             self._channel.send(order, fds)
 

@@ -32,9 +32,10 @@ class Spawn(Message):
     hide_gpu: bool
 
 
-class Kill(Message):
-    op: Literal["kill"] = "kill"
+class Signal(Message):
+    op: Literal["signal"] = "signal"
     worker: int
+    number: int
 
 
 class Exited(Message):
@@ -83,6 +84,13 @@ class Dismiss(Message):
 
     op: Literal["dismiss"] = "dismiss"
     entrant: int
+
+
+class Hush(Message):
+    """Asks the engine to keep spare workers off the GPU, or lets them go on warming up."""
+
+    op: Literal["hush"] = "hush"
+    quiet: bool
 
 
 class Finished(Message):
@@ -135,7 +143,8 @@ class Call(Message):
     op: Literal["call"] = "call"
     inputs: Staged
     seed: int
-    gate_limit_us: float
+    gate_limit_us: float = 0
+    stay_awake_s: float = 0  # how long to spin, not sleep, while waiting for the next order
 
 
 class Export(Message):
@@ -218,10 +227,10 @@ RunnerOrder = (
 )
 Order = Hello | Prebuild | Evaluate | RunnerOrder
 Reply = Ready | Done | Failed | Adopted | Reading | TimerStarted | Samples | Exported
-JudgeEvent = Progress | Dismiss | Finished
+JudgeEvent = Progress | Dismiss | Hush | Finished
 
 _BY_OP = Field(discriminator="op")
-ZYGOTE_ORDERS: TypeAdapter[Spawn | Kill] = TypeAdapter(Annotated[Spawn | Kill, _BY_OP])
+ZYGOTE_ORDERS: TypeAdapter[Spawn | Signal] = TypeAdapter(Annotated[Spawn | Signal, _BY_OP])
 EXITS = TypeAdapter(Exited)
 ORDERS: TypeAdapter[Order] = TypeAdapter(Annotated[Order, _BY_OP])
 REPLIES: TypeAdapter[Reply] = TypeAdapter(Annotated[Reply, _BY_OP])

@@ -25,7 +25,7 @@ from .._runner.runner import Runner
 from .._tensors.device import device, has_gpu, seed_generators
 from .._timing.trace import TraceTimer
 from .channel import Channel
-from .protocol import ORDERS, Evaluate, Hello, Ready
+from .protocol import ORDERS, Call, Evaluate, Hello, Ready
 
 
 def preload() -> None:
@@ -56,6 +56,8 @@ def main(channel: Channel, scratch: Path, cache: Path, *, hide_gpu: bool) -> NoR
                 judge.evaluate(order)
             case order:
                 channel.send(runner.obey(order))
+                if isinstance(order, Call):
+                    channel.spin_until_readable(order.stay_awake_s)
 
 
 def _move_in(scratch: Path) -> None:

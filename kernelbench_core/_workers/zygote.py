@@ -24,7 +24,7 @@ import psutil
 
 from . import worker
 from .channel import Channel, ChannelClosed
-from .protocol import ZYGOTE_ORDERS, Exited, Kill, Spawn
+from .protocol import ZYGOTE_ORDERS, Exited, Signal, Spawn
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
@@ -58,11 +58,11 @@ class _Zygote:
             self._kill_strays()
             shutil.rmtree(self._scratch, ignore_errors=True)
 
-    def _obey(self, order: Spawn | Kill) -> None:
-        if isinstance(order, Kill):
+    def _obey(self, order: Spawn | Signal) -> None:
+        if isinstance(order, Signal):
             for pid, number in self._workers.items():
                 if number == order.worker:
-                    os.kill(pid, signal.SIGKILL)
+                    os.kill(pid, order.number)
             return
         channel_fd, output_fd = self._engine.take_fds()
         if (pid := os.fork()) == 0:
