@@ -22,7 +22,6 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 
-# `mcp dev` starts the server through uv. UV_NO_SYNC makes that use .venv as it stands.
 inspect: $(INSTALLED)
 	$(BIN)/pip install --quiet uv 'mcp[cli]'
-	PATH="$(CURDIR)/$(BIN):$$PATH" UV_NO_SYNC=1 mcp dev server/dev.py
+	PATH="$(CURDIR)/$(BIN):$$PATH" mcp dev server/dev.py
