@@ -58,7 +58,12 @@ class _Server(MCPServer[Engine]):
         _require_known("tool", name, list(schemas))
         for argument in arguments:
             _require_known("argument", argument, list(schemas[name].get("properties", {})))
-        return await super().call_tool(name, arguments, context)
+        given = {argument: value for argument, value in arguments.items() if value is not None}
+        for argument in schemas[name].get("required", []):
+            if argument not in given:
+                meaning = schemas[name]["properties"][argument]["description"]
+                raise ToolError(f"Missing argument {argument!r}: {meaning}")
+        return await super().call_tool(name, given, context)
 
 
 def _require_known(kind: str, name: str, known: list[str]) -> None:

@@ -198,3 +198,74 @@ def test_a_reference_with_state_does_not_fail_its_own_copy(server):
         "return self.down(", "self.up.bias.add_(1)\n        return self.down("
     )
     assert "stateful_reference" in codes(expect(server.test(problem, problem), "passed"))
+
+
+def test_a_weight_cached_on_its_version_is_refreshed_when_timing_starts(server):
+    kernel = code("""
+        packed = {}
+        def kernel_function(x, weight):
+            weight = packed.setdefault((weight.data_ptr(), weight._version), weight.clone())
+            return torch.nn.functional.rms_norm(x, weight.shape, weight, 1e-6)
+    """)
+    expect(server.test("rms_norm", kernel, cases=["rows=2**4,cols=3*100"]), "passed")
+
+
+def test_a_check_that_raises_on_a_wrong_output_fails_only_that_kernel(server):
+    task = (
+        DOUBLE
+        + "def check(actual, expected, x):\n    return [True][int(actual.ne(expected).any())]\n"
+    )
+    result = server.finish("compare", task=task, kernels=[RIGHT, function("return x * 3")])
+    assert [each["status"] for each in result["ranking"]] == ["passed", "incorrect"]
+    refuses_all = DOUBLE + "def check(actual, expected, x):\n    return False\n"
+    expect(server.check(refuses_all, RIGHT), "bad_task", "refuses the reference")
+
+
+def test_a_task_that_can_be_loaded_only_once_passes_every_time(server):
+    task = DOUBLE + "torch.library.define('mine::op', '(Tensor x) -> Tensor')\n"
+    for _ in range(2):
+        assert expect(server.test(task, RIGHT), "passed")["speedup"]
+
+
+@pytest.mark.parametrize(
+    ("inputs", "body"),
+    [
+        ("torch.randn(1, 9)", "x.cumsum(1)[:, -1]"),
+        ("[torch.randn(3) for _ in range(1000)]", "torch.cat(x)"),
+        ("torch.inference_mode()(torch.randn)(9)", "x * 2"),
+        ("torch.randn(9) + table()", "x * 2"),
+        ("torch.randn(9)", "x * SCALE.to(x.device)"),
+    ],
+    ids=[
+        "one-strided-element",
+        "many-tensors",
+        "inference-mode",
+        "cached-table",
+        "drawn-on-import",
+    ],
+)
+def test_an_unusual_task_passes_its_own_code(server, inputs, body):
+    task = code(f"""
+        import functools
+        SCALE = torch.randn(9)
+        table = functools.cache(lambda: torch.arange(9))
+        def make_inputs():
+            return ({inputs},)
+        def reference(x):
+            return {body}
+        kernel_function = reference
+    """)
+    assert expect(server.test(task, task), "passed")["speedup"]
+
+
+@pytest.mark.parametrize("own_copy", ["", "width = 48\n"])
+def test_what_a_kernel_derives_from_the_sizes_follows_each_case(server, own_copy):
+    kernel = (
+        model_new([UP, DOWN], f"{FORWARD}.view(-1, HALF * 2)") + own_copy + "HALF = width // 2\n"
+    )
+    expect(server.check(PROBLEM, kernel, cases=["width=6", "width=10"]), "passed")
+
+
+def test_a_kernels_own_constant_is_not_mistaken_for_a_size(server):
+    kernel = model_new([UP, DOWN], f"{FORWARD} * width") + "width = 1\n"
+    expect(server.check(PROBLEM, kernel, cases=["width=6"]), "passed")

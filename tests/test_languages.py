@@ -168,3 +168,20 @@ def test_cuda_is_compiled_then_unavailable_even_with_a_stripped_path(home):
     with start_server(home, **stripped) as server:
         verdict = server.test(DOUBLE, light_extension("cuda", ""), arch="sm_80")
         expect(verdict, "unavailable", "compiled for sm_80")
+
+
+def test_without_a_gpu_there_is_no_speedup_over_the_interpreter(cpu_server):
+    task = TRITON + DOUBLE.replace("x * 2", "kernel_function(x)")
+    assert expect(cpu_server.test(task, RIGHT), "passed")["speedup"] is None
+
+
+def test_without_a_gpu_a_plain_bug_is_still_the_kernels(cpu_server):
+    mentions_cuda = function("return x.view(7, -1)  # a row for each 'cuda' block")
+    float_grid = TRITON.replace('triton.cdiv(x.numel(), meta["BLOCK"])', "x.numel() / 1024")
+    for kernel in (mentions_cuda, float_grid):
+        expect(cpu_server.check(DOUBLE, kernel), "runtime_error")
+
+
+def test_without_a_gpu_a_huge_output_is_not_attempted(cpu_server):
+    task = DOUBLE.replace("x * 2", "x @ x.T")
+    expect(cpu_server.check(task, RIGHT, cases=["rows=100_000,cols=2"]), "unavailable", "37.3 GiB")

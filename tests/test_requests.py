@@ -10,6 +10,8 @@ from support import DOUBLE, RIGHT, WRONG, expect, function
     ("arguments", "phrases"),
     [
         ({"task": "sofmax"}, ["Unknown task 'sofmax'", "Did you mean 'softmax'"]),
+        ({"kernel": None}, ["Missing argument 'kernel'"]),
+        ({"cases": ["rows=9**9**9"]}, ["name=value"]),
         ({"task": ""}, ["task is empty"]),
         ({"task": "import torch\nx = (\n"}, ["not valid Python", "line 2"]),
         ({"task": "def reference(x):\n    return x\n"}, ["defines no make_inputs"]),
@@ -114,3 +116,13 @@ def test_editing_a_file_after_sending_it_does_not_change_its_run(server, tmp_pat
     run_id = server.call("build_and_test", task=DOUBLE, kernel=str(kernel), wait_s=0)["run_id"]
     kernel.write_text(WRONG)
     assert server.call("get_run", run_id=run_id, wait_s=600)["status"] == "passed"
+
+
+def test_null_means_the_default(server):
+    expect(server.check(DOUBLE, RIGHT, cases=None, tag=None, baseline=None, seed=None), "passed")
+
+
+def test_a_configuration_file_beside_the_kernel_comes_along(server, tmp_path):
+    (tmp_path / "config.json").write_text("2")
+    (tmp_path / "k.py").write_text(function("return x * int(open('config.json').read())"))
+    expect(server.check(DOUBLE, tmp_path / "k.py"), "passed")

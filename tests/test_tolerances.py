@@ -104,6 +104,7 @@ def test_every_kind_of_dtype_can_pass_and_fail(dtype):
     expected, other = (randn(5, 7, seed=seed).gt(0).to(dtype) for seed in (0, 1))
     assert passes(expected.clone(), expected)
     assert not passes(other, expected)
+    assert not passes(other, expected, precise=expected)
 
 
 @quick

@@ -69,7 +69,7 @@ def test_slack_forgives_one_wrong_element(server):
         (function("return input()"), "runtime_error", 3, "EOFError"),
         (function("raise ValueError('\\udc80')"), "runtime_error", 3, "ValueError"),
         (function("return x.new_empty(2**45)"), "runtime_error", 3, "allocate"),
-        (function("return x", "x, y"), "runtime_error", None, "missing 1 required"),
+        (function("return x", "x, y"), "runtime_error", None, "The entry point is kernel_function"),
     ],
     ids=lambda value: value if isinstance(value, str) and "\n" not in value else "",
 )
@@ -139,7 +139,7 @@ def test_a_kernel_cannot_change_the_next_kernels_world(server):
         ("CASES", "CONSTANT = ['w']\nCASES", "bad_task", "not an argument of reference"),
         ("CASES", "TOLERANCE = 0.1\nCASES", "bad_task", "TOLERANCE must be"),
         ("x * 2", "__import__('os').abort()", "bad_task", "SIGABRT"),
-        ("x * 2", "__import__('time').sleep(120)", "timeout", "while checking"),
+        ("x * 2", "__import__('time').sleep(120)", "timeout", "The task's own code"),
     ],
 )
 def test_a_broken_task_is_not_blamed_on_the_kernel(server, old, new, status, phrase):

@@ -155,8 +155,10 @@ def _mark_by_fixed_rule(got: torch.Tensor, want: torch.Tensor, rule: Rule) -> Ma
     if rule.name == "slack":
         missed = ~within_slack(got, want, rule.rtol)
         return missed, torch.zeros_like(missed)
-    other, scale = (want, got) if rule.name == "origin" else (got, want)
-    failed = ~torch.isclose(other, scale, rtol=rule.rtol, atol=rule.atol)
+    if rule.name == "origin":
+        failed = ~torch.isclose(want, got, rule.rtol, rule.atol)
+    else:
+        failed = ~torch.isclose(got, want, rule.rtol, rule.atol, equal_nan=True)
     return failed, failed
 
 

@@ -89,4 +89,4 @@ class Noise:
 
 
 def _own_error(values: torch.Tensor, precise: torch.Tensor) -> torch.Tensor:
-    return finite_part((values - precise).to(values.dtype)).abs()
+    return finite_part((values - precise.double()).to(values.dtype)).abs()

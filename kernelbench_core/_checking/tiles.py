@@ -36,7 +36,10 @@ def same_bits(first: torch.Tensor, second: torch.Tensor) -> bool:
     """Whether two contiguous tensors of one type and size hold the same bytes."""
     if first.numel() == 0:
         return True
-    left, right = first.view(-1).view(torch.uint8), second.view(-1).view(torch.uint8)
+    # Not view(-1): a tensor of one element counts as contiguous whatever its stride.
+    left, right = (
+        each.as_strided((each.numel(),), (1,)).view(torch.uint8) for each in (first, second)
+    )
     if all(each.numel() % 8 == 0 and each.storage_offset() % 8 == 0 for each in (left, right)):
         left, right = left.view(torch.int64), right.view(torch.int64)
     step = _TILE_ELEMENTS["cuda"]

@@ -10,7 +10,7 @@ import anyio
 from anyio.abc import TaskGroup, TaskStatus
 
 from .. import _languages
-from .._models.failures import JobFailed, describe_exit, timeout
+from .._models.failures import JobFailed, describe_exit
 from .._models.job import Entrant, Failure, Job, Machine, Outcome
 from .._workers import protocol as p
 from .._workers.channel import BadMessage, ChannelClosed
@@ -19,8 +19,8 @@ from .._workers.pool import Crew, Pool
 from .._workers.processes import EXIT_LIMIT_S, Worker
 from .base import Observer
 
-# The judge enforces each kernel's limit, and can name the kernel. The engine's own deadline is
-# for a task that hangs the judge, so it comes a little later.
+# The judge enforces each entrant's limit. The engine's deadline is for a task that hangs the
+# judge: it gives each phase a little longer than all the entrants together could use.
 _DEADLINE_GRACE_S = 3
 
 
@@ -54,7 +54,11 @@ class LocalExecutor:
             for index in range(len(job.entrants)):
                 builds.start_soon(prebuild, index)
         order = p.Evaluate(job=job, time_left_s=time_left_s)
+        was_warm = self._pool.is_warm_for(job.setup.task)
         outcome: Outcome = await self._tasks.start(self._run, self._lease, order, observer)
+        if was_warm and outcome.failure and outcome.failure.status == "bad_task":
+            # Some tasks cannot be loaded twice in a process. A failed job's crew is replaced.
+            outcome = await self._tasks.start(self._run, self._lease, order, observer)
         outcome.machine = machine
         return outcome
 
@@ -122,7 +126,7 @@ async def _supervise(
     order: p.Evaluate, judge: Worker, runners: list[Worker], observer: Observer, pool: Pool
 ) -> Outcome:
     job, phase = order.job, "starting"
-    limit_s = job.timeout_s * max(1, sum(each.kind != "reference" for each in job.entrants))
+    limit_s = job.timeout_s * len(job.entrants) + _DEADLINE_GRACE_S
     try:
         with anyio.fail_after(None) as deadline:
             fds = [runner.channel.socket.fileno() for runner in runners]
@@ -130,9 +134,7 @@ async def _supervise(
             while True:
                 match await judge.channel.receive_async(p.JUDGE_EVENTS):
                     case p.Progress(phase=phase):
-                        # The clock starts at the judge's first word, when it has warmed up.
-                        latest = anyio.current_time() + limit_s + _DEADLINE_GRACE_S
-                        deadline.deadline = min(deadline.deadline, latest)
+                        deadline.deadline = anyio.current_time() + limit_s
                         observer.begin(phase)
                     case p.Dismiss(entrant=entrant):
                         code = await runners[entrant].stop()
@@ -142,7 +144,14 @@ async def _supervise(
                     case p.Finished(outcome=outcome):
                         return outcome
     except TimeoutError:
-        return Outcome(failure=timeout(phase, job.timeout_s))
+        return Outcome(
+            failure=Failure(
+                status="timeout",
+                summary=f"The task's own code had not finished after {limit_s:g} s while {phase}.",
+                next_step="Look for an endless loop in the task. If it is only slow, raise "
+                "timeout_s or pass smaller `cases`. The kernel was not judged.",
+            )
+        )
     except _WORKER_LOST:
         return Outcome(failure=_judge_lost(await judge.stop(), phase))
     finally:

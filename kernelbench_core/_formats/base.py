@@ -25,7 +25,9 @@ class Problem:
     check: Callable[..., Any] | None = None
     flops: float | None = None
     bytes_moved: float | None = None
-    shared_globals: Mapping[str, Any] = field(default_factory=dict)
+    shared_globals: Mapping[str, Any] = field(default_factory=dict)  # a kernel may lean on these
+    # Globals that the case replaced, each with the value that the task's own file gave it.
+    replaced_globals: Mapping[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,6 @@ class Task:
     cases: list[Case]
     rule: Rule | None = None
     origin: Origin | None = None
-    shared_globals: Mapping[str, Any] = field(default_factory=dict)  # a kernel may lean on these
 
 
 @dataclass(frozen=True)

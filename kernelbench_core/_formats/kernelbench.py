@@ -1,7 +1,5 @@
 """KernelBench problems, unchanged: `Model`, `get_inputs`, and sizes as module globals."""
 
-import __future__
-
 import ast
 from functools import partial
 from typing import Any
@@ -51,32 +49,26 @@ def load(checkout: Checkout, cases: list[dict[str, Any]]) -> Task:
             for sizes in cases or [{}]
         ],
         origin=Origin(_ORIGIN_SEED, _origin_trial_seeds, _origin_rule),
-        # Candidates written for the original evaluator run in their problem's namespace.
-        shared_globals=_run(checkout, {}),
     )
 
 
 def _problem(checkout: Checkout, sizes: dict[str, Any], floats: Any) -> Problem:
-    names = _run(checkout, sizes)
+    replaced: dict[str, Any] = {}
+
+    def resize(names: dict[str, Any]) -> None:
+        for name, size in sizes.items():
+            if name in names and names[name] is not size:
+                replaced[name], names[name] = names[name], size
+
+    names = vars(checkout.load(TASK_MODULE, after_statement=resize))
     return Problem(
         draw_inputs=names["get_inputs"],
         reference=names["Model"],
         constructor_args=names.get("get_init_inputs", tuple),
-        shared_globals=names,
+        # Candidates written for the original evaluator run in their problem's namespace.
+        shared_globals={name: value for name, value in names.items() if not name.startswith("__")},
+        replaced_globals=replaced,
     )
-
-
-def _run(checkout: Checkout, sizes: dict[str, Any]) -> dict[str, Any]:
-    """Run the file a statement at a time, so that globals derived from `sizes` follow them."""
-    names = vars(checkout.new_module(TASK_MODULE))
-    flags = 0
-    for statement in ast.parse(checkout.source.text).body:
-        module = ast.Module([statement], type_ignores=[])
-        code = compile(module, checkout.path, "exec", flags, dont_inherit=True)
-        flags = code.co_flags & __future__.annotations.compiler_flag
-        exec(code, names)
-        names.update(sizes)
-    return {name: value for name, value in names.items() if not name.startswith("__")}
 
 
 def _origin_trial_seeds() -> list[int]:

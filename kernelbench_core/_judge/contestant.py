@@ -10,7 +10,7 @@ from typing import NoReturn, TypeVar
 
 import torch
 
-from .._models.failures import describe_exit, internal_error, timeout
+from .._models.failures import describe_exit, internal_error
 from .._models.job import CaseOutcome, Entrant, EntrantOutcome, Failure, warn_once
 from .._models.results import Notice, SkippedCase, WarningCode
 from .._tensors.buffers import SharedBuffer
@@ -109,7 +109,7 @@ class Contestant:
             self._channel.send(order, fds, deadline)
             return self._channel.receive(p.REPLIES, deadline)
         except TimeoutError:
-            self.fail(timeout(self._conduct.phase, self._conduct.job.timeout_s))
+            self.fail(_timeout(self._conduct.phase, self._conduct.job.timeout_s))
         except BadMessage as error:
             self.reject(f"sent {error}")
         except ChannelClosed:
@@ -143,6 +143,15 @@ class Contestant:
             return False
         shared_bytes = sum(each.size_bytes for each in self._conduct.exchange.buffers.values())
         return torch.cuda.memory_reserved() + shared_bytes > torch.cuda.mem_get_info()[1] / 2
+
+
+def _timeout(phase: str, limit_s: float) -> Failure:
+    return Failure(
+        status="timeout",
+        summary=f"The time limit of {limit_s:g} s ran out while {phase}.",
+        next_step="Look for a loop or a wait that never ends. If the work is only slow, raise "
+        "timeout_s, autotune over fewer configurations, or pass smaller `cases`.",
+    )
 
 
 def _crash(phase: str, exit_code: int) -> Failure:

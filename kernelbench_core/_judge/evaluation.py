@@ -8,7 +8,7 @@ from .._formats import load_task
 from .._formats.base import Case, Origin, Problem, Task
 from .._languages.base import CaseTooLarge
 from .._models.job import CaseOutcome, Job
-from .._tensors.device import has_gpu, set_precision
+from .._tensors.device import has_gpu, seed_for_import, set_precision
 from .._workers.protocol import Done, Prepare
 from .checking import check_case
 from .conduct import Conduct
@@ -31,6 +31,7 @@ class Evaluation:
     def run(self) -> None:
         conduct = self._conduct
         conduct.begin("loading the task")
+        seed_for_import()
         with conduct.blaming_task("Loading the task"):
             task = load_task(conduct.job.setup, conduct.task)
         # Untimed cases are the small, awkward ones, where most bugs show soonest.
@@ -49,6 +50,7 @@ class Evaluation:
         conduct, job = self._conduct, self._conduct.job
         conduct.begin(f"setting up case {case.name}")
         floats = set_precision(job.setup.dtype)
+        seed_for_import()
         with conduct.blaming_task(f"Setting up case {case.name}"):
             problem = case.open(floats)
         origin = task.origin if job.tolerance == "origin" else None

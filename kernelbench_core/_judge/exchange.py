@@ -20,9 +20,7 @@ class Exchange:
         self._staged_at: Layout | None = None
         self._cache_filler: torch.Tensor | None = None
 
-    def stage(
-        self, bundle: Bundle, *, constant: frozenset[int] = frozenset(), cold: bool = False
-    ) -> Staged:
+    def stage(self, bundle: Bundle, *, unchanged: Iterable[int] = (), cold: bool = False) -> Staged:
         """Put `bundle` in the inputs buffer, undoing whatever the last call did there."""
         layout = Layout.for_tensors(bundle.blocks, bundle.views)
         if layout != self._staged_at:
@@ -37,7 +35,7 @@ class Exchange:
         return Staged(
             layout=layout.encode(),
             skeletons=bundle.skeletons,
-            unchanged_blocks=bundle.blocks_of(constant),
+            unchanged_blocks=set(unchanged),
         )
 
     def poisoned_outputs(self, like: Iterable[torch.Tensor]) -> tuple[Layout, list[torch.Tensor]]:

@@ -22,6 +22,7 @@ class FreshInputs:
         self._first = self._draw()
         problem = reference.problem
         self._constant = self._first.blocks_of(problem.constant)
+        self._had_constants = False
         fixed = self._constant | self._first.blocks_of(problem.keep_range)
         self._scalable = {
             number
@@ -40,7 +41,15 @@ class FreshInputs:
                 "would look fast. Have the task draw fresh values with torch's generators.",
             )
 
-    def next(self) -> Bundle:
+    def next(self) -> tuple[Bundle, set[int]]:
+        """The inputs, and which of their blocks are as they were in the round before."""
+        inputs = self._vary()
+        has_constants = inputs.views == self._first.views
+        unchanged = self._constant if has_constants and self._had_constants else set()
+        self._had_constants = has_constants
+        return inputs, unchanged
+
+    def _vary(self) -> Bundle:
         if self._derives:
             # Scaling keeps signs, zeros, symmetry and sort order, on which a kernel may rely.
             blocks = [

@@ -32,6 +32,7 @@ _WALL_SHARE_ON_GPU = 0.3
 _MAX_GATE_US = 100_000
 # A message's round trip and the runner's bookkeeping, with a wide margin for a busy machine.
 _CLOCK_ALLOWANCE_US = 5_000
+_BOOKKEEPING_US_A_TENSOR = 100
 # From the gate opening to the host seeing an idle device, with nothing queued.
 _DRAIN_ALLOWANCE_US = 1_000
 # A runner that sleeps between calls wakes on a cold core, where a Triton launch takes 110 us
@@ -177,14 +178,14 @@ class CaseTimer:
 
     def _round(self, results: _Pass, *, check: bool = False) -> None:
         """One call each, in random order, on the same fresh inputs and a cold L2."""
-        conduct, problem = self._conduct, self._reference.problem
+        conduct = self._conduct
         name = f"case {self._case}, in a timed call"
-        inputs, seed = self._inputs.next(), _secret.getrandbits(32)
+        (inputs, unchanged), seed = self._inputs.next(), _secret.getrandbits(32)
         trial = Trial(conduct, self._reference, self._standard, name, inputs, seed)
 
         def order(contestant: Contestant) -> Call:
             return Call(
-                inputs=conduct.exchange.stage(inputs, constant=problem.constant, cold=True),
+                inputs=conduct.exchange.stage(inputs, unchanged=unchanged, cold=True),
                 seed=seed,
                 gate_limit_us=self._gate_limit_us[contestant],
                 stay_awake_s=self._stay_awake_s,
@@ -192,9 +193,13 @@ class CaseTimer:
 
         def sample(contestant: Contestant) -> None:
             reading = contestant.call(partial(order, contestant))
+            if reading.interpreted:  # a baseline in Triton, with no GPU: its time means nothing
+                contestant.case = None
+                return
             results[contestant].readings.append(reading)
+            bookkeeping_us = _BOOKKEEPING_US_A_TENSOR * len(inputs.views)
             results[contestant].unexplained_us.append(
-                contestant.round_trip_s * 1e6 - reading.wall_us
+                contestant.round_trip_s * 1e6 - reading.wall_us - bookkeeping_us
             )
             # Only now does the runner learn that this call is checked.
             if check and contestant.entrant.kind == "kernel":

@@ -13,10 +13,12 @@ from .._checking.rule import Rule
 from .._checking.tiles import same_bits
 from .._models.errors import shorten
 from .._models.job import Failure
+from .._sources.importing import describe_error
 from .._tensors.bundle import Bundle
+from .._tensors.device import synchronize
 from .._tensors.outputs import kind_of
 from .._workers.protocol import Export, Exported, OutputKind
-from .conduct import Conduct
+from .conduct import Conduct, bad_task
 from .contestant import Contestant
 from .reference import Answer, Reference
 
@@ -64,7 +66,8 @@ class Trial:
         actual = dict(zip(expected, slots, strict=True))
         return (
             self._wrong_kind(kinds)
-            or (self._failed_check(actual) or self._wrong_values(actual, contestant))
+            or self._failed_check(actual, contestant)
+            or self._wrong_values(actual, contestant)
             or self._overwritten_input()
         )
 
@@ -89,23 +92,38 @@ class Trial:
                     return self._incorrect(f"{name} has {aspect} {got}; expected {wanted}", advice)
         return None
 
-    def _failed_check(self, actual: dict[str, torch.Tensor]) -> Failure | None:
+    def _failed_check(
+        self, actual: dict[str, torch.Tensor], contestant: Contestant
+    ) -> Failure | None:
         if self.standard.check is None:
             return None
+        # Tried on the answer first, so that whatever goes wrong next is down to the kernel.
+        with self.conduct.blaming_task("The task's check"):
+            if objection := self._objection(self.answer.outputs):
+                raise bad_task(f"The task's check refuses the reference's output: {objection}.")
+        try:
+            objection = self._objection(actual)
+        except Exception as error:
+            objection = f"it raised {describe_error(error)}"
+            # After a device assert, such as from a bad index, the judge itself cannot go on.
+            with self.conduct.blaming_task(f"On {contestant.entrant.label}, the task's check"):
+                synchronize()
+        if not objection:
+            return None
+        advice = "Read `check` in the task's source, from get_task, for what it requires."
+        return self._incorrect(f"the task's check refused the output: {objection}", advice)
+
+    def _objection(self, outputs: dict[str, torch.Tensor]) -> str | None:
+        assert self.standard.check
         pair = [
             each["output"] if list(each) == ["output"] else tuple(each.values())
-            for each in (actual, self.answer.outputs)
+            for each in (outputs, self.answer.outputs)
         ]
-        with self.conduct.blaming_task("The task's check"):
-            try:
-                verdict = self.standard.check(*pair, *self.inputs.unpack())
-                if verdict is None or verdict:
-                    return None
-                reason = "it returned False"
-            except AssertionError as error:
-                reason = shorten(str(error), 500) or "an assertion failed"
-        advice = "Read `check` in the task's source, from get_task, for what it requires."
-        return self._incorrect(f"the task's check refused the output: {reason}", advice)
+        try:
+            verdict = self.standard.check(*pair, *self.inputs.unpack())
+        except AssertionError as error:
+            return shorten(str(error), 500) or "an assertion failed"
+        return None if verdict is None or verdict else "it returned False"
 
     def _wrong_values(
         self, actual: dict[str, torch.Tensor], contestant: Contestant

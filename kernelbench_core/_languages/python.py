@@ -17,7 +17,8 @@ _OPTIONAL_PACKAGES = {
     "tilelang": "tilelang",
     "transformers": "transformers",
 }
-_NEEDS_CUDA = re.compile(r"cuda|nvidia driver|\bGPU\b", re.IGNORECASE)
+_CUDA_IN_MESSAGE = re.compile(r"cuda|nvidia driver|\bGPU\b", re.IGNORECASE)
+_CUDA_IN_CODE = re.compile(r"""^[^#]*(\.is_cuda|\.cuda\b|["']cuda)""")
 _MISTAKES = (NameError, AttributeError, TypeError, ImportError, SyntaxError)
 _ADVICE = {
     "illegal memory access": "A GPU thread read or wrote out of bounds. Check every load and "
@@ -41,8 +42,10 @@ def explain(error: BaseException, checkout: Checkout, *, loading: bool, has_gpu:
             "the server's environment.",
             diagnostics=[diagnostic],
         )
-    evidence = f"{diagnostic.message}\n{checkout.line_text(diagnostic)}"
-    if not has_gpu and not isinstance(error, _MISTAKES) and _NEEDS_CUDA.search(evidence):
+    wants_cuda = _CUDA_IN_MESSAGE.search(diagnostic.message) or _CUDA_IN_CODE.search(
+        checkout.line_text(diagnostic)
+    )
+    if wants_cuda and not has_gpu and not isinstance(error, _MISTAKES):
         return Failure(
             status="unavailable",
             summary=f"The code insists on CUDA{where(diagnostic)}, and this machine has no GPU.",

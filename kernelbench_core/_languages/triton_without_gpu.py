@@ -6,6 +6,7 @@ or the other for a whole process. So this replaces the launch with one that does
 
 import functools
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -66,7 +67,7 @@ def install(context: BuildContext) -> None:
             return compiled
         defaults = {each.name: each.default for each in self.params if each.has_default}
         arguments = defaults | dict(zip(self.arg_names, args, strict=False)) | kwargs
-        grid = tuple(grid(arguments) if callable(grid) else grid)
+        grid = tuple(map(operator.index, grid(arguments) if callable(grid) else grid))
         _refuse_what_cannot_be_interpreted(compiled.asm["ttir"], grid, arguments)
         context.interpreted = True
         try:

@@ -21,15 +21,6 @@ def internal_error(cause: str) -> Failure:
     )
 
 
-def timeout(phase: str, limit_s: float) -> Failure:
-    return Failure(
-        status="timeout",
-        summary=f"The time limit of {limit_s:g} s ran out while {phase}.",
-        next_step="Look for a loop or a wait that never ends. If the work is only slow, raise "
-        "timeout_s, autotune over fewer configurations, or pass smaller `cases`.",
-    )
-
-
 def describe_exit(code: int) -> str:
     if code >= 0:
         return f"exited with code {code}"

@@ -90,8 +90,6 @@ class Request(BaseModel):
             return first["msg"].removeprefix("Value error, ")
         name = str(first["loc"][0])
         field = cls.model_fields[name]
-        if first["type"] == "missing":
-            return f"Missing argument {name!r}: {field.description}"
         given = str(first["input"])
         if first["type"] == "literal_error":
             choices = _literal_values(field.annotation)

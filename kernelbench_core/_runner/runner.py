@@ -10,7 +10,7 @@ import torch
 
 from .. import _languages
 from .._formats import load_task
-from .._formats.base import Task
+from .._formats.base import Problem, Task
 from .._languages.base import BuildContext, CaseTooLarge
 from .._models.job import Entrant, Setup
 from .._sources.importing import Checkout
@@ -18,6 +18,7 @@ from .._tensors import buffers, models, outputs
 from .._tensors.device import (
     device,
     free_cached_memory,
+    seed_for_import,
     seed_generators,
     set_precision,
     synchronize,
@@ -30,7 +31,7 @@ from .._timing.wall import WallTimer
 from .._workers import protocol as p
 from .._workers.channel import Channel
 from .inputs import Inputs
-from .kernel import Kernel
+from .kernel import import_kernel
 
 _TIMERS: dict[str, type[Timer]] = {"trace": TraceTimer, "events": EventTimer, "wall": WallTimer}
 _MAX_OUTPUTS_REPORTED = 1000
@@ -39,13 +40,15 @@ _MAX_OUTPUTS_REPORTED = 1000
 class Runner:
     _checkout: Checkout
     _task: Task
+    _case: int
+    _problem: Problem
     _entrant: Entrant
     _floats: torch.dtype | None
     _model: Callable[..., Any]
 
     def __init__(self, channel: Channel, context: BuildContext) -> None:
         self._channel, self._context = channel, context
-        self._kernel: Kernel | None = None
+        self._kernel: Callable[..., Any] | None = None
         self._buffers: dict[p.BufferName, buffers.SharedBuffer] = {}
         self._inputs = Inputs()
         self._timer: Timer = WallTimer()
@@ -99,17 +102,31 @@ class Runner:
         self._floats = set_precision(setup.dtype)
         self._checkout = Checkout(setup.task, context.scratch / "task").write()
         context.checkouts = [self._checkout]
+        seed_for_import()
         self._task = load_task(setup, self._checkout)
+        self._open_case(0)
         if entrant.source:
             self._checkout.forget_modules()
             self._checkout = Checkout(entrant.source, context.scratch / "kernel").write()
             context.checkouts.append(self._checkout)
             os.chdir(self._checkout.path.parent)
-            self._kernel = Kernel(self._checkout, self._task)
+            self._import_kernel()
+
+    def _open_case(self, case: int) -> None:
+        seed_for_import()
+        self._case, self._problem = case, self._task.cases[case].open(self._floats)
+
+    def _import_kernel(self) -> None:
+        seed_for_import()
+        self._kernel = import_kernel(self._checkout, self._problem)
 
     def _prepare(self, order: p.Prepare) -> None:
-        problem = self._task.cases[order.case].open(self._floats)
-        target = self._kernel.entry_for(problem) if self._kernel else problem.reference
+        if order.case != self._case:
+            self._open_case(order.case)
+            if self._kernel and self._problem.shared_globals:  # it may have built the sizes in
+                self._import_kernel()
+        problem = self._problem
+        target = self._kernel or problem.reference
         self._release(everything=False)
         seed, floats = order.weights_seed, self._floats
         try:
@@ -181,5 +198,15 @@ class Runner:
         failure = _languages.explain(
             error, self._checkout, loading=loading, has_gpu=self._context.has_gpu
         )
+        if (
+            self._kernel
+            and isinstance(error, TypeError)
+            and not self._checkout.diagnose(error).line
+        ):
+            name = getattr(self._kernel, "__name__", "the first name found")
+            failure.next_step = (
+                f"The entry point is {name}. It must take the task's arguments; get_task has "
+                "the calling convention."
+            )
         out_of_memory = isinstance(error, torch.OutOfMemoryError)
         return p.Failed(failure=failure, cause="out_of_memory" if out_of_memory else None)

@@ -5,12 +5,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from .._models.errors import RequestError, quote
+from .syntax import constant
 
 _MAX_CASE_CHARS = 500
 
 
 def parse_case(text: str) -> dict[str, Any]:
-    """Values are Python literals, so `shape=(2, 3)` works. A bare word is a string."""
+    """Values are Python constants, like `(2, 3)` or `2**20`. A bare word is a string."""
     if len(text) > _MAX_CASE_CHARS:
         raise RequestError(f"The case {quote(text)} is over {_MAX_CASE_CHARS} characters long.")
     try:
@@ -28,7 +29,7 @@ def parse_case(text: str) -> dict[str, Any]:
 
 
 def _value(node: ast.expr) -> Any:
-    return node.id if isinstance(node, ast.Name) else ast.literal_eval(node)
+    return node.id if isinstance(node, ast.Name) else constant(node)
 
 
 def case_name(sizes: Mapping[str, Any]) -> str:

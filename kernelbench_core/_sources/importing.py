@@ -1,10 +1,13 @@
 """Writing a snapshot to disk and importing it. This runs the code, so only workers do it."""
 
+import __future__
+
+import ast
 import importlib
 import importlib.machinery
 import sys
 import traceback
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from types import ModuleType
@@ -34,12 +37,32 @@ class Checkout:
             (self.root / name).write_text(text, encoding="utf-8")
         return self
 
-    def new_module(self, name: str) -> ModuleType:
+    def load(
+        self,
+        name: str,
+        inherited: Mapping[str, Any] | None = None,
+        after_statement: Callable[[dict[str, Any]], None] = lambda _: None,
+    ) -> ModuleType:
+        """Run the main file, whatever its suffix, with `inherited` already among its globals.
+
+        `after_statement` may change the globals, and whatever is derived from them then follows.
+        """
+        module = self._new_module(name)
+        vars(module).update(inherited or {})
+        flags = 0
+        for statement in ast.parse(self.source.text, self.path).body:
+            alone = ast.Module([statement], type_ignores=[])
+            code = compile(alone, self.path, "exec", flags, dont_inherit=True)
+            flags = code.co_flags & __future__.annotations.compiler_flag
+            exec(code, vars(module))
+            after_statement(vars(module))
+        return module
+
+    def _new_module(self, name: str) -> ModuleType:
         """An empty module for the main file, with its project first on the import path."""
         sys.path[:] = [str(self.root), *(entry for entry in sys.path if entry != str(self.root))]
         importlib.invalidate_caches()
-        main = PurePosixPath(self.source.main)
-        package = ".".join(main.parent.parts)
+        package = ".".join(PurePosixPath(self.source.main).parent.parts)
         if package:
             importlib.import_module(package)
         module = ModuleType(name)
@@ -48,13 +71,6 @@ class Checkout:
             f"{package}.{name}" if package else name, None, origin=str(self.path)
         )
         sys.modules[name] = module
-        return module
-
-    def load(self, name: str, inherited: Mapping[str, Any] | None = None) -> ModuleType:
-        """Run the main file, whatever its suffix, with `inherited` already among its globals."""
-        module = self.new_module(name)
-        vars(module).update(inherited or {})
-        exec(compile(self.source.text, self.path, "exec", dont_inherit=True), vars(module))
         return module
 
     def forget_modules(self) -> None:

@@ -1,7 +1,7 @@
 """Copying a file, and the project files that it uses, into a `Source`.
 
 Editing a file after sending it cannot change its run. Files are found by following imports,
-quoted includes, and string literals that name a C-family file beside the code.
+quoted includes, and string literals that name a C-family or configuration file beside the code.
 """
 
 import ast
@@ -17,7 +17,8 @@ from .text import read_source
 MAX_PROJECT_BYTES = 8 << 20
 MAX_PROJECT_FILES = 500
 
-_NATIVE_FILE = re.compile(r"""["']([\w./ -]{1,200}\.(?:cu|cuh|c|cc|cpp|cxx|h|hpp|inl|ptx))["']""")
+_SUFFIXES = "cu|cuh|c|cc|cpp|cxx|h|hpp|inl|ptx|json|toml|yaml|yml"
+_NAMED_FILE = re.compile(rf"""["']([\w./ -]{{1,200}}\.(?:{_SUFFIXES}))["']""")
 
 
 def snapshot(path: Path) -> Source:
@@ -37,14 +38,14 @@ def snapshot(path: Path) -> Source:
                 f"{path} imports more than {MAX_PROJECT_FILES} files or "
                 f"{MAX_PROJECT_BYTES >> 20} MiB of its project. Import less of the project."
             )
-        pending.extend(_native_files(files[name], file, root))
+        pending.extend(_named_files(files[name], file, root))
         if file == path or file.suffix == ".py":
             pending.extend(_imported_files(files[name], file, root))
     return Source(main=path.relative_to(root).as_posix(), files=files, argument=str(path))
 
 
-def _native_files(text: str, file: Path, root: Path) -> Iterator[Path]:
-    for name in _NATIVE_FILE.findall(text):
+def _named_files(text: str, file: Path, root: Path) -> Iterator[Path]:
+    for name in _NAMED_FILE.findall(text):
         found = (file.parent / name).resolve()
         if found.is_relative_to(root) and found.is_file():
             yield found

@@ -2,11 +2,20 @@
 
 import ast
 import contextlib
+import operator
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+_ARITHMETIC: dict[type[ast.operator], Callable[[int, int], int]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.FloorDiv: operator.floordiv,
+    ast.Pow: operator.pow,
+    ast.LShift: operator.lshift,
+}
 
 
 def parse(text: str) -> ast.Module:
@@ -51,13 +60,24 @@ def find_function(scope: ast.Module | ast.ClassDef, name: str) -> ast.FunctionDe
     return found[-1] if found else None
 
 
+def constant(node: ast.expr) -> Any:
+    """The value of a literal, or of arithmetic on whole numbers. Raises `ValueError` otherwise."""
+    if not isinstance(node, ast.BinOp) or type(node.op) not in _ARITHMETIC:
+        return ast.literal_eval(node)
+    left, right = constant(node.left), constant(node.right)
+    largest_right = 64 if isinstance(node.op, ast.Pow | ast.LShift) else 2**64
+    if type(left) is type(right) is int and abs(left) <= 2**64 and 0 < right <= largest_right:
+        return _ARITHMETIC[type(node.op)](left, right)
+    raise ValueError("not a size")
+
+
 def literals(tree: ast.Module) -> dict[str, Any]:
-    """The module-level names that are assigned a literal, in the order of the file."""
+    """The module-level names that are assigned a constant, in the order of the file."""
     found: dict[str, Any] = {}
     for node in tree.body:
         if isinstance(node, ast.Assign):
-            with contextlib.suppress(ValueError, TypeError):
-                value = ast.literal_eval(node.value)
+            with contextlib.suppress(ValueError, TypeError, RecursionError):
+                value = constant(node.value)
                 for target in node.targets:
                     pairs = [(target, value)]
                     if isinstance(target, ast.Tuple):

@@ -67,7 +67,9 @@ class Bundle:
 
         def convert(block: torch.Tensor) -> torch.Tensor:
             castable = block.is_floating_point() and block.element_size() > 1
-            return block.to(device).to(floats if floats and castable else block.dtype)
+            dtype = floats if floats and castable else block.dtype
+            # Tensors made in inference mode have no version counter, and a copy has.
+            return block.to(device).to(dtype, copy=block.is_inference())
 
         return self.map(convert)
 

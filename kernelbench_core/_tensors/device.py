@@ -42,6 +42,11 @@ def seed_generators(seed: int) -> None:
         generator.manual_seed(seed)
 
 
+def seed_for_import() -> None:
+    """Random values drawn at the top level of a file must be the same in every process."""
+    seed_generators(0)
+
+
 def set_precision(dtype: str) -> torch.dtype | None:
     """Apply a `dtype` argument's TF32 settings. Returns what floats are cast to, if anything."""
     # Unless asked otherwise, torch allows TF32 in convolutions but not in matrix products.

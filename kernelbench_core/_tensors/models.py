@@ -30,9 +30,10 @@ def construct(
 
 
 def weights_of(model: object) -> dict[str, torch.Tensor]:
+    """Parameters only. Buffers, such as batch norm's statistics, change with every call."""
     if not isinstance(model, torch.nn.Module):
         return {}
-    return {name: value for name, value in model.state_dict().items() if torch.is_tensor(value)}
+    return dict(model.named_parameters())
 
 
 def adopt_weights(model: object, wanted: Mapping[str, torch.Tensor]) -> tuple[list[str], list[str]]:

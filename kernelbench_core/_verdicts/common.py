@@ -121,7 +121,10 @@ class Findings:
                 f"There is no GPU. Triton code was compiled for {self.job.setup.arch} and checked "
                 "in Triton's interpreter, which cannot time it or show races. Use a GPU for that."
             )
-        return "There is no GPU, so this ran on the CPU. Its times say nothing about a GPU."
+        return (
+            "There is no GPU, so this ran on the CPU, and no Triton or CUDA code in it was "
+            "launched or checked. Its times say nothing about a GPU."
+        )
 
 
 def rounded(value: float) -> float:

@@ -54,9 +54,11 @@ def _ranks(timed: list[Entry]) -> list[tuple[Entry, int]]:
         return statistics.geometric_mean(medians)
 
     ranks: list[tuple[Entry, int]] = []
-    leader, rank = None, 1
+    leader: Entry | None = None
+    rank = 1
     for position, entry in enumerate(sorted(timed, key=typical_us), start=1):
-        if leader is None or statistics.speedup(entry.paired_with(leader)).high < 1:
+        pairs = entry.paired_with(leader) if leader else []
+        if not pairs or statistics.speedup(pairs).high < 1:
             leader, rank = entry, position
         ranks.append((entry, rank))
     return ranks

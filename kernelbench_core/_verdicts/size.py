@@ -41,6 +41,8 @@ def fit(result: R) -> R:
         return size_bytes(marked()) <= MAX_RESULT_BYTES
 
     for limit_chars in _TEXT_LIMITS_CHARS:
+        if len(fields["repro"]) > limit_chars:  # part of a command is of no use
+            fields["repro"] = "# see the log"
         fields.update(_shortened(fields, limit_chars))
         for name in _LISTS:
             while len(fields.get(name, ())) > _ITEMS_KEPT and not fits():

@@ -1,5 +1,6 @@
 """Workers started ahead of need, and the last task's judge kept warm."""
 
+import contextlib
 import signal
 from collections import deque
 from dataclasses import dataclass
@@ -55,10 +56,13 @@ class Pool:
     def spawn_without_gpu(self) -> Worker:
         return self._live_zygote().spawn(hide_gpu=True)
 
+    def is_warm_for(self, task: Source) -> bool:
+        return self._warm is not None and self._warm.task.files == task.files
+
     def take_crew(self, task: Source) -> Crew:
         self._expiry.cancel()
-        crew, self._warm = self._warm, None
-        if crew and crew.task.files == task.files and all(each.alive for each in crew.workers):
+        fits, crew, self._warm = self.is_warm_for(task), self._warm, None
+        if crew and fits and all(each.alive for each in crew.workers):
             return crew
         if crew:
             self.discard(*crew.workers)
@@ -75,7 +79,9 @@ class Pool:
         return self._spares.popleft()
 
     def refill(self, *, crew_in_use: bool) -> None:
-        if not self._closed:
+        if self._closed:
+            return
+        with contextlib.suppress(OSError):  # out of descriptors, say: the next job will report it
             self._keep_spares(_IDLE_WORKERS - (2 if crew_in_use or self._warm else 0))
 
     def hush(self, *, quiet: bool) -> None:

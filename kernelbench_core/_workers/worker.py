@@ -30,7 +30,7 @@ from .protocol import ORDERS, Call, Evaluate, Hello, Ready
 
 def preload() -> None:
     """Work that the zygote does once for every worker. None of it may touch CUDA."""
-    # The first is for torch's extension builder, the second for tensors on the meta device.
+    # torch imports these on first use, which would cost each worker half a second or more.
     for module in ("setuptools.command.build_ext", "torch.fx.experimental.symbolic_shapes"):
         importlib.import_module(module)
     _languages.preload()
