@@ -52,7 +52,7 @@ def _gpu(machine: Machine) -> Check:
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     if machine.torch_cuda_version is None:
         cause, fix = "this torch has no CUDA support", "Install a CUDA build of torch."
-    elif not any(Path(node).exists() for node in ("/dev/nvidiactl", "/dev/dxg")):
+    elif not toolchain.has_nvidia_driver():
         cause = "no NVIDIA driver"
         fix = "Use a machine with an NVIDIA GPU and driver. In Docker, pass --gpus all."
     elif visible is not None:

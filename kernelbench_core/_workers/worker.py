@@ -19,6 +19,7 @@ from .._checking.compare import compare
 from .._checking.rule import Rule
 from .._judge.judge import Judge
 from .._languages.base import BuildContext
+from .._languages.toolchain import has_nvidia_driver
 from .._models.job import Machine
 from .._models.results import Gpu
 from .._runner.runner import Runner
@@ -33,6 +34,8 @@ def preload() -> None:
     # torch imports these on first use, which would cost each worker half a second or more.
     for module in ("setuptools.command.build_ext", "torch.fx.experimental.symbolic_shapes"):
         importlib.import_module(module)
+    if not has_nvidia_driver():
+        importlib.import_module("torch._dynamo")  # for sizing cases on the meta device
     _languages.preload()
 
 
