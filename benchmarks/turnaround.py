@@ -168,6 +168,9 @@ async def measure_ours(relu_problem: Path, repeats: int) -> tuple[float, float]:
         relus = [relu_kernel() for _ in range(3)]
         relu_s = await ours(client, "Level 1 problem 19", str(relu_problem), relus, 0)
         await report_memory("after problem 19", gpu_before_bytes)
+        resnet = str(relu_problem.parent.parent / "level3/9_ResNet18.py")  # loads cuDNN and cuBLAS
+        await call(client, "build_and_test", task=resnet, kernel=resnet)
+        await report_memory("after ResNet18", gpu_before_bytes)
     return softmax_s, relu_s
 
 

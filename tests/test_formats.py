@@ -223,8 +223,12 @@ def test_a_check_that_raises_on_a_wrong_output_fails_only_that_kernel(server):
 
 def test_a_task_that_can_be_loaded_only_once_passes_every_time(server):
     task = DOUBLE + "torch.library.define('mine::op', '(Tensor x) -> Tensor')\n"
-    for _ in range(2):
-        assert expect(server.test(task, RIGHT), "passed")["speedup"]
+    queued = [
+        server.call("build_and_test", task=task, kernel=RIGHT, tag=tag, wait_s=0) for tag in "ab"
+    ]
+    for each in queued:
+        verdict = server.call("get_run", run_id=each["run_id"], wait_s=600)["result"]
+        assert expect(verdict, "passed")["speedup"]
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Workers are single-use, take turns on the device, and never outlive the server."""
 
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -47,7 +48,7 @@ def test_nothing_outlives_the_server(home, tmp_path, ending):
 def test_interrupting_the_command_line_leaves_nothing(home, tmp_path):
     kernel = leaves_a_daemon(tmp_path / "report") + SLEEPER
     command = [sys.executable, "-m", "kernelbench_mcp", "test", DOUBLE, kernel]
-    with subprocess.Popen(command, env={"KERNELBENCH_HOME": str(home)}) as cli:
+    with subprocess.Popen(command, env={**os.environ, "KERNELBENCH_HOME": str(home)}) as cli:
         read_report(tmp_path / "report")
         family = psutil.Process(cli.pid).children(recursive=True)
         cli.send_signal(signal.SIGINT)

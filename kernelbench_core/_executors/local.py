@@ -54,11 +54,10 @@ class LocalExecutor:
             for index in range(len(job.entrants)):
                 builds.start_soon(prebuild, index)
         order = p.Evaluate(job=job, time_left_s=time_left_s)
-        was_warm = self._pool.is_warm_for(job.setup.task)
-        outcome: Outcome = await self._tasks.start(self._run, self._lease, order, observer)
+        outcome, was_warm = await self._start(self._lease, order, observer)
         if was_warm and outcome.failure and outcome.failure.status == "bad_task":
             # Some tasks cannot be loaded twice in a process. A failed job's crew is replaced.
-            outcome = await self._tasks.start(self._run, self._lease, order, observer)
+            outcome, _ = await self._start(self._lease, order, observer)
         outcome.machine = machine
         return outcome
 
@@ -86,10 +85,21 @@ class LocalExecutor:
                 await worker.stop()
             return time.monotonic() - start
 
+    async def _start(
+        self, lease: Lease, order: p.Evaluate, observer: Observer
+    ) -> tuple[Outcome, bool]:
+        """Until `_run` hands over, cancelling the caller cancels it. After, it finishes alone."""
+        handed: tuple[Outcome, bool] = await self._tasks.start(self._run, lease, order, observer)
+        return handed
+
     async def _run(
-        self, lease: Lease, order: p.Evaluate, observer: Observer, task_status: TaskStatus[Outcome]
+        self,
+        lease: Lease,
+        order: p.Evaluate,
+        observer: Observer,
+        task_status: TaskStatus[tuple[Outcome, bool]],
     ) -> None:
-        """Hands over the outcome as soon as it is known, then tidies up before the lease ends."""
+        """Hands over the outcome, and whether its crew was warm, before tidying up."""
         async with lease.held(observer.begin):
             crew = self._pool.take_crew(order.job.setup.task)
             runners = [
@@ -104,7 +114,7 @@ class LocalExecutor:
             try:
                 outcome = await _supervise(order, crew.judge, runners, observer, self._pool)
                 _stop_listening(workers)
-                task_status.started(outcome)
+                task_status.started((outcome, crew.is_used))
                 for worker in workers - {*crew.workers}:
                     worker.kill()
                 if outcome.failure is None and await _free_memory(crew):

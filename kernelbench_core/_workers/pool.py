@@ -28,6 +28,7 @@ class Crew:
     task: Source
     judge: Worker
     reference: Worker
+    is_used: bool = False
 
     @property
     def workers(self) -> tuple[Worker, Worker]:
@@ -56,20 +57,17 @@ class Pool:
     def spawn_without_gpu(self) -> Worker:
         return self._live_zygote().spawn(hide_gpu=True)
 
-    def is_warm_for(self, task: Source) -> bool:
-        return self._warm is not None and self._warm.task.files == task.files
-
     def take_crew(self, task: Source) -> Crew:
         self._expiry.cancel()
-        fits, crew, self._warm = self.is_warm_for(task), self._warm, None
-        if crew and fits and all(each.alive for each in crew.workers):
+        crew, self._warm = self._warm, None
+        if crew and crew.task.files == task.files and all(each.alive for each in crew.workers):
             return crew
         if crew:
             self.discard(*crew.workers)
         return Crew(task, self.take(), self.take())
 
     def keep_warm(self, crew: Crew) -> None:
-        self._warm = crew
+        self._warm, crew.is_used = crew, True
         self._expiry = anyio.CancelScope()
         self._tasks.start_soon(self._expire, crew, self._expiry)
 
