@@ -87,6 +87,8 @@ def serve() -> None:
         create_server().run()
     except* RequestError as errors:
         _refuse(errors)
+    except* BrokenPipeError:
+        pass  # the client has gone, and the workers have been ended
 
 
 @app.command()
