@@ -10,7 +10,7 @@ import anyio
 from anyio.abc import TaskGroup, TaskStatus
 
 from .. import _languages
-from .._models.failures import JobFailed, describe_exit
+from .._models.failures import JobFailed, describe_exit, internal_error
 from .._models.job import Entrant, Failure, Job, Machine, Outcome
 from .._workers import protocol as p
 from .._workers.channel import BadMessage, ChannelClosed
@@ -138,7 +138,7 @@ async def _supervise(
     job, phase = order.job, "starting"
     limit_s = job.timeout_s * len(job.entrants) + _DEADLINE_GRACE_S
     try:
-        with anyio.fail_after(None) as deadline:
+        with anyio.fail_after(p.START_LIMIT_S) as deadline:
             fds = [runner.channel.socket.fileno() for runner in runners]
             await judge.channel.send_async(order, fds)
             while True:
@@ -154,6 +154,8 @@ async def _supervise(
                     case p.Finished(outcome=outcome):
                         return outcome
     except TimeoutError:
+        if phase == "starting":
+            return Outcome(failure=internal_error("the judge did not start."))
         return Outcome(
             failure=Failure(
                 status="timeout",

@@ -21,7 +21,6 @@ from .conduct import NO_ROOM, Conduct
 
 R = TypeVar("R", bound=p.Message)
 
-_START_LIMIT_S = 120
 _REPORTABLE = ("build_error", "runtime_error", "unavailable")
 
 
@@ -48,7 +47,7 @@ class Contestant:
     def load(self) -> None:
         try:  # warming up is not on the kernel's time, nor its fault
             self._channel.send(p.Hello())
-            self._channel.receive(p.REPLIES, time.monotonic() + _START_LIMIT_S)
+            self._channel.receive(p.REPLIES, time.monotonic() + p.START_LIMIT_S)
         except (ChannelClosed, TimeoutError):
             self.fail(internal_error("its worker did not start."))
         self.ask(p.Load(setup=self._conduct.job.setup, entrant=self.entrant), p.Done)

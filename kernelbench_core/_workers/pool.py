@@ -13,12 +13,11 @@ from .._models.failures import JobFailed
 from .._models.job import Failure, Machine, Source
 from .channel import ChannelClosed
 from .processes import Worker, Zygote
-from .protocol import REPLIES, Hello, Ready
+from .protocol import REPLIES, START_LIMIT_S, Hello, Ready
 
 # Each worker's CUDA context holds about 0.6 GB. Four is a warm task's judge and reference, and
 # two runners, so that one is ready while the other is being replaced.
 _IDLE_WORKERS = 4
-_START_LIMIT_S = 120
 
 
 @dataclass
@@ -120,7 +119,7 @@ class Pool:
         worker = self.take()
         self._spares.appendleft(worker)
         try:
-            with anyio.fail_after(_START_LIMIT_S):
+            with anyio.fail_after(START_LIMIT_S):
                 await worker.channel.send_async(Hello())
                 ready = await worker.channel.receive_async(REPLIES)
         except BaseException as error:

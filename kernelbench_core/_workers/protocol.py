@@ -12,6 +12,8 @@ from .._models.job import Entrant, Failure, Job, Machine, Outcome, Setup, Source
 from .._models.results import Model, TimerName
 
 MAX_REPLY_BYTES = 1 << 20
+# How long a new worker may take over its first answer, importing torch from a cold disk included.
+START_LIMIT_S = 120
 
 Microseconds = Annotated[float, Field(ge=0, le=1e12)]
 BufferName = Literal["inputs", "outputs"]
