@@ -1,9 +1,9 @@
 """From paired samples to a speedup with an interval. Pure arithmetic: no torch, no device."""
 
 import math
-import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import geometric_mean, median, quantiles
 
 from .._models.job import Timing
 
@@ -24,18 +24,10 @@ class Ratio:
     high: float
 
 
-def median(samples: Sequence[float]) -> float:
-    return statistics.median(samples)
-
-
 def spread(samples: Sequence[float]) -> float:
     """The interquartile range as a share of the median."""
-    low, middle, high = statistics.quantiles(samples, method="inclusive")
+    low, middle, high = quantiles(samples, method="inclusive")
     return (high - low) / middle
-
-
-def geometric_mean(values: Sequence[float]) -> float:
-    return math.exp(sum(map(math.log, values)) / len(values))
 
 
 def speedup(cases: Sequence[tuple[Timing, Timing]]) -> Ratio:

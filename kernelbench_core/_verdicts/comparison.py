@@ -1,5 +1,7 @@
 """The result of `compare`."""
 
+from statistics import geometric_mean, median
+
 from .._models.results import Comparison, Notice, RankedKernel, Status
 from .._timing import statistics
 from .common import Entry, Findings, count, describe_speedup
@@ -50,8 +52,8 @@ def _ranks(timed: list[Entry]) -> list[tuple[Entry, int]]:
     """Fastest first. A kernel shares its group leader's rank unless it is measurably slower."""
 
     def typical_us(entry: Entry) -> float:
-        medians = [statistics.median(timing.samples_us) for timing in entry.timings.values()]
-        return statistics.geometric_mean(medians)
+        medians = [median(timing.samples_us) for timing in entry.timings.values()]
+        return geometric_mean(medians)
 
     ranks: list[tuple[Entry, int]] = []
     leader: Entry | None = None

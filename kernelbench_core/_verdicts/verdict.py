@@ -1,8 +1,10 @@
 """The results of `build_and_test` and `benchmark`."""
 
+from statistics import median
+
 from .._models.job import CaseOutcome, Timing
 from .._models.results import BenchmarkVerdict, CaseResult, Measurement, Notice, Speedup, Verdict
-from .._timing.statistics import median, spread
+from .._timing.statistics import spread
 from .common import Entry, Findings, count, describe_speedup, rounded, rounded_or_none
 
 
