@@ -132,9 +132,13 @@ def test_without_a_gpu_what_cannot_be_judged_is_unavailable(
 def test_a_cpp_extension_is_built_once_and_timed_on_the_cpu(cpu_server, home):
     verdict = expect(cpu_server.test(DOUBLE, CPP, timeout_s=600), "passed")
     assert (verdict["executed_on"], verdict["cases"][0]["timer"]) == ("cpu", "wall")
-    libraries = {path: path.stat().st_mtime_ns for path in home.rglob("ops.so")}
+    libraries = {path: path.stat().st_mtime_ns for path in home.glob("cache/libraries/*.so")}
     expect(cpu_server.check(DOUBLE, CPP + "# edited\n"), "passed")
-    assert libraries == {path: path.stat().st_mtime_ns for path in home.rglob("ops.so")} != {}
+    assert (
+        libraries
+        == {path: path.stat().st_mtime_ns for path in home.glob("cache/libraries/*.so")}
+        != {}
+    )
 
 
 def test_extensions_that_share_a_name_do_not_share_code(server):

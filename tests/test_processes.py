@@ -1,7 +1,9 @@
 """Workers are single-use, take turns on the device, and never outlive the server."""
 
-import json
+import contextlib
+import functools
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -11,46 +13,49 @@ import psutil
 import pytest
 from support import DOUBLE, RIGHT, SLEEPER, expect, is_gone, start_server, wait_until
 
-
-def leaves_a_daemon(report):
-    """Kernel code that starts a process outside its own group, and says where it is."""
-    return (
-        "import json, os, subprocess\n"
-        "pid = subprocess.check_output('setsid sleep 120 >/dev/null & echo $!', shell=True)\n"
-        f"open('{report}.new', 'w').write(json.dumps([int(pid), os.getcwd()]))\n"
-        f"os.rename('{report}.new', '{report}')\n"
-    )
+# Starts a process that tries to leave its group, and says where it is.
+DAEMON = (
+    "import os, subprocess\n"
+    "pid = subprocess.check_output('setsid sleep 120 >/dev/null & echo $!', shell=True)\n"
+    "print('daemon', int(pid), os.getcwd())\n"
+)
 
 
-def read_report(report):
-    wait_until(report.exists)
-    return json.loads(report.read_text())
+def find_daemon(server, run_id):
+    pid, folder = re.search(
+        r"daemon (\d+) (.+)", server.call("get_run", run_id=run_id, wait_s=0)["log"]
+    ).groups()
+    return int(pid), Path(folder)
 
 
-def test_a_kernels_children_and_files_go_with_its_runner(server, tmp_path):
-    expect(server.check(DOUBLE, leaves_a_daemon(tmp_path / "report") + RIGHT), "passed")
-    pid, folder = read_report(tmp_path / "report")
-    wait_until(lambda: not psutil.pid_exists(pid) and not Path(folder).exists())
+def test_a_kernels_children_and_files_go_with_its_runner(server):
+    verdict = expect(server.check(DOUBLE, DAEMON + RIGHT), "passed")
+    pid, folder = find_daemon(server, verdict["run_id"])
+    wait_until(lambda: not psutil.pid_exists(pid) and not folder.exists())
 
 
 @pytest.mark.parametrize("ending", [None, signal.SIGTERM, signal.SIGKILL], ids=str)
-def test_nothing_outlives_the_server(home, tmp_path, ending):
+def test_nothing_outlives_the_server(home, ending):
     with start_server(home) as server:
-        server.start(leaves_a_daemon(tmp_path / "report") + SLEEPER)
-        pid, folder = read_report(tmp_path / "report")
+        pid, folder = find_daemon(server, server.start(DAEMON + SLEEPER))
         family = [server.process, *server.process.children(recursive=True)]
         assert pid in {process.pid for process in family}
         if ending:
             server.process.send_signal(ending)
-    wait_until(lambda: all(map(is_gone, family)) and not Path(folder).parent.parent.exists())
+    wait_until(lambda: all(map(is_gone, family)) and not folder.parent.parent.exists())
 
 
-def test_interrupting_the_command_line_leaves_nothing(home, tmp_path):
-    kernel = leaves_a_daemon(tmp_path / "report") + SLEEPER
-    command = [sys.executable, "-m", "kernelbench_mcp", "test", DOUBLE, kernel]
+def test_interrupting_the_command_line_leaves_nothing(home):
+    command = [sys.executable, "-m", "kernelbench_mcp", "test", DOUBLE, DAEMON + SLEEPER]
     with subprocess.Popen(command, env={**os.environ, "KERNELBENCH_HOME": str(home)}) as cli:
-        read_report(tmp_path / "report")
-        family = psutil.Process(cli.pid).children(recursive=True)
+        descendants = functools.partial(psutil.Process(cli.pid).children, recursive=True)
+
+        def has_daemon():
+            with contextlib.suppress(psutil.NoSuchProcess):
+                return any(each.name() == "sleep" for each in descendants())
+
+        wait_until(has_daemon)
+        family = descendants()
         cli.send_signal(signal.SIGINT)
     assert cli.returncode == 130
     wait_until(lambda: all(map(is_gone, family)))

@@ -60,12 +60,12 @@ class Engine(anyio.AsyncContextManagerMixin):
     @contextlib.asynccontextmanager
     async def __asynccontextmanager__(self) -> AsyncIterator[Self]:
         settings = Settings.read()
-        self._cache = settings.make_cache()
+        self._policy = settings.make_policy()
         self._runs = Runs()
-        self._jobs = JobMaker(self._runs, self._cache / "sources")
+        self._jobs = JobMaker(self._runs, self._policy.cache / "sources")
         raised: Exception | None = None
         async with anyio.create_task_group() as self._tasks:
-            executor = LocalExecutor(self._tasks, self._cache, settings.idle_s)
+            executor = LocalExecutor(self._tasks, self._policy, settings.idle_s)
             self._executor: Executor = executor
             try:
                 yield self
@@ -144,7 +144,7 @@ class Engine(anyio.AsyncContextManagerMixin):
             machine = await self._executor.machine()
         except JobFailed as error:
             machine = error.failure
-        return await anyio.to_thread.run_sync(describe_environment, machine, self._cache)
+        return await anyio.to_thread.run_sync(describe_environment, machine, self._policy)
 
     @staticmethod
     async def list_tasks() -> TaskList:

@@ -5,13 +5,16 @@ import shutil
 import sysconfig
 from pathlib import Path
 
+from .._confinement.policy import Policy, describe_size
 from .._languages import toolchain
-from .._models.job import Failure, Machine
+from .._models.job import Confinement, Failure, Machine
 from .._models.results import Check, Environment
 from .._version import __version__
 
+_SIGNALS_ABI = 6
 
-def describe_environment(machine: Machine | Failure, cache: Path) -> Environment:
+
+def describe_environment(machine: Machine | Failure, policy: Policy) -> Environment:
     """Runs compilers to ask their versions, so call it off the event loop."""
     if isinstance(machine, Failure):
         fix = "Install this package again with its dependencies, or free the GPU's memory."
@@ -23,6 +26,7 @@ def describe_environment(machine: Machine | Failure, cache: Path) -> Environment
             f"Triton {machine.triton_version}"
         )
         checks = [_check("workers", versions, required=True), _gpu(machine)]
+        checks += _confinement(machine.confinement, policy)
         gpu = machine.gpu
         summary = (
             f"Kernels are checked and timed on {gpu.name} ({gpu.arch})."
@@ -31,6 +35,7 @@ def describe_environment(machine: Machine | Failure, cache: Path) -> Environment
             "Triton kernels are compiled and checked in the interpreter, and CUDA is only compiled."
         )
     checks += [*_compilers(machine.torch_cuda_version if isinstance(machine, Machine) else None)]
+    cache = policy.cache
     writable = str(cache) if os.access(cache, os.W_OK) else None
     fix = "Set KERNELBENCH_HOME to a folder that you can write to."
     checks.append(_check("cache", writable, f"{cache} is read-only", fix, required=True))
@@ -64,6 +69,39 @@ def _gpu(machine: Machine) -> Check:
             "the client passes on LD_LIBRARY_PATH if libcuda needs it."
         )
     return _check("gpu", None, cause, fix)
+
+
+def _confinement(active: Confinement, policy: Policy) -> list[Check]:
+    abi = active.landlock_abi
+    return [
+        _check(
+            "file confinement",
+            f"Landlock ABI {abi}: workers read installed software and write to scratch"
+            if abi
+            else None,
+            "no Landlock: kernels can read and write all that you can",
+            "Use Linux 5.13 or later with landlock in its lsm= list, or run in a container.",
+        ),
+        _check(
+            "network confinement",
+            "seccomp: no network, and no local services" if active.seccomp else None,
+            "no seccomp: kernels can reach the network and local services",
+            "Install libseccomp (Debian and Ubuntu: `apt install libseccomp2`).",
+        ),
+        _check(
+            "signal confinement",
+            "Landlock: workers signal only their own children" if abi >= _SIGNALS_ABI else None,
+            "kernels can signal your other processes, this server included",
+            "Use Linux 6.12 or later with Landlock, or run in a container.",
+        ),
+        _check(
+            "limits",
+            f"a clean environment; for each worker, {describe_size(policy.max_memory_bytes)} of "
+            f"host memory (KERNELBENCH_MAX_MEMORY_GIB), {describe_size(policy.max_disk_bytes)} of "
+            f"files (KERNELBENCH_MAX_DISK_GIB), {policy.max_processes} processes and "
+            f"{describe_size(policy.max_output_bytes)} of output",
+        ),
+    ]
 
 
 def _compilers(torch_cuda_version: str | None) -> list[Check]:

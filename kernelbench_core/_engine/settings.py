@@ -1,12 +1,19 @@
 """Settings, read from `KERNELBENCH_*` environment variables."""
 
+import contextlib
+import os
 from pathlib import Path
 
 import platformdirs
+import psutil
 from pydantic import Field, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
+from .._confinement.policy import Policy
 from .._models.errors import RequestError
+
+_GIB = 1 << 30
+_CONTAINER_MEMORY_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
 class Settings(BaseSettings):
@@ -14,6 +21,9 @@ class Settings(BaseSettings):
 
     home: Path | None = None
     idle_s: float = Field(default=600, ge=0)
+    readable: str = ""
+    max_memory_gib: float | None = Field(default=None, ge=1, le=1e6)
+    max_disk_gib: float = Field(default=4, ge=0.1, le=1e6)
 
     @classmethod
     def read(cls) -> "Settings":
@@ -24,12 +34,28 @@ class Settings(BaseSettings):
             variable = f"KERNELBENCH_{str(first['loc'][0]).upper()}"
             raise RequestError(f"Bad {variable} {first['input']!r}: {first['msg']}.") from None
 
-    def make_cache(self) -> Path:
+    def make_policy(self) -> Policy:
+        readable = [Path(each).expanduser() for each in self.readable.split(os.pathsep) if each]
+        for path in readable:
+            if not path.exists():
+                raise RequestError(
+                    f"KERNELBENCH_READABLE names {path}, which does not exist. It takes folders "
+                    "or files, separated by colons."
+                )
+        memory_gib = self.max_memory_gib
+        return Policy(
+            cache=self._make_cache(),
+            readable=[path.resolve() for path in readable],
+            max_memory_bytes=int(memory_gib * _GIB) if memory_gib else _memory_bytes() * 3 // 4,
+            max_disk_bytes=int(self.max_disk_gib * _GIB),
+        )
+
+    def _make_cache(self) -> Path:
         """The folder for everything that is kept between runs. All of it can be made again."""
         default = platformdirs.user_cache_path("kernelbench-mcp")
         cache = (self.home.expanduser() / "cache" if self.home else default).resolve()
         try:
-            for name in ("extensions", "sources"):
+            for name in ("kernels", "scratch", "sources"):
                 (cache / name).mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise RequestError(
@@ -37,3 +63,10 @@ class Settings(BaseSettings):
                 "you can write to."
             ) from None
         return cache
+
+
+def _memory_bytes() -> int:
+    total_bytes = psutil.virtual_memory().total
+    with contextlib.suppress(OSError, ValueError):  # there is no such file, or it says "max"
+        return min(total_bytes, int(_CONTAINER_MEMORY_LIMIT.read_text()))
+    return total_bytes

@@ -4,14 +4,15 @@ import contextlib
 import os
 import signal
 import time
-from pathlib import Path
 
 import anyio
 from anyio.abc import TaskGroup, TaskStatus
 
 from .. import _languages
-from .._models.failures import JobFailed, describe_exit, internal_error
-from .._models.job import Entrant, Failure, Job, Machine, Outcome
+from .._confinement.policy import Policy
+from .._models.failures import STAY_WITHIN_LIMITS, JobFailed, describe_exit, internal_error
+from .._models.job import Ending, Entrant, Failure, Job, Machine, Outcome
+from .._models.results import Status
 from .._workers import protocol as p
 from .._workers.channel import BadMessage, ChannelClosed
 from .._workers.lease import Lease
@@ -25,9 +26,9 @@ _DEADLINE_GRACE_S = 3
 
 
 class LocalExecutor:
-    def __init__(self, tasks: TaskGroup, cache: Path, idle_s: float) -> None:
-        self._tasks, self._cache = tasks, cache
-        self._pool = Pool(tasks, cache, idle_s)
+    def __init__(self, tasks: TaskGroup, policy: Policy, idle_s: float) -> None:
+        self._tasks, self._cache = tasks, policy.cache
+        self._pool = Pool(tasks, policy, idle_s)
         self._lease: Lease | None = None
         # A build runs two compilers at once.
         self._builds = anyio.CapacityLimiter(max(1, len(os.sched_getaffinity(0)) // 2))
@@ -102,15 +103,11 @@ class LocalExecutor:
         """Hands over the outcome, and whether its crew was warm, before tidying up."""
         async with lease.held(observer.begin):
             crew = self._pool.take_crew(order.job.setup.task)
-            runners = [
-                crew.reference if entrant.kind == "reference" else self._pool.take()
-                for entrant in order.job.entrants
-            ]
+            runners = [self._runner_for(entrant, crew) for entrant in order.job.entrants]
             self._pool.refill(crew_in_use=True)
             workers = {*crew.workers, *runners}
             for worker in workers:
-                worker.output.read_pending()
-                worker.output.listener = observer.write
+                worker.log_to(observer.write)
             try:
                 outcome = await _supervise(order, crew.judge, runners, observer, self._pool)
                 _stop_listening(workers)
@@ -127,6 +124,13 @@ class LocalExecutor:
                 for worker in workers:
                     await worker.stop()
                 self._pool.refill(crew_in_use=False)
+
+    def _runner_for(self, entrant: Entrant, crew: Crew) -> Worker:
+        if entrant.kind == "reference":
+            return crew.reference
+        runner = self._pool.take()
+        runner.lend_caches(crew.task.files, entrant.source and entrant.source.files)
+        return runner
 
 
 _WORKER_LOST = (ChannelClosed, BadMessage)
@@ -147,8 +151,8 @@ async def _supervise(
                         deadline.deadline = anyio.current_time() + limit_s
                         observer.begin(phase)
                     case p.Dismiss(entrant=entrant):
-                        code = await runners[entrant].stop()
-                        await judge.channel.send_async(p.Exited(worker=entrant, code=code))
+                        ending = await runners[entrant].stop()
+                        await judge.channel.send_async(p.Exited(worker=entrant, ending=ending))
                     case p.Hush(quiet=quiet):
                         pool.hush(quiet=quiet)
                     case p.Finished(outcome=outcome):
@@ -170,9 +174,12 @@ async def _supervise(
         pool.hush(quiet=False)
 
 
-def _judge_lost(exit_code: int, phase: str) -> Failure:
-    what = f"The process that runs the task's own code {describe_exit(exit_code)} while {phase}."
-    if phase == "starting" or exit_code == -signal.SIGKILL:
+def _judge_lost(ending: Ending, phase: str) -> Failure:
+    what = f"The process that runs the task's own code {describe_exit(ending)} while {phase}."
+    if ending.excess:
+        status: Status = "unavailable" if "memory" in ending.excess else "bad_task"
+        return Failure(status=status, summary=what, next_step=STAY_WITHIN_LIMITS)
+    if phase == "starting" or ending.code == -signal.SIGKILL:
         return Failure(
             status="unavailable",
             summary=what,
@@ -193,5 +200,4 @@ async def _free_memory(crew: Crew) -> bool:
 
 def _stop_listening(workers: set[Worker]) -> None:
     for worker in workers:
-        worker.output.read_pending()
-        worker.output.listener = None
+        worker.log_to(None)

@@ -11,7 +11,7 @@ import torch
 from .. import _languages
 from .._languages.base import CaseTooLarge, where
 from .._models.failures import JobFailed
-from .._models.job import Failure, Job, warn_once
+from .._models.job import Ending, Failure, Job, warn_once
 from .._models.results import Notice, WarningCode
 from .._sources.importing import Checkout
 from .._tensors.device import has_gpu
@@ -43,10 +43,10 @@ class Conduct:
     def warn(self, code: WarningCode, message: str) -> None:
         warn_once(self.warnings, Notice(code=code, message=message))
 
-    def dismiss(self, entrant: int) -> int:
-        """End a runner, and return its exit code once its GPU memory is free."""
+    def dismiss(self, entrant: int) -> Ending:
+        """End a runner, and say how it ended once its GPU memory is free."""
         self.engine.send(Dismiss(entrant=entrant))
-        return self.engine.receive(EXITS).code
+        return self.engine.receive(EXITS).ending
 
     def seed_for(self, *purpose: object) -> int:
         """Hashed, so that the seeds a runner is told do not reveal those of the inputs."""

@@ -10,8 +10,8 @@ from typing import NoReturn, TypeVar
 
 import torch
 
-from .._models.failures import describe_exit, internal_error
-from .._models.job import CaseOutcome, Entrant, EntrantOutcome, Failure, warn_once
+from .._models.failures import STAY_WITHIN_LIMITS, describe_exit, internal_error
+from .._models.job import CaseOutcome, Ending, Entrant, EntrantOutcome, Failure, warn_once
 from .._models.results import Notice, SkippedCase, WarningCode
 from .._tensors.buffers import SharedBuffer
 from .._tensors.device import free_cached_memory
@@ -153,12 +153,15 @@ def _timeout(phase: str, limit_s: float) -> Failure:
     )
 
 
-def _crash(phase: str, exit_code: int) -> Failure:
-    return Failure(
-        status="runtime_error",
-        summary=f"The kernel's process {describe_exit(exit_code)} while {phase}.",
-        next_step="The system may have run out of memory: allocate less on the host."
-        if exit_code == -signal.SIGKILL
-        else "Look for an out-of-bounds access, a device pointer read on the host, or a call to "
-        "exit. The log from get_run has its last output.",
-    )
+def _crash(phase: str, ending: Ending) -> Failure:
+    if ending.excess:
+        next_step = STAY_WITHIN_LIMITS
+    elif ending.code == -signal.SIGKILL:
+        next_step = "The system may have run out of memory: allocate less on the host."
+    else:
+        next_step = (
+            "Look for an out-of-bounds access, a device pointer read on the host, or a call to "
+            "exit. The log from get_run has its last output."
+        )
+    summary = f"The kernel's process {describe_exit(ending)} while {phase}."
+    return Failure(status="runtime_error", summary=summary, next_step=next_step)

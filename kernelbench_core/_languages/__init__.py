@@ -1,6 +1,8 @@
 """Kernel languages. To add one, subclass `Language` in a new module and list it here."""
 
-from .._models.job import Failure, Source
+from pathlib import Path
+
+from .._models.job import Failure, Recipe, Source
 from .._sources.importing import Checkout
 from . import python
 from .base import BuildContext, Language, Unavailable
@@ -12,6 +14,14 @@ _LANGUAGES: tuple[Language, ...] = (Triton(), TorchExtension())
 
 def wants_prebuild(source: Source) -> bool:
     return any(each.wants_prebuild(text) for each in _LANGUAGES for text in source.files.values())
+
+
+def toolchain_for(recipe: Recipe) -> object:
+    return [each.toolchain_for(recipe) for each in _LANGUAGES if recipe.language == each.NAME]
+
+
+def build(recipe: Recipe, folder: Path) -> Path:
+    return next(each for each in _LANGUAGES if recipe.language == each.NAME).build(recipe, folder)
 
 
 def preload() -> None:

@@ -4,10 +4,11 @@ Every kernel is a Python file that ends in a callable. A language adapts the com
 file drives, and knows that compiler's errors.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from .._models.job import Failure
+from .._models.job import Failure, Recipe
 from .._models.results import Diagnostic
 from .._sources.importing import Checkout
 
@@ -17,12 +18,22 @@ class BuildContext:
     """One worker's build settings. Whoever loads a task or a kernel keeps them current."""
 
     scratch: Path
-    cache: Path
     has_gpu: bool
+    builder: Callable[["BuildContext", Recipe], Path]
     arch: str = "sm_90"
     checkouts: list[Checkout] = field(default_factory=list)
     prebuilding: bool = False
     interpreted: bool = False  # set once any code has run in an interpreter
+    loaded_extension: bool = False
+    failed_build: Exception | None = None  # the last, which the kernel may have caught
+
+    def build(self, recipe: Recipe) -> Path:
+        """The library, from the shared builds. Raises `CompilerError` or `Unavailable`."""
+        return self.builder(self, recipe)
+
+
+class CompilerError(RuntimeError):
+    """Holds the compiler's output."""
 
 
 class Unavailable(BaseException):
@@ -42,7 +53,12 @@ class CaseTooLarge(Unavailable):
 
 
 class Language:
-    """Only `wants_prebuild` runs in the engine, so torch is imported inside the other methods."""
+    """The first two methods run in the engine, so torch is imported inside the others."""
+
+    NAME: str
+
+    def toolchain_for(self, recipe: Recipe) -> object:
+        """The compilers that would build it, for the key of the shared builds."""
 
     def wants_prebuild(self, text: str) -> bool:
         """Whether importing this source without a GPU would fill a cache worth filling."""
@@ -56,6 +72,10 @@ class Language:
 
     def warm_up(self) -> None:
         """Runs in each worker that has a GPU, while nobody is waiting."""
+
+    def build(self, recipe: Recipe, folder: Path) -> Path:
+        """Runs in a builder. Compiles one of this language's own recipes to a library."""
+        raise NotImplementedError
 
     def explain(self, error: BaseException, checkout: Checkout) -> Failure | None:
         """The failure that `error` means, if it came from this language's toolchain."""

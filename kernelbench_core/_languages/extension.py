@@ -2,11 +2,14 @@
 
 import logging
 import re
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
-from .._models.job import Failure
+from .._models.job import Failure, Recipe
 from .._models.results import Diagnostic
 from .._sources.importing import Checkout
+from . import toolchain
 from .base import BuildContext, Language, build_error
 
 _MAX_DIAGNOSTICS = 5
@@ -23,17 +26,31 @@ class ExtensionBuildError(RuntimeError):
     """Holds the compiler's output. Like torch's own error, a kernel's fallback may catch it."""
 
 
+def uses_cuda(arguments: Mapping[str, Any]) -> bool:
+    return bool(arguments.get("cuda_sources") or arguments.get("with_cuda"))
+
+
 class TorchExtension(Language):
+    NAME = "extension"
+
+    def toolchain_for(self, recipe: Recipe) -> object:
+        return toolchain.find_cxx(), uses_cuda(recipe.arguments) and toolchain.find_nvcc()
+
     def wants_prebuild(self, text: str) -> bool:
         return "load_inline" in text
 
     def install(self, context: BuildContext) -> None:
         # On import, the builder complains of a missing GPU. The verdict says that better.
         logging.disable(logging.WARNING)
-        from . import extension_cache
+        from . import extension_build
 
         logging.disable(logging.NOTSET)
-        extension_cache.install(context)
+        extension_build.install(context)
+
+    def build(self, recipe: Recipe, folder: Path) -> Path:
+        from . import extension_build
+
+        return extension_build.build(recipe, folder)
 
     def explain(self, error: BaseException, checkout: Checkout) -> Failure | None:
         if isinstance(error, ExtensionBuildError):

@@ -19,6 +19,7 @@ _OPTIONAL_PACKAGES = {
 }
 _CUDA_IN_MESSAGE = re.compile(r"cuda|nvidia driver|\bGPU\b", re.IGNORECASE)
 _CUDA_IN_CODE = re.compile(r"""^[^#]*(\.is_cuda|\.cuda\b|["']cuda)""")
+_REFUSED = re.compile(r"Permission denied|Operation not permitted|File too large|name resolution")
 _MISTAKES = (NameError, AttributeError, TypeError, ImportError, SyntaxError)
 _ADVICE = {
     "illegal memory access": "A GPU thread read or wrote out of bounds. Check every load and "
@@ -51,6 +52,15 @@ def explain(error: BaseException, checkout: Checkout, *, loading: bool, has_gpu:
             summary=f"The code insists on CUDA{where(diagnostic)}, and this machine has no GPU.",
             next_step="Take the device from the inputs (x.device) and drop is_cuda checks, or "
             "use a machine with a GPU.",
+            diagnostics=[diagnostic],
+        )
+    if _REFUSED.search(diagnostic.message):
+        return Failure(
+            status="build_error" if loading else "runtime_error",
+            summary=f"The code was refused access{where(diagnostic)}: {diagnostic.message}",
+            next_step="It has no network, writes only to its own folder (up to a limit), and "
+            "reads only its sources and installed software. To let it read other folders, list "
+            "them in the server's KERNELBENCH_READABLE.",
             diagnostics=[diagnostic],
         )
     if loading:

@@ -3,19 +3,29 @@
 import contextlib
 import importlib
 import traceback
+from pathlib import Path
 
-from .._models.job import Failure
+from .._models.job import Failure, Recipe
 from .._sources.importing import Checkout, describe_error
+from . import toolchain
 from .base import BuildContext, Language, build_error
 
 
 class Triton(Language):
+    NAME = "triton"
+
+    def toolchain_for(self, recipe: Recipe) -> object:
+        return toolchain.find_cc()
+
     def preload(self) -> None:
         importlib.import_module("triton.compiler.code_generator")
         importlib.import_module("triton.testing")  # the autotuner's timer
         importlib.import_module("triton.runtime.cache").triton_key()  # hashes its own files: 0.5 s
 
     def install(self, context: BuildContext) -> None:
+        from . import triton_caches
+
+        triton_caches.install(context)
         if not context.has_gpu:
             from . import triton_without_gpu
 
@@ -27,6 +37,11 @@ class Triton(Language):
         # If Triton cannot build here, a Triton kernel's verdict will say why. Others still work.
         with contextlib.suppress(Exception):
             triton_warm_up.compile_and_launch()
+
+    def build(self, recipe: Recipe, folder: Path) -> Path:
+        from . import triton_caches
+
+        return triton_caches.build(recipe, folder)
 
     def explain(self, error: BaseException, checkout: Checkout) -> Failure | None:
         from triton.compiler.errors import CompilationError

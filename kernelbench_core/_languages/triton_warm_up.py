@@ -1,5 +1,7 @@
 """A throwaway kernel. A process's first compilation and launch are much slower than its second."""
 
+import tempfile
+
 import torch
 import triton
 import triton.language as tl
@@ -12,7 +14,7 @@ def _sum_rows(values, BLOCK: tl.constexpr):  # type: ignore[no-untyped-def]
 
 
 def compile_and_launch() -> None:
-    with triton.knobs.compilation.scope():
-        triton.knobs.compilation.always_compile = True  # a cache hit would warm nothing
+    with triton.knobs.cache.scope(), tempfile.TemporaryDirectory() as cache:
+        triton.knobs.cache.dir = cache  # the real one is lent later, and its place must be empty
         _sum_rows[(1,)](torch.zeros(128, device="cuda"), BLOCK=128)
     torch.cuda.synchronize()

@@ -2,7 +2,12 @@
 
 import signal
 
-from .job import Failure
+from .job import Ending, Failure
+
+STAY_WITHIN_LIMITS = (
+    "Look for a loop that keeps allocating, forking, writing or printing. `environment` gives "
+    "the limits, and the settings that raise them."
+)
 
 
 class JobFailed(Exception):
@@ -21,8 +26,10 @@ def internal_error(cause: str) -> Failure:
     )
 
 
-def describe_exit(code: int) -> str:
-    if code >= 0:
+def describe_exit(ending: Ending) -> str:
+    if ending.excess:
+        return f"was killed for {ending.excess}"
+    if (code := ending.code) >= 0:
         return f"exited with code {code}"
     known = -code in set(signal.Signals)
     return f"was killed by {signal.Signals(-code).name if known else f'signal {-code}'}"

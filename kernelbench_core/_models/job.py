@@ -4,7 +4,7 @@ A job holds its sources as text, so it can run on a machine that shares no files
 An outcome holds raw facts; statistics and wording come later, in `_verdicts`.
 """
 
-from typing import Literal
+from typing import Any, Literal
 
 from .requests import Dtype, ToleranceName
 from .results import Diagnostic, Gpu, Model, Notice, SkippedCase, Status, TimerName
@@ -52,9 +52,24 @@ class Job(Model):
     timing_budget_s: float  # for each entrant on each case; 0 checks only
 
 
+class Recipe(Model):
+    """All that decides what a compiled library holds, but for the toolchain."""
+
+    language: str
+    arguments: dict[str, Any]
+    files: dict[str, str]  # by their paths in a scratch folder
+    modified_ns: dict[str, int] = {}  # of files elsewhere that the sources could include
+
+
+class Confinement(Model):
+    landlock_abi: int  # 0 where there is no Landlock
+    seccomp: bool
+
+
 class Machine(Model):
     """What a worker found when it started."""
 
+    confinement: Confinement
     gpu: Gpu | None
     gpu_uuid: str | None
     python_version: str
@@ -65,6 +80,13 @@ class Machine(Model):
     @property
     def device_name(self) -> str:
         return self.gpu.name if self.gpu else "cpu"
+
+
+class Ending(Model):
+    """How a worker ended. A negative code is a signal."""
+
+    code: int
+    excess: str | None = None  # what it was killed for, like "running over 256 processes"
 
 
 class Failure(Model):

@@ -80,6 +80,8 @@ class Channel:
 
     def close(self) -> None:
         self.socket.close()
+        for fd in self.take_fds():
+            os.close(fd)
 
     def _wait(self, event: int, deadline: float) -> None:
         poller = select.poll()
@@ -123,6 +125,8 @@ class Channel:
             for fd in fds:
                 os.set_inheritable(fd, False)
             self._fds += fds
+            if len(self._fds) > _MAX_FDS:
+                raise BadMessage("too many descriptors")
             into += data
 
 

@@ -4,13 +4,14 @@ import contextlib
 import signal
 from collections import deque
 from dataclasses import dataclass
-from pathlib import Path
 
 import anyio
 from anyio.abc import TaskGroup
 
+from .._confinement.policy import Policy
 from .._models.failures import JobFailed
 from .._models.job import Failure, Machine, Source
+from .builds import SharedBuilds
 from .channel import ChannelClosed
 from .processes import Worker, Zygote
 from .protocol import REPLIES, START_LIMIT_S, Hello, Ready
@@ -35,9 +36,10 @@ class Crew:
 
 
 class Pool:
-    def __init__(self, tasks: TaskGroup, cache: Path, idle_s: float) -> None:
-        self._tasks, self._cache, self._idle_s = tasks, cache, idle_s
-        self._zygote = Zygote(tasks, cache)
+    def __init__(self, tasks: TaskGroup, policy: Policy, idle_s: float) -> None:
+        self._tasks, self._policy, self._idle_s = tasks, policy, idle_s
+        self._zygote = Zygote(tasks, policy)
+        self._builds = SharedBuilds(policy.cache / "libraries", self._spawn_builder)
         self._spares: deque[Worker] = deque()
         self._warm: Crew | None = None
         self._expiry = anyio.CancelScope()
@@ -54,7 +56,7 @@ class Pool:
             return self._machine
 
     def spawn_without_gpu(self) -> Worker:
-        return self._live_zygote().spawn(hide_gpu=True)
+        return self._spawn(hide_gpu=True)
 
     def take_crew(self, task: Source) -> Crew:
         self._expiry.cancel()
@@ -63,7 +65,10 @@ class Pool:
             return crew
         if crew:
             self.discard(*crew.workers)
-        return Crew(task, self.take(), self.take())
+        crew = Crew(task, self.take(), self.take())
+        crew.judge.lend_caches(task.files, "judge")
+        crew.reference.lend_caches(task.files, "reference")
+        return crew
 
     def keep_warm(self, crew: Crew) -> None:
         self._warm, crew.is_used = crew, True
@@ -96,16 +101,26 @@ class Pool:
         for worker in (*self._spares, *(self._warm.workers if self._warm else ())):
             worker.channel.close()
 
+    def _spawn(self, *, hide_gpu: bool) -> Worker:
+        worker, build_requests = self._live_zygote().spawn(hide_gpu=hide_gpu)
+        self._tasks.start_soon(self._builds.serve, worker, build_requests)
+        return worker
+
+    def _spawn_builder(self) -> Worker:
+        builder, build_requests = self._live_zygote().spawn(hide_gpu=True)
+        build_requests.close()
+        return builder
+
     def _live_zygote(self) -> Zygote:
         if not self._zygote.alive and not self._closed:
-            self._zygote = Zygote(self._tasks, self._cache)
+            self._zygote = Zygote(self._tasks, self._policy)
         return self._zygote
 
     def _keep_spares(self, count: int) -> None:
         self.discard(*(spare for spare in self._spares if not spare.alive))
         self._spares = deque(spare for spare in self._spares if spare.alive)
         while len(self._spares) < count:
-            self._spares.append(self._live_zygote().spawn())
+            self._spares.append(self._spawn(hide_gpu=False))
 
     async def _expire(self, crew: Crew, scope: anyio.CancelScope) -> None:
         with scope:

@@ -2,6 +2,7 @@
 
 import codecs
 import contextlib
+import hashlib
 import itertools
 import os
 import shutil
@@ -9,7 +10,6 @@ import signal
 import socket
 import subprocess
 import sys
-import sysconfig
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -18,8 +18,10 @@ import anyio
 import anyio.to_thread
 from anyio.abc import TaskGroup
 
+from .._confinement.policy import Policy, describe_size, worker_environment
+from .._models.job import Ending
 from .channel import Channel, ChannelClosed
-from .protocol import EXITS, Signal, Spawn
+from .protocol import EXITS, MAX_BUILD_BYTES, Lend, Signal, Spawn, ZygoteOrder
 
 # Ending a process that is inside an endless GPU kernel takes about 0.1 s. If it takes this long
 # the driver is stuck, and waiting longer would only stop the server too.
@@ -27,13 +29,14 @@ EXIT_LIMIT_S = 20
 # An MCP client allows about 2 s between closing our stdin and sending signals.
 _SHUTDOWN_LIMIT_S = 1.5
 _KEPT_OUTPUT_CHARS = 2000
-_ZYGOTE_LOST = -signal.SIGKILL  # what workers are sent when the zygote dies
+_ZYGOTE_LOST = Ending(code=-signal.SIGKILL)  # what workers are sent when the zygote dies
 
 
 class Output:
     """Drains a pipe, so that its writers never block, and remembers how it ended."""
 
-    def __init__(self, tasks: TaskGroup) -> None:
+    def __init__(self, tasks: TaskGroup, on_read: Callable[[int], None] = lambda _: None) -> None:
+        self._on_read = on_read
         self._fd, self.write_fd = os.pipe()
         os.set_blocking(self._fd, False)
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
@@ -51,6 +54,7 @@ class Output:
         except BlockingIOError:
             return
         self._open = bool(data)
+        self._on_read(len(data))
         text = self._decoder.decode(data, final=not data)
         self.tail = (self.tail + text)[-_KEPT_OUTPUT_CHARS:]
         if self.listener and text:
@@ -72,19 +76,32 @@ class Output:
 
 
 class Worker:
-    def __init__(self, number: int, zygote: "Zygote", channel: Channel, output: Output) -> None:
-        self.number, self.channel, self.output = number, channel, output
-        self.exit_code: int | None = None
+    def __init__(self, number: int, zygote: "Zygote", channel: Channel, tasks: TaskGroup) -> None:
+        self.number, self.channel = number, channel
+        self.output = Output(tasks, self._count_output)
+        self.exited = anyio.Event()
         self._zygote = zygote
-        self._exited = anyio.Event()
+        self._ending = _ZYGOTE_LOST
+        self._output_bytes = 0
+        self._excess: str | None = None
 
     @property
     def alive(self) -> bool:
-        return self.exit_code is None
+        return not self.exited.is_set()
 
-    def note_exit(self, code: int) -> None:
-        self.exit_code = code
-        self._exited.set()
+    def note_exit(self, ending: Ending) -> None:
+        self._ending = Ending(code=ending.code, excess=ending.excess or self._excess)
+        self.exited.set()
+
+    def log_to(self, listener: Callable[[str], None] | None) -> None:
+        """Marks the start or the end of a job, each of which has its own allowance of output."""
+        self.output.read_pending()
+        self.output.listener, self._output_bytes = listener, 0
+
+    def lend_caches(self, *sources: object) -> None:
+        """`sources` must cover all the code that this worker is to run."""
+        owner = hashlib.sha256(repr(sources).encode()).hexdigest()[:32]
+        self._zygote.send(Lend(worker=self.number, owner=owner))
 
     def send_signal(self, number: int) -> None:
         if self.alive:
@@ -93,22 +110,30 @@ class Worker:
     def kill(self) -> None:
         self.send_signal(signal.SIGKILL)
 
-    async def stop(self) -> int:
+    async def stop(self) -> Ending:
         """Kill the worker and wait until its memory is free, even if cancelled."""
         self.kill()
         with anyio.move_on_after(EXIT_LIMIT_S, shield=True):
-            await self._exited.wait()
+            await self.exited.wait()
         self.output.read_pending()
         self.channel.close()
-        return _ZYGOTE_LOST if self.exit_code is None else self.exit_code
+        return self._ending
+
+    def _count_output(self, size_bytes: int) -> None:
+        self._output_bytes += size_bytes
+        limit_bytes = self._zygote.policy.max_output_bytes
+        if self._output_bytes > limit_bytes and not self._excess:
+            self._excess = f"printing over {describe_size(limit_bytes)}"
+            self.kill()
 
 
 class Zygote:
     """Orders can be sent at once: they wait in the socket while torch is imported."""
 
-    def __init__(self, tasks: TaskGroup, cache: Path) -> None:
-        self._tasks = tasks
-        self._scratch = Path(tempfile.mkdtemp(prefix="kernelbench-")).resolve()
+    def __init__(self, tasks: TaskGroup, policy: Policy) -> None:
+        self._tasks, self.policy = tasks, policy
+        # Beside the caches, so that lending one is a rename.
+        self._scratch = Path(tempfile.mkdtemp(dir=policy.cache / "scratch"))
         self._workers: dict[int, Worker] = {}
         self._numbers = itertools.count()
         self._watching = anyio.CancelScope(shield=True)
@@ -116,13 +141,13 @@ class Zygote:
         self.alive = True
         ours, theirs = socket.socketpair()
         with theirs:
-            module = f"{__package__}.zygote"
+            arguments = [str(theirs.fileno()), str(self._scratch), policy.model_dump_json()]
             self._process = subprocess.Popen(
-                [sys.executable, "-Pum", module, str(theirs.fileno()), self._scratch, cache],
+                [sys.executable, "-Pum", f"{__package__}.zygote", *arguments],
                 stdin=subprocess.DEVNULL,
                 stdout=self.output.write_fd,
                 stderr=subprocess.STDOUT,
-                env=_worker_environment(cache),
+                env=worker_environment(),
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,  # so that it outlives a signal to our group, and cleans up
             )
@@ -130,17 +155,19 @@ class Zygote:
         self._channel = Channel(ours)
         tasks.start_soon(self._watch)
 
-    def spawn(self, *, hide_gpu: bool = False) -> Worker:
-        ours, theirs = socket.socketpair()
-        worker = Worker(next(self._numbers), self, Channel(ours), Output(self._tasks))
+    def spawn(self, *, hide_gpu: bool) -> tuple[Worker, Channel]:
+        """The worker, and the line on which it asks for builds."""
+        (ours, theirs), (our_builds, their_builds) = socket.socketpair(), socket.socketpair()
+        channel = Channel(ours, max_message_bytes=MAX_BUILD_BYTES, takes_fds=True)
+        worker = Worker(next(self._numbers), self, channel, self._tasks)
         self._workers[worker.number] = worker
-        with theirs:
+        with theirs, their_builds:
             order = Spawn(worker=worker.number, hide_gpu=hide_gpu)
-            self.send(order, theirs.fileno(), worker.output.write_fd)
+            self.send(order, theirs.fileno(), their_builds.fileno(), worker.output.write_fd)
         os.close(worker.output.write_fd)
-        return worker
+        return worker, Channel(our_builds, max_message_bytes=MAX_BUILD_BYTES)
 
-    def send(self, order: Spawn | Signal, *fds: int) -> None:
+    def send(self, order: ZygoteOrder, *fds: int) -> None:
         with contextlib.suppress(ChannelClosed):  # `_watch` reports the loss to every worker
             self._channel.send(order, fds)
 
@@ -156,7 +183,7 @@ class Zygote:
         with self._watching, contextlib.suppress(ChannelClosed):
             while True:
                 exited = await self._channel.receive_async(EXITS)
-                self._workers.pop(exited.worker).note_exit(exited.code)
+                self._workers.pop(exited.worker).note_exit(exited.ending)
         self.alive = False
         self._channel.close()
         for worker in self._workers.values():
@@ -168,19 +195,3 @@ class Zygote:
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(_SHUTDOWN_LIMIT_S)
         shutil.rmtree(self._scratch, ignore_errors=True)
-
-
-def _worker_environment(cache: Path) -> dict[str, str]:
-    # Clients pass on a minimal PATH. The build needs ninja from our environment, and compilers.
-    path = [sysconfig.get_path("scripts"), os.environ.get("PATH", ""), "/usr/local/bin", os.defpath]
-    environment = os.environ | {
-        "PATH": os.pathsep.join(filter(None, path)),
-        "TRITON_CACHE_DIR": str(cache / "triton"),
-        "TORCHINDUCTOR_CACHE_DIR": str(cache / "inductor"),
-        "KINETO_LOG_LEVEL": "6",
-        # Workers take turns. Threads that spin after their turn would slow the next one's sample.
-        "OMP_WAIT_POLICY": "PASSIVE",
-    }
-    environment.pop("TRITON_INTERPRET", None)
-    environment.pop("CUDA_LAUNCH_BLOCKING", None)
-    return environment

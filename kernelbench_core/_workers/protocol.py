@@ -8,10 +8,11 @@ from typing import Annotated, Literal
 
 from pydantic import ConfigDict, Field, TypeAdapter
 
-from .._models.job import Entrant, Failure, Job, Machine, Outcome, Setup, Source
+from .._models.job import Ending, Entrant, Failure, Job, Machine, Outcome, Recipe, Setup, Source
 from .._models.results import Model, TimerName
 
 MAX_REPLY_BYTES = 1 << 20
+MAX_BUILD_BYTES = 16 << 20  # a project's worth of sources
 # How long a new worker may take over its first answer, importing torch from a cold disk included.
 START_LIMIT_S = 120
 
@@ -27,7 +28,7 @@ class Message(Model):
 
 
 class Spawn(Message):
-    """Comes with two descriptors: the worker's channel and its output."""
+    """Comes with three descriptors: the worker's channel, its line for builds, and its output."""
 
     op: Literal["spawn"] = "spawn"
     worker: int
@@ -40,11 +41,19 @@ class Signal(Message):
     number: int
 
 
+class Lend(Message):
+    """Gives a worker the compilers' caches that the same sources left last time."""
+
+    op: Literal["lend"] = "lend"
+    worker: int
+    owner: str
+
+
 class Exited(Message):
-    """The worker and all its descendants are gone. A negative code is a signal."""
+    """The worker and all its descendants are gone."""
 
     worker: int
-    code: int
+    ending: Ending
 
 
 # Engine to any worker.
@@ -63,6 +72,27 @@ class Prebuild(Message):
     op: Literal["prebuild"] = "prebuild"
     setup: Setup
     source: Source
+
+
+# A worker to the engine to a builder, and back.
+
+
+class Build(Message):
+    op: Literal["build"] = "build"
+    recipe: Recipe
+    is_prebuild: bool
+
+
+class Built(Message):
+    """Comes with the library's descriptor."""
+
+    op: Literal["built"] = "built"
+
+
+class BuildFailed(Message):
+    op: Literal["build_failed"] = "build_failed"
+    output: str
+    sources: dict[str, str]
 
 
 # Engine to judge, and back.
@@ -227,12 +257,16 @@ class Exported(Message):
 RunnerOrder = (
     Load | Prepare | Attach | AdoptWeights | Call | Export | StartTimer | StopTimer | Release
 )
-Order = Hello | Prebuild | Evaluate | RunnerOrder
+ZygoteOrder = Spawn | Signal | Lend
+Order = Hello | Prebuild | Build | Evaluate | RunnerOrder
+BuildReply = Built | BuildFailed | Failed
 Reply = Ready | Done | Failed | Adopted | Reading | TimerStarted | Samples | Exported
 JudgeEvent = Progress | Dismiss | Hush | Finished
 
 _BY_OP = Field(discriminator="op")
-ZYGOTE_ORDERS: TypeAdapter[Spawn | Signal] = TypeAdapter(Annotated[Spawn | Signal, _BY_OP])
+ZYGOTE_ORDERS: TypeAdapter[ZygoteOrder] = TypeAdapter(Annotated[ZygoteOrder, _BY_OP])
+BUILD_REQUESTS = TypeAdapter(Build)
+BUILD_REPLIES: TypeAdapter[BuildReply] = TypeAdapter(Annotated[BuildReply, _BY_OP])
 EXITS = TypeAdapter(Exited)
 ORDERS: TypeAdapter[Order] = TypeAdapter(Annotated[Order, _BY_OP])
 REPLIES: TypeAdapter[Reply] = TypeAdapter(Annotated[Reply, _BY_OP])

@@ -1,13 +1,13 @@
-"""A worker's life: warm up before it is needed, then be a judge or a runner, as its orders say."""
+"""A worker's life: warm up before it is needed, then be a judge, a runner or a builder."""
 
 import contextlib
 import faulthandler
 import importlib
 import os
 import platform
-import resource
 import secrets
 import tempfile
+from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
@@ -17,16 +17,22 @@ import triton
 from .. import _languages
 from .._checking.compare import compare
 from .._checking.rule import Rule
+from .._confinement.confine import confine
+from .._confinement.policy import Policy
 from .._judge.judge import Judge
 from .._languages.base import BuildContext
 from .._languages.toolchain import has_nvidia_driver
-from .._models.job import Machine
+from .._models.job import Confinement, Machine
 from .._models.results import Gpu
 from .._runner.runner import Runner
 from .._tensors.device import device, has_gpu, seed_generators
 from .._timing.trace import TraceTimer
+from . import building
 from .channel import Channel
-from .protocol import ORDERS, Call, Evaluate, Hello, Ready
+from .protocol import ORDERS, Build, Call, Evaluate, Hello, Ready
+
+# The part of a scratch folder that is kept for the next worker that gets the same sources.
+KEPT_FOLDER = "kept"
 
 
 def preload() -> None:
@@ -39,14 +45,17 @@ def preload() -> None:
     _languages.preload()
 
 
-def main(channel: Channel, scratch: Path, cache: Path, *, hide_gpu: bool) -> NoReturn:
+def main(
+    channel: Channel, builds: Channel, scratch: Path, policy: Policy, *, hide_gpu: bool
+) -> NoReturn:
+    confinement = confine(scratch, policy)
     _move_in(scratch)
     if hide_gpu:
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
     torch.set_grad_enabled(False)
-    machine = _describe_machine()
+    machine = _describe_machine(confinement)
     seed_generators(secrets.randbits(32))  # every fork inherits the same state
-    context = BuildContext(scratch=scratch, cache=cache, has_gpu=has_gpu())
+    context = BuildContext(scratch, has_gpu(), partial(building.request, builds))
     _languages.install(context)
     if has_gpu():
         _warm_up_gpu()
@@ -57,6 +66,8 @@ def main(channel: Channel, scratch: Path, cache: Path, *, hide_gpu: bool) -> NoR
                 channel.send(Ready(machine=machine))
             case Evaluate() as order:
                 judge.evaluate(order)
+            case Build(recipe=recipe):
+                building.build(channel, context, recipe)
             case order:
                 channel.send(runner.obey(order))
                 if isinstance(order, Call):
@@ -64,16 +75,17 @@ def main(channel: Channel, scratch: Path, cache: Path, *, hide_gpu: bool) -> NoR
 
 
 def _move_in(scratch: Path) -> None:
-    (scratch / "tmp").mkdir(parents=True)
+    for variable, folder in (("TMPDIR", "tmp"), ("HOME", "home")):
+        (scratch / folder).mkdir()
+        os.environ[variable] = str(scratch / folder)
+    tempfile.tempdir = os.environ["TMPDIR"]
+    os.environ["TRITON_CACHE_DIR"] = str(scratch / KEPT_FOLDER / "triton")
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(scratch / KEPT_FOLDER / "inductor")
     os.chdir(scratch)
-    tempfile.tempdir = os.environ["TMPDIR"] = str(scratch / "tmp")
-    os.environ["TORCH_EXTENSIONS_DIR"] = str(scratch / "extensions")
-    # A crash should leave a Python traceback in the log, not a core file of several gigabytes.
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     faulthandler.enable(all_threads=False)
 
 
-def _describe_machine() -> Machine:
+def _describe_machine(confinement: Confinement) -> Machine:
     gpu = uuid = None
     if has_gpu():
         properties = torch.cuda.get_device_properties(device())
@@ -86,6 +98,7 @@ def _describe_machine() -> Machine:
             multiprocessors=properties.multi_processor_count,
         )
     return Machine(
+        confinement=confinement,
         gpu=gpu,
         gpu_uuid=uuid,
         python_version=platform.python_version(),

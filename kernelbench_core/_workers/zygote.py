@@ -5,6 +5,7 @@ It must stay fit to fork: no threads, no CUDA, no parallel CPU operation. In par
 
 It is also what guarantees that nothing is orphaned. It adopts the descendants of dead workers and
 kills them, and when the engine's socket closes, however the server ended, it kills everything.
+Between orders, it holds workers to their limits.
 """
 
 import contextlib
@@ -16,62 +17,97 @@ import shutil
 import signal
 import socket
 import sys
+import time
 import traceback
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn
 
 import psutil
 
+from .._confinement import watchdog
+from .._confinement.policy import Policy
+from .._models.job import Ending
 from . import worker
 from .channel import Channel, ChannelClosed
-from .protocol import ZYGOTE_ORDERS, Exited, Signal, Spawn
+from .protocol import ZYGOTE_ORDERS, Exited, Signal, Spawn, ZygoteOrder
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
 _prctl = ctypes.CDLL(None).prctl
 
 
+@dataclass
+class _Child:
+    number: int
+    scratch: Path
+    keeps_at: Path | None = None
+    excess: str | None = None
+
+
 class _Zygote:
-    def __init__(self, engine: Channel, scratch: Path, cache: Path) -> None:
-        self._engine, self._scratch, self._cache = engine, scratch, cache
-        self._workers: dict[int, int] = {}  # process id to worker number
+    def __init__(self, engine: Channel, scratch: Path, policy: Policy) -> None:
+        self._engine, self._scratch, self._policy = engine, scratch, policy
+        self._workers: dict[int, _Child] = {}  # by process id
         self._wakeup, self._wakeup_writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        self._next_watch = 0.0
 
     def serve(self) -> None:
         _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
         signal.set_wakeup_fd(self._wakeup_writer, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
         signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+        sources = [self._engine.socket.fileno(), self._wakeup]
         try:
             while True:
-                ready, _, _ = select.select([self._engine.socket.fileno(), self._wakeup], [], [])
+                ready, _, _ = select.select(sources, [], [], watchdog.PERIOD_S)
                 if self._wakeup in ready:
                     os.read(self._wakeup, 4096)
                     self._reap()
-                else:
+                elif ready:
                     self._obey(self._engine.receive(ZYGOTE_ORDERS))
+                self._enforce_limits()
         except ChannelClosed:
             pass
         finally:
             signal.signal(signal.SIGTERM, signal.SIG_IGN)
-            self._workers.clear()
+            workers, self._workers = self._workers, {}
+            for pid in workers:
+                _kill_family(pid)
             self._kill_strays()
+            for child in workers.values():
+                _take_back_caches(child)
             shutil.rmtree(self._scratch, ignore_errors=True)
 
-    def _obey(self, order: Spawn | Signal) -> None:
-        if isinstance(order, Signal):
-            for pid, number in self._workers.items():
-                if number == order.worker:
-                    os.kill(pid, order.number)
+    def _obey(self, order: ZygoteOrder) -> None:
+        if isinstance(order, Spawn):
+            self._spawn(order)
             return
-        channel_fd, output_fd = self._engine.take_fds()
-        if (pid := os.fork()) == 0:
-            self._become_worker(order, channel_fd, output_fd)
-        self._workers[pid] = order.worker
-        os.close(channel_fd)
-        os.close(output_fd)
+        for pid, child in self._workers.items():
+            if child.number != order.worker:
+                continue
+            if isinstance(order, Signal):
+                os.kill(pid, order.number)
+            elif child.keeps_at is None:
+                child.keeps_at = self._policy.cache / "kernels" / order.owner
+                with contextlib.suppress(OSError):  # there are none yet, or they are in use
+                    child.keeps_at.rename(child.scratch / worker.KEPT_FOLDER)
 
-    def _become_worker(self, order: Spawn, channel_fd: int, output_fd: int) -> NoReturn:
+    def _spawn(self, order: Spawn) -> None:
+        child, fds = (
+            _Child(order.worker, self._scratch / str(order.worker)),
+            self._engine.take_fds(),
+        )
+        child.scratch.mkdir(parents=True)
+        if (pid := os.fork()) == 0:
+            self._become_worker(order, child.scratch, *fds)
+        self._workers[pid] = child
+        for fd in fds:
+            os.close(fd)
+
+    def _become_worker(
+        self, order: Spawn, scratch: Path, channel_fd: int, builds_fd: int, output_fd: int
+    ) -> NoReturn:
         try:
             signal.set_wakeup_fd(-1)
             for number in (signal.SIGCHLD, signal.SIGTERM):
@@ -85,9 +121,10 @@ class _Zygote:
             self._engine.close()
             for fd in (output_fd, self._wakeup, self._wakeup_writer):
                 os.close(fd)
-            channel = Channel(socket.socket(fileno=channel_fd), takes_fds=True)
-            scratch = self._scratch / str(order.worker)
-            worker.main(channel, scratch, self._cache, hide_gpu=order.hide_gpu)
+            channel, builds = (
+                Channel(socket.socket(fileno=fd), takes_fds=True) for fd in (channel_fd, builds_fd)
+            )
+            worker.main(channel, builds, scratch, self._policy, hide_gpu=order.hide_gpu)
         except ChannelClosed:
             os._exit(0)
         except BaseException:
@@ -95,18 +132,31 @@ class _Zygote:
         finally:
             os._exit(1)
 
+    def _enforce_limits(self) -> None:
+        if (start := time.monotonic()) < self._next_watch:
+            return
+        scratches = {pid: child.scratch for pid, child in self._workers.items()}
+        for pid, excess in watchdog.find_excesses(scratches, self._policy):
+            self._workers[pid].excess = self._workers[pid].excess or excess
+            _kill_family(pid)
+        self._next_watch = start + max(watchdog.PERIOD_S, 4 * (time.monotonic() - start))
+
     def _reap(self) -> None:
-        exits = []
+        ended = []
         for pid in list(self._workers):
-            reaped, status = os.waitpid(pid, os.WNOHANG)
-            if reaped:
-                code = os.waitstatus_to_exitcode(status)
-                exits.append(Exited(worker=self._workers.pop(pid), code=code))
-        if exits:
+            # Until it is reaped, its number cannot pass to another process group.
+            if os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+                _kill_family(pid)
+                code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+                ended.append((self._workers.pop(pid), code))
+        if ended:
             self._kill_strays()
-        for exited in exits:
-            self._engine.send(exited)
-            shutil.rmtree(self._scratch / str(exited.worker), ignore_errors=True)
+        for child, code in ended:
+            _take_back_caches(child)
+            ending = Ending(code=code, excess=child.excess)
+            self._engine.send(Exited(worker=child.number, ending=ending))
+            with contextlib.suppress(RecursionError):  # folders nested without end
+                shutil.rmtree(child.scratch, ignore_errors=True)
 
     def _kill_strays(self) -> None:
         """Kill children that are not workers. Their own children then become ours, so repeat."""
@@ -118,12 +168,24 @@ class _Zygote:
                     os.waitpid(pid, 0)
 
 
+def _kill_family(worker_pid: int) -> None:
+    """In one step, which no amount of forking can outrun."""
+    with contextlib.suppress(ProcessLookupError):  # it has not yet made its group
+        os.killpg(worker_pid, signal.SIGKILL)
+
+
+def _take_back_caches(child: _Child) -> None:
+    if child.keeps_at and not child.excess:
+        with contextlib.suppress(OSError):  # it compiled nothing, or a twin was first
+            (child.scratch / worker.KEPT_FOLDER).rename(child.keeps_at)
+
+
 def main() -> None:
-    engine_fd, scratch, cache = sys.argv[1:]
+    engine_fd, scratch, policy = sys.argv[1:]
     worker.preload()
     gc.freeze()  # keeps collections in workers short, and these pages shared
     engine = Channel(socket.socket(fileno=int(engine_fd)), takes_fds=True)
-    _Zygote(engine, Path(scratch), Path(cache)).serve()
+    _Zygote(engine, Path(scratch), Policy.model_validate_json(policy)).serve()
     os._exit(0)  # tearing torch down takes half a second and achieves nothing
 
 

@@ -1,0 +1,76 @@
+"""A worker's two parts in a shared build: asking for one, and being the builder."""
+
+import os
+import shutil
+import tempfile
+import threading
+from pathlib import Path
+from typing import Any
+
+from .. import _languages
+from .._languages.base import BuildContext, CompilerError, Unavailable
+from .._models.job import Recipe
+from . import protocol as p
+from .channel import Channel
+
+# Stands for the scratch folder, which differs from one worker to the next.
+_SCRATCH = "/<scratch>"
+_MAX_OUTPUT_CHARS = 100_000
+
+_one_at_a_time = threading.Lock()
+
+
+def request(engine: Channel, context: BuildContext, recipe: Recipe) -> Path:
+    """The library for `recipe`, as a copy of this worker's own."""
+    scratch = str(context.scratch)
+    order = p.Build(recipe=_moved(recipe, scratch, _SCRATCH), is_prebuild=context.prebuilding)
+    with _one_at_a_time:
+        engine.send(order)
+        reply, fds = engine.receive(p.BUILD_REPLIES), engine.take_fds()
+    if isinstance(reply, p.Failed):
+        raise Unavailable(reply.failure.summary, reply.failure.next_step)
+    if isinstance(reply, p.BuildFailed):
+        _write(reply.sources, context.scratch)  # diagnostics quote them
+        raise CompilerError(reply.output.replace(_SCRATCH, scratch))
+    library = Path(tempfile.mkdtemp()) / "library.so"
+    with os.fdopen(fds[0], "rb") as shared, library.open("wb") as own:
+        shutil.copyfileobj(shared, own)
+    return library
+
+
+def build(engine: Channel, context: BuildContext, recipe: Recipe) -> None:
+    scratch, folder = context.scratch, context.scratch / "build"
+    _write(recipe.files, scratch)
+    folder.mkdir(exist_ok=True)
+    try:
+        library = _languages.build(_moved(recipe, _SCRATCH, str(scratch)), folder)
+    except Unavailable as error:
+        engine.send(p.Failed(failure=error.failure))
+    except Exception as error:
+        generated = [path for path in folder.iterdir() if path.suffix in (".c", ".cpp", ".cu")]
+        engine.send(
+            p.BuildFailed(
+                output=str(error).replace(str(scratch), _SCRATCH)[:_MAX_OUTPUT_CHARS],
+                sources={f"build/{path.name}": path.read_text("utf-8") for path in generated},
+            )
+        )
+    else:
+        with library.open("rb") as file:
+            engine.send(p.Built(), [file.fileno()])
+
+
+def _write(files: dict[str, str], root: Path) -> None:
+    for name, text in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text, encoding="utf-8")
+
+
+def _moved(recipe: Recipe, old: str, new: str) -> Recipe:
+    def move(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {name: move(item) for name, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [move(item) for item in value]
+        return str(value).replace(old, new) if isinstance(value, str | Path) else value
+
+    return recipe.model_copy(update={"arguments": move(recipe.arguments)})
