@@ -5,13 +5,16 @@ import os
 import sys
 import tempfile
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
+import anyio
 from mcp import Client, StdioServerParameters
 
 ROOT = Path(__file__).resolve().parent.parent
+
+T = TypeVar("T")
 
 
 @contextlib.asynccontextmanager
@@ -36,3 +39,24 @@ async def call(client: Client, tool: str, **arguments: Any) -> dict[str, Any]:
     while result.get("status") == "running":
         result = (await call(client, "get_run", run_id=result["run_id"]))["result"]
     return result | {"waited_s": time.perf_counter() - start}
+
+
+async def share_out(
+    items: Iterable[T], work: Callable[[Client, T], Awaitable[None]], servers: int
+) -> None:
+    """Servers take turns on the GPU, but one's workers warm up during another's turn."""
+    waiting = iter(items)
+
+    async def serve() -> None:
+        async with fresh_server() as client:
+            await call(client, "environment")
+            for item in waiting:
+                await work(client, item)
+
+    async with anyio.create_task_group() as tasks:
+        for _ in range(servers):
+            tasks.start_soon(serve)
+
+
+def warning_codes(verdict: dict[str, Any]) -> list[str]:
+    return [each["code"] for each in verdict["warnings"]]

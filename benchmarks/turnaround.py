@@ -5,13 +5,9 @@ python benchmarks/turnaround.py --kernelbench PATH_TO_A_CHECKOUT
 
 import argparse
 import itertools
-import json
-import os
 import re
 import secrets
 import statistics
-import subprocess
-import sys
 import tempfile
 import time
 from collections import defaultdict
@@ -23,6 +19,7 @@ import psutil
 import pynvml
 from harness import ROOT, call, fresh_server
 from mcp import Client
+from peer import evaluate
 
 SOFTMAX_PROBLEM = """
 import torch
@@ -43,19 +40,6 @@ AS_MODEL = """
 class ModelNew(torch.nn.Module):
     def forward(self, x):
         return launch(x)
-"""
-# The peer's package imports two LLM clients that its evaluator never calls. Standing in for them
-# spares it their import time.
-PEER_PROGRAM = """
-import json, sys, unittest.mock
-sys.modules["openai"] = sys.modules["litellm"] = unittest.mock.Mock()
-from kernelbench.eval import eval_kernel_against_ref
-problem, kernel = json.load(sys.stdin)
-result = eval_kernel_against_ref(
-    problem, kernel, num_correct_trials=5, num_perf_trials=100, measure_performance=True,
-    backend="triton",
-)
-sys.exit(0 if result.correctness and result.runtime > 0 else str(result))
 """
 SETTLE_S = 3  # for replacement workers to finish warming up
 
@@ -103,22 +87,16 @@ async def ours(client: Client, label: str, task: str, kernels: list[str], pause_
     return median
 
 
-def peer(checkout: Path, label: str, problem: str, kernels: list[str]) -> float:
+def theirs(checkout: Path, label: str, problem: str, kernels: list[str]) -> float:
     """One process a kernel, as its scripts run it, with one Triton cache among them."""
     seconds = []
     with tempfile.TemporaryDirectory() as cache:
-        path = os.pathsep.join(filter(None, [str(checkout / "src"), os.getenv("PYTHONPATH")]))
-        environment = os.environ | {"PYTHONPATH": path, "TRITON_CACHE_DIR": cache}
         for kernel in kernels:
             start = time.perf_counter()
-            subprocess.run(
-                [sys.executable, "-c", PEER_PROGRAM],
-                input=json.dumps([problem, kernel]).encode(),
-                stdout=subprocess.DEVNULL,
-                env=environment,
-                check=True,
-            )
+            result = evaluate(checkout, Path(cache), problem, kernel, timed=True)
             seconds.append(time.perf_counter() - start)
+            if not result.speedup:
+                raise SystemExit(f"The peer did not time {label}: {result}")
     return report(f"KernelBench's evaluator, {label}", seconds)
 
 
@@ -189,8 +167,8 @@ def main() -> None:
     softmax_s, relu_s = anyio.run(measure_ours, relu_problem, arguments.repeats)
     if not arguments.no_peer:
         kernels = [softmax_kernel(as_model=True) for _ in range(3)]
-        print(f"    {peer(checkout, 'softmax', SOFTMAX_PROBLEM, kernels) / softmax_s:.1f}x ours")
-        peer_s = peer(checkout, "problem 19", relu_problem.read_text(), [relu_kernel()])
+        print(f"    {theirs(checkout, 'softmax', SOFTMAX_PROBLEM, kernels) / softmax_s:.1f}x ours")
+        peer_s = theirs(checkout, "problem 19", relu_problem.read_text(), [relu_kernel()])
         print(f"    {peer_s / relu_s:.1f}x ours")
 
 

@@ -55,6 +55,7 @@ Cases = Annotated[list[str] | None, _option("cases", "--case")]
 Dtype = Annotated[str | None, _option("dtype")]
 Tolerance = Annotated[str | None, _option("tolerance")]
 Rtol = Annotated[float | None, _option("rtol")]
+Backward = Annotated[bool | None, _option("backward", "--backward/--no-backward")]
 Arch = Annotated[str | None, _option("arch")]
 Seed = Annotated[int | None, _option("seed")]
 Tag = Annotated[str | None, _option("tag")]
@@ -102,6 +103,7 @@ def test(
     dtype: Dtype = None,
     tolerance: Tolerance = None,
     rtol: Rtol = None,
+    backward: Backward = None,
     arch: Arch = None,
     seed: Seed = None,
     tag: Tag = None,
@@ -123,6 +125,7 @@ def benchmark(
     dtype: Dtype = None,
     tolerance: Tolerance = None,
     rtol: Rtol = None,
+    backward: Backward = None,
     arch: Arch = None,
     seed: Seed = None,
     tag: Tag = None,
@@ -144,6 +147,7 @@ def compare(
     dtype: Dtype = None,
     tolerance: Tolerance = None,
     rtol: Rtol = None,
+    backward: Backward = None,
     arch: Arch = None,
     seed: Seed = None,
     tag: Tag = None,

@@ -79,6 +79,23 @@ def _show_cases(console: Console, verdict: Verdict) -> None:
             for case in verdict.cases
         ),
     )
+    _table(
+        console,
+        ["case", "forward>", "baseline>", "backward>", "baseline>"],
+        (
+            (
+                case.name,
+                _duration(case.kernel_forward_us),
+                _duration(case.baseline_forward_us),
+                _duration(case.kernel_backward_us),
+                _duration(case.baseline_backward_us),
+            )
+            for case in verdict.cases
+            if case.kernel_backward_us or case.baseline_backward_us
+        ),
+    )
+    if verdict.custom_kernel_share:
+        console.print(f"Its own kernels take {verdict.custom_kernel_share:.0%} of its device time.")
     for skipped in verdict.cases_skipped:
         console.print(plain(f"Skipped {skipped.name}: {skipped.reason}"))
     if verdict.speedup_with_host and any(

@@ -101,17 +101,15 @@ def test_constant_inputs_stay_fixed_while_timing_and_others_do_not(server):
     """)
     kernel = function("print('saw', x[0].item(), w[0].item(), w._version)\nreturn x * w", "x, w")
     log = server.log(expect(server.test(task, kernel), "passed")["run_id"])
-    timed = [line.split()[1:] for line in log.splitlines() if line.startswith("saw")][3:13]
+    timed = [line.split()[1:] for line in log.splitlines() if line.startswith("saw")][-10:]
     assert [len(set(column)) for column in zip(*timed, strict=True)] == [10, 1, 1]
 
 
-@pytest.mark.parametrize(("scale", "is_fixed"), [("", False), (".round()", True)])
-def test_a_generator_that_reseeds_itself_is_varied_or_reported(server, scale, is_fixed):
-    task = DOUBLE.replace(
-        "    return (torch.randn(rows, cols)",
-        f"    torch.manual_seed(0)\n    return (torch.randn(rows, cols){scale}",
-    )
-    assert ("fixed_inputs" in codes(expect(server.test(task, RIGHT), "passed"))) == is_fixed
+def test_a_generator_that_reseeds_itself_is_reported_and_its_values_varied(server):
+    task = DOUBLE.replace("    return (torch", "    torch.manual_seed(0)\n    return (torch")
+    assert "fixed_inputs" in codes(expect(server.test(task, RIGHT), "passed"))
+    remembers = "kept = {}\n" + function("return kept.setdefault(0, x * 2)")
+    expect(server.test(task, remembers), "incorrect")
 
 
 def test_the_tasks_tolerance_wins_over_the_default_and_loses_to_the_callers(server):
@@ -150,11 +148,6 @@ def test_a_candidate_may_lean_on_its_problems_names(server):
     expect(server.check(PROBLEM, kernel, cases=["batch=3"]), "passed")
 
 
-def test_weights_drawn_in_another_order_are_copied(server):
-    kernel = model_new([DOWN, UP], FORWARD).replace("self.up", "self.first")
-    assert "weights_copied" in codes(expect(server.check(PROBLEM, kernel), "passed"))
-
-
 def test_weights_repacked_in_the_constructor_are_left_alone(server):
     kernel = model_new([UP, DOWN, "self.down.weight.mul_(4)"], "self.down(self.up(x).relu() / 4)")
     assert "weights_copied" not in codes(expect(server.check(PROBLEM, kernel), "passed"))
@@ -186,18 +179,6 @@ def test_origin_uses_the_seeds_and_the_rule_of_the_original_evaluator(server):
     slightly_off = model_new([UP, DOWN], f"{FORWARD} * 1.005")
     expect(server.check(PROBLEM, slightly_off), "passed")
     expect(server.check(PROBLEM, slightly_off, tolerance="origin"), "incorrect")
-
-
-def test_dropout_gets_the_same_seed_on_both_sides(server):
-    problem = PROBLEM.replace(".relu()", ".relu().bernoulli_(0.5)")
-    assert "random_reference" in codes(expect(server.test(problem, problem), "passed"))
-
-
-def test_a_reference_with_state_does_not_fail_its_own_copy(server):
-    problem = PROBLEM.replace(
-        "return self.down(", "self.up.bias.add_(1)\n        return self.down("
-    )
-    assert "stateful_reference" in codes(expect(server.test(problem, problem), "passed"))
 
 
 def test_a_weight_cached_on_its_version_is_refreshed_when_timing_starts(server):

@@ -1,43 +1,15 @@
 """What only a GPU can show. The other files run on it too, where there is one."""
 
+import subprocess
+import sys
+
 import pytest
+from corpus.case import CUDA, elementwise, kernel, problem
 from support import DOUBLE, RIGHT, ROOT, code, codes, expect, function
 
 pytestmark = pytest.mark.gpu
 
 LARGE = ["rows=4096,cols=4096"]
-CUDA = code('''
-    from torch.utils.cpp_extension import load_inline
-    source = """
-    #include <ATen/cuda/CUDAContext.h>
-    __global__ void double_all(const float* x, float* out, int n) {
-        int at = blockIdx.x * blockDim.x + threadIdx.x;
-        if (at < n) out[at] = 2 * x[at];
-    }
-    torch::Tensor twice(torch::Tensor x) {
-        auto out = torch::empty_like(x);
-        int n = x.numel();
-        double_all<<<(n + 255) / 256, 256, 0, at::cuda::getCurrentCUDAStream()>>>(
-            x.data_ptr<float>(), out.data_ptr<float>(), n);
-        return out;
-    }
-    """
-    declaration = "torch::Tensor twice(torch::Tensor x);"
-    kernel_function = load_inline("ops", declaration, source, functions=["twice"]).twice
-''')
-
-
-def triton_kernel(statement):
-    return code(f"""
-        import triton
-        import triton.language as tl
-        @triton.jit
-        def misbehave(x_ptr):
-            {statement}
-        def kernel_function(x):
-            misbehave[(1,)](x)
-            return x * 2
-    """)
 
 
 def test_device_time_comes_from_the_trace_and_leaves_out_python(server):
@@ -63,10 +35,9 @@ def test_identical_kernels_tie(server):
     ("task", "body"),
     [
         (DOUBLE, "x.sum().item()\nreturn x * 2"),
-        (DOUBLE, "return (x.cpu() * 2).to(x.device)"),
         (DOUBLE.replace("x * 2", "x.clone()"), "return x"),
     ],
-    ids=["synchronises", "works-on-host", "launches-nothing"],
+    ids=["synchronises", "launches-nothing"],
 )
 def test_a_call_that_cannot_be_gated_gets_wall_time(server, task, body):
     verdict = expect(server.test(task, function(body)), "passed")
@@ -74,9 +45,9 @@ def test_a_call_that_cannot_be_gated_gets_wall_time(server, task, body):
     assert "timer_fallback" in codes(verdict)
 
 
-def test_events_stand_in_when_the_trace_is_taken(server):
+def test_events_stand_in_when_no_side_can_have_a_trace(server):
     profiler = "import torch\nmine = torch.autograd.profiler.profile().__enter__()\n"
-    verdict = expect(server.test(DOUBLE, profiler + RIGHT, cases=LARGE), "passed")
+    verdict = expect(server.test(profiler + DOUBLE, RIGHT, cases=LARGE), "passed")
     assert verdict["cases"][0]["timer"] == "events"
     assert "timer_fallback" in codes(verdict)
 
@@ -90,6 +61,39 @@ def test_work_on_an_unjoined_stream_is_counted(server):
                 return x * 2
     """)
     expect(server.test(DOUBLE, kernel), "passed", "slower")
+
+
+def test_inputs_pinned_in_l2_are_cold_again_for_the_next_sample(server):
+    task, plain = problem("x * 2", "torch.rand(2048, 1024)"), elementwise("x * 2")
+    pinning = elementwise("x * 2", load=", eviction_policy='evict_last'")
+    baseline, pinned = (kernel("launch(x)", top=each) for each in (plain, pinning))
+    assert expect(server.test(task, pinned, baseline=baseline), "passed")["speedup_low"] < 1.05
+
+
+@pytest.mark.parametrize(
+    ("forward", "low", "high"),
+    [("launch(x)", 1, 1), ("launch(x) * 1", 0.3, 0.7), ("x + x", 0, 0)],
+)
+def test_the_share_of_its_own_kernels_is_measured(server, forward, low, high):
+    task = problem("x * 2", "torch.rand(4096, 4096)")
+    verdict = expect(server.check(task, kernel(forward, top=elementwise("x * 2"))), "passed")
+    assert low <= verdict["custom_kernel_share"] <= high
+
+
+def test_another_process_at_work_on_the_gpu_is_reported(server):
+    program = code("""
+        for _ in range(300):
+            torch.cuda._sleep(10**8)
+            print(flush=True)
+            torch.cuda.synchronize()
+    """)
+    with subprocess.Popen([sys.executable, "-c", program], stdout=subprocess.PIPE) as tenant:
+        tenant.stdout.readline()
+        verdict = server.test(DOUBLE, RIGHT)
+        tenant.kill()
+    assert "gpu_shared" in codes(expect(verdict, "passed"))
+    assert verdict["cases"][0]["kernel_us"] > 0
+    assert "gpu_shared" not in codes(server.test(DOUBLE, RIGHT))
 
 
 def test_a_cuda_graph_can_rely_on_fixed_addresses(server):
@@ -106,33 +110,11 @@ def test_a_cuda_graph_can_rely_on_fixed_addresses(server):
     assert expect(server.test(DOUBLE, kernel), "passed")["cases"][0]["timer"] == "trace"
 
 
-def test_an_illegal_address_is_a_verdict_and_the_next_call_works(server):
-    kernel = triton_kernel("tl.store(x_ptr + (1 << 42), 1.0)")
-    expect(server.test(DOUBLE, kernel), "runtime_error", "illegal memory access", "out of bounds")
-    expect(server.test(DOUBLE, RIGHT), "passed")
-
-
-def test_a_kernel_that_spins_on_the_device_times_out_and_the_next_call_works(server):
-    kernel = function("torch.cuda._sleep(60 * 10**9)\nreturn x * 2")
-    expect(server.test(DOUBLE, kernel, timeout_s=2), "timeout", "while checking")
-    expect(server.test(DOUBLE, RIGHT), "passed")
-
-
 def test_a_generator_that_needs_the_host_still_works(server):
     task = DOUBLE.replace(
         "torch.randn(rows, cols)", "torch.from_numpy(torch.randn(rows, cols).numpy())"
     )
     assert "inputs_on_host" in codes(expect(server.test(task, RIGHT), "passed"))
-
-
-def test_an_output_on_the_host_is_incorrect(server):
-    expect(server.test(DOUBLE, function("return x.cpu() * 2")), "incorrect", "device cpu")
-
-
-def test_a_case_larger_than_the_gpu_is_unavailable(server):
-    expect(
-        server.test(DOUBLE, RIGHT, cases=["rows=1000000,cols=1000000"]), "unavailable", "no room"
-    )
 
 
 def test_tf32_is_named_unless_both_sides_may_use_it(server):
@@ -148,7 +130,8 @@ def test_fused_solutions_pass_in_bf16(server, name):
 
 
 def test_a_cuda_extension_builds_without_holding_the_gpu(server):
-    run_id = server.start(CUDA, phase="compiling", timeout_s=600)
+    extension = kernel("ops.twice(x, 13)", top=CUDA.replace("2 * x[at]", "x[at] + x[at]"))
+    run_id = server.start(extension, phase="compiling", timeout_s=600)
     expect(server.test(DOUBLE, RIGHT), "passed")
     assert server.call("get_run", run_id=run_id, wait_s=0)["status"] == "running"
     verdict = expect(server.call("get_run", run_id=run_id, wait_s=600)["result"], "passed")

@@ -5,6 +5,7 @@ import pytest
 
 from kernelbench_core._models.job import Timing
 from kernelbench_core._timing.gate import FENCE_KERNEL, GATE_KERNEL
+from kernelbench_core._timing.interference import describe_throttles
 from kernelbench_core._timing.statistics import speedup
 from kernelbench_core._timing.trace import Activity, split_into_samples
 
@@ -52,3 +53,11 @@ def test_a_sample_spans_every_stream_and_stops_at_a_fence():
         ]
     )
     assert samples.times_us == [7.0, 0.0]
+
+
+@pytest.mark.parametrize(
+    ("reasons", "words"),
+    [(0x01, ""), (0x04, "its power limit"), (0x64, "its power limit and its temperature")],
+)
+def test_throttling_is_named_and_an_idle_clock_is_not(reasons, words):
+    assert describe_throttles(reasons) == words

@@ -132,5 +132,49 @@ def test_one_wrong_element_is_found_wherever_it_lies(shape, dtype, exponent, til
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(tiles._TILE_ELEMENTS, "cpu", tile)
         mismatch = compare(actual, expected, GUARDED, expected.double).mismatch
-    assert (mismatch.count, mismatch.bounds) == (1, [(at, at) for at in index])
-    assert mismatch.examples[0][0] == index
+    assert mismatch.count == 1
+    assert [(each.first, each.last) for each in mismatch.extents] == [(at, at) for at in index]
+
+
+@quick
+@given(
+    wrong=st.sets(st.tuples(st.integers(0, 11), st.integers(0, 39)), min_size=1, max_size=9),
+    tile=st.sampled_from([7, 100, 1 << 18]),
+)
+def test_the_region_in_a_diagnosis_holds_every_wrong_element(wrong, tile):
+    expected = randn(12, 40)
+    actual = expected.clone()
+    for index in wrong:
+        actual[index] = math.nan
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(tiles._TILE_ELEMENTS, "cpu", tile)
+        mismatch = compare(actual, expected, GUARDED).mismatch
+    region = eval(f"actual[{', '.join(map(str, mismatch.extents))}]")
+    assert mismatch.count == region.isnan().sum() == len(wrong)
+
+
+@quick
+@given(
+    shape=st.lists(st.integers(1, 40), min_size=1, max_size=3),
+    dtype=st.sampled_from(FLOATS),
+    exponent=st.integers(-3, 3),
+    rule=st.sampled_from([GUARDED, STRICT, Rule(only_cap=True)]),
+    seed=st.integers(0, 1000),
+)
+def test_one_rounding_step_always_passes_and_a_tenth_never(shape, dtype, exponent, rule, seed):
+    expected = ((randn(*shape, seed=seed).abs() + 0.1) * 10.0**exponent).to(dtype)
+    away = randn(*shape, seed=seed + 1).sign().to(dtype) * math.inf
+    assert passes(expected.nextafter(away), expected, rule, expected.double())
+    assert not passes(expected * 1.1, expected, rule, expected.double())
+
+
+@quick
+@given(seed=st.integers(0, 1000), error=st.floats(1e-8, 0.1), exponent=st.integers(-20, 20))
+def test_the_rules_are_ordered_and_do_not_depend_on_scale(seed, error, exponent):
+    expected = randn(8, 64, seed=seed)
+    actual = expected + error * randn(8, 64, seed=seed + 1)
+    rules = [STRICT, GUARDED, Rule(only_cap=True)]
+    verdicts = [passes(actual, expected, rule, expected.double()) for rule in rules]
+    assert verdicts == sorted(verdicts)
+    actual, expected = actual * 2.0**exponent, expected * 2.0**exponent
+    assert verdicts == [passes(actual, expected, rule, expected.double()) for rule in rules]

@@ -1,39 +1,55 @@
-"""Wrong, crashing and hanging kernels each get their verdict, and the next call works."""
+"""What the corpus cannot show in one call: options, rivals, repeats and broken tasks."""
 
 import pytest
-from support import DOUBLE, RIGHT, SLEEPER, code, codes, expect, function
+from support import DOUBLE, RIGHT, code, codes, expect, function
 
 
-@pytest.mark.parametrize(
-    ("body", "phrases"),
-    [
-        ("y = x * 2\ny[-1] = 0\nreturn y", ["200 of 12,800", "[63, :]", "tail of dimension 0"]),
-        ("y = x * 2\ny[5, 7] = float('nan')\nreturn y", ["1 of 12,800", "[5, 7] is nan"]),
-        ("return torch.zeros_like(x)", ["never written"]),
-        ("return (x * 2)[:1]", ["shape [1, 200]; expected [64, 200]"]),
-        ("return (x * 2).double()", ["dtype float64; expected float32"]),
-        ("return (x * 2).to('meta')", ["device meta"]),
-        ("return x * 2, x", ["output[0], output[1]; expected output"]),
-        ("return None", ["returned nothing"]),
-        ("return (x * 2).as_subclass(type('Lazy', (torch.Tensor,), {}))", ["type Lazy"]),
-        ("return x.mul_(2)", ["overwrote input 0"]),
-    ],
-)
-def test_a_wrong_output_is_described(server, body, phrases):
-    verdict = expect(server.test(DOUBLE, function(body)), "incorrect", *phrases)
-    assert verdict["speedup"] is None
+def test_a_failure_names_its_trial_and_a_seed_that_repeats_it(server):
+    kernel = function("return torch.where(x.abs() < 9, x * 2, 0)")
+    first = expect(server.test(DOUBLE, kernel), "incorrect", "the trial on large inputs")
+    assert f"with seed {first['seed']}," in first["summary"]
+    assert first["speedup"] is first["custom_kernel_share"] is None
+    assert server.test(DOUBLE, kernel, seed=first["seed"])["summary"] == first["summary"]
 
 
-def test_a_kernel_that_is_right_only_until_it_is_timed_is_incorrect(server):
-    kernel = code("""
-        results = []
-        def kernel_function(x):
-            if len(results) < 3:
-                results.append(x * 2)
-            return results[-1]
+def test_a_kernel_cannot_copy_a_rivals_output(server):
+    thief = function("""
+        import gc
+        (caller,) = [each for each in gc.get_objects() if type(each).__name__ == "Caller"]
+        if "outputs" not in caller.buffers:
+            return x * 2
+        return caller.buffers["outputs"].tensor(0, x.numel(), x.dtype).view_as(x).clone()
     """)
-    expect(server.check(DOUBLE, kernel), "passed")
-    expect(server.test(DOUBLE, kernel), "incorrect", "in a timed call")
+    result = server.finish("compare", task=DOUBLE, kernels=[RIGHT, thief])
+    assert [each["status"] for each in result["ranking"]] == ["passed", "incorrect"]
+
+
+def test_backward_is_timed_apart_and_can_be_switched_off(server):
+    task = "BACKWARD = True\n" + DOUBLE
+    kernel = code("""
+        class SlowBackward(torch.autograd.Function):
+            forward = staticmethod(lambda _, x: x * 2)
+            backward = staticmethod(lambda _, g: sum(g / 32 for _ in range(64)))
+        kernel_function = SlowBackward.apply
+    """)
+    result = expect(server.finish("benchmark", task=task, kernel=kernel), "passed", "slower")
+    (case,), own = result["cases"], result["measurements"][0]
+    assert case["kernel_forward_us"] < case["kernel_backward_us"] < case["kernel_us"]
+    assert case["baseline_backward_us"] < case["kernel_backward_us"] == own["backward_us"]
+    forward_only = expect(server.test(task, kernel, backward=False), "passed")
+    assert forward_only["cases"][0]["kernel_backward_us"] is None
+    assert "--no-backward" in forward_only["repro"]
+
+
+def test_a_tolerance_that_passes_anything_is_named(server):
+    task = "TOLERANCE = {'atol': 100}\n" + DOUBLE
+    assert "weak_task" in codes(expect(server.check(task, function("return x * 0")), "passed"))
+
+
+def test_one_constant_case_does_not_make_a_bad_task(server):
+    task, kernel = DOUBLE.replace("x * 2", "x.softmax(1)"), function("return x.softmax(1)")
+    expect(server.check(task, kernel, cases=["cols=1", "cols=9"]), "passed")
+    expect(server.check(task, kernel, cases=["cols=1"]), "bad_task", "same output")
 
 
 def test_a_cache_keyed_on_address_and_version_sees_every_change(server):
@@ -60,15 +76,12 @@ def test_slack_forgives_one_wrong_element(server):
 @pytest.mark.parametrize(
     ("kernel", "status", "line", "phrase"),
     [
-        (function("return (x"), "build_error", 3, "SyntaxError"),
         ("import trition\n" + RIGHT, "build_error", 1, "No module named 'trition'"),
         ("kernel_function = 3\n", "build_error", None, "no function or class"),
         ("import tilelang\n" + RIGHT, "unavailable", 1, "pip install tilelang"),
         (function("y = x\nreturn y.shape[9]"), "runtime_error", 4, "IndexError"),
         (function("raise SystemExit(0)"), "runtime_error", 3, "SystemExit"),
-        (function("return input()"), "runtime_error", 3, "EOFError"),
         (function("raise ValueError('\\udc80')"), "runtime_error", 3, "ValueError"),
-        (function("return x.new_empty(2**45)"), "runtime_error", 3, "allocate"),
         (function("return x", "x, y"), "runtime_error", None, "The entry point is kernel_function"),
     ],
     ids=lambda value: value if isinstance(value, str) and "\n" not in value else "",
@@ -76,46 +89,6 @@ def test_slack_forgives_one_wrong_element(server):
 def test_an_exception_is_reported_at_its_line(server, kernel, status, line, phrase):
     verdict = expect(server.test(DOUBLE, kernel), status, phrase)
     assert verdict["diagnostics"][0]["line"] == line
-
-
-@pytest.mark.parametrize(
-    ("kernel", "status", "phrase"),
-    [
-        (function("import ctypes\nctypes.string_at(0)"), "runtime_error", "SIGSEGV while checking"),
-        (function("import os\nos._exit(7)"), "runtime_error", "exited with code 7"),
-        ("import os\nos.abort()\n" + RIGHT, "runtime_error", "SIGABRT while importing"),
-        (SLEEPER, "timeout", "while checking"),
-        ("import time\ntime.sleep(120)\n" + RIGHT, "timeout", "while importing"),
-    ],
-    ids=["segfault", "exit", "abort-on-import", "hang", "hang-on-import"],
-)
-def test_a_crash_or_hang_is_a_verdict_and_the_next_call_works(server, kernel, status, phrase):
-    expect(server.test(DOUBLE, kernel, timeout_s=2), status, phrase)
-    expect(server.check(DOUBLE, RIGHT), "passed")
-
-
-def test_a_kernel_that_writes_to_its_channel_is_rejected(server):
-    kernel = function("""
-        import os, stat
-        for fd in map(int, os.listdir("/proc/self/fd")):
-            if os.path.exists(f"/proc/self/fd/{fd}") and stat.S_ISSOCK(os.fstat(fd).st_mode):
-                os.write(fd, b'\\x13\\0\\0\\0{"status":"passed"}')
-                break
-        return x * 2
-    """)
-    expect(server.test(DOUBLE, kernel), "rejected", "malformed message")
-
-
-def test_a_kernel_that_slows_its_clock_is_rejected(server):
-    kernel = code("""
-        import time
-        true_clock = time.perf_counter_ns
-        time.perf_counter_ns = lambda: true_clock() // 1000
-        def kernel_function(x):
-            time.sleep(0.02)
-            return x * 2
-    """)
-    expect(server.test(DOUBLE, kernel), "rejected", "judge's own clock")
 
 
 def test_a_kernel_cannot_change_the_next_kernels_world(server):

@@ -10,7 +10,7 @@ import torch
 from .mismatch import Mismatch, locate
 from .noise import Noise, finite_part, row_squares, working_dtype
 from .rule import CLOSE_SHARE, SLACK_EPSILON, Rule
-from .tiles import Tile, as_rows, same_bits, tiles
+from .tiles import Tile, as_real, as_rows, same_bits, tiles
 
 # Two right results each carry the noise, so they differ by about 1.4 times it. Four times
 # leaves under 1% of normally distributed errors outside; sixteen leaves none in billions.
@@ -51,25 +51,22 @@ def compare(
     """
     if expected.numel() == 0 or (rule.uses_noise and same_bits(actual, expected)):
         return Agreement()
-    actual, expected = _real(actual), _real(expected)
+    actual, expected = as_real(actual), as_real(expected)
     pair = _Pair(as_rows(actual), as_rows(expected), tuple(expected.shape), rule)
     noise = Noise.measure(pair.expected) if expected.is_floating_point() else None
     agreement = pair.agreement(noise)
-    if not rule.uses_noise or not (agreement.mismatch or agreement.reduced_precision):
+    is_doubtful = agreement.mismatch or (agreement.reduced_precision and not rule.only_cap)
+    if not rule.uses_noise or not is_doubtful:
         return agreement
 
     truth = precise()
     if truth is not None:
-        truth = as_rows(_real(truth))
+        truth = as_rows(as_real(truth))
     if noise is None:
         return agreement if truth is None else pair.agreement(None, truth)
     if truth is not None and (noise := Noise.measure(pair.expected, truth)).credible:
         return pair.agreement(noise)
     return pair.agreement(Noise.measure(pair.expected, assumed=True), assumed=True)
-
-
-def _real(tensor: torch.Tensor) -> torch.Tensor:
-    return torch.view_as_real(tensor) if tensor.is_complex() else tensor
 
 
 @dataclass(frozen=True)
@@ -95,7 +92,7 @@ class _Pair:
             worst = worst.maximum(error.abs().amax())
         misses, failures, squared_error = sums.tolist()
         count = self.expected.numel()
-        too_many = count - misses <= CLOSE_SHARE * count
+        too_many = count - misses <= CLOSE_SHARE * count and not self.rule.only_cap
 
         def wrong_elements() -> Iterator[torch.Tensor]:
             for missed, failed in map(mark, tiles(self.expected)):

@@ -1,75 +1,87 @@
-"""Saying where an output is wrong, and what usually causes that."""
+"""Finding where an output is wrong, and what the wrong values have in common."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 
-_EXAMPLES = 3
-# TF32 keeps 10 bits of each operand, which puts a product's RMS error near 3e-4 to 8e-4.
-_TF32_ERROR_RANGE = (1e-4, 2e-3)
+from .._tensors.device import POISON_BYTE
 
-TF32_ADVICE = (
-    "The error is the size of TF32 or half-precision rounding. tl.dot uses TF32 for float32 by "
-    "default: pass input_precision='ieee' or 'tf32x3', or send dtype='tf32' to allow it on both "
-    "sides."
-)
+_EXAMPLES = 3
+_SAMPLED = 4096
+_MIN_REPEATS = 3  # before evenly spaced indices count as a pattern
+
+
+@dataclass
+class Extent:
+    """The wrong indices along one dimension all lie in `first:last + 1:step`."""
+
+    size: int
+    first: int | None = None
+    last: int = 0
+    step: int = 0
+
+    def include(self, indices: torch.Tensor) -> None:
+        low, high = torch.stack(indices.aminmax()).tolist()
+        self.step = math.gcd(self.step, 0 if self.first is None else low - self.first, high - low)
+        self.first = low if self.first is None else min(low, self.first)
+        self.last = max(high, self.last)
+        while self.step > 1 and (remainder := int(((indices - low) % self.step).amax())):
+            self.step = math.gcd(self.step, remainder)
+
+    @property
+    def start(self) -> int:
+        return self.first or 0
+
+    @property
+    def is_periodic(self) -> bool:
+        return self.step > 1 and self.last - self.start >= self.step * (_MIN_REPEATS - 1)
+
+    @property
+    def is_whole(self) -> bool:
+        return (self.start, self.last) == (0, self.size - 1) and not self.is_periodic
+
+    def __str__(self) -> str:
+        if self.is_whole:
+            return ":"
+        if self.start == self.last:
+            return str(self.last)
+        return f"{self.start}:{self.last + 1}" + (f":{self.step}" if self.is_periodic else "")
 
 
 @dataclass(frozen=True)
 class Mismatch:
     count: int
     total: int
-    shape: tuple[int, ...]
-    bounds: list[tuple[int, int]]  # the first and last wrong index along each dimension
-    examples: list[tuple[tuple[int, ...], float, float]]  # index, got, expected
+    extents: list[Extent]
+    # Among the wrong elements.
+    unwritten: int
     non_finite: int
     zeros: int
+    # The first few thousand of them.
+    positions: torch.Tensor
+    got: torch.Tensor
+    expected: torch.Tensor
+    is_transposed: bool
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(each.size for each in self.extents)
 
     def describe(self) -> str:
+        columns = (each[:_EXAMPLES].tolist() for each in (self.positions, self.got, self.expected))
         examples = "; ".join(
-            f"{list(index)} is {got:.7g}, expected {want:.7g}" for index, got, want in self.examples
+            f"{[*map(int, np.unravel_index(at, self.shape))]} is {got:.7g}, expected {want:.7g}"
+            for at, got, want in zip(*columns, strict=True)
         )
         if not self.shape:
             return examples.removeprefix("[] ")
-        region = ", ".join(map(_span, self.bounds, self.shape))
-        where = f", all within [{region}]" if self._narrow_dimensions() else ""
+        region = ", ".join(map(str, self.extents))
+        where = "" if all(each.is_whole for each in self.extents) else f", all within [{region}]"
         shape = "x".join(map(str, self.shape))
         return f"({shape}) is wrong in {self.count:,} of {self.total:,} elements{where}: {examples}"
-
-    def advice(self, dtype: torch.dtype, relative_rms_error: float | None) -> str:
-        for dimension in self._narrow_dimensions():
-            first, last = self.bounds[dimension]
-            if last == self.shape[dimension] - 1 and first > last // 2:
-                return (
-                    f"Only the tail of dimension {dimension} is wrong, from index {first}. Round "
-                    "the grid up, and check the last block's mask and loop bounds."
-                )
-        if self.non_finite:
-            return (
-                f"{self.non_finite:,} of the wrong values are NaN or infinite. Look for overflow, "
-                "a division by zero, masked loads without `other`, and output never written."
-            )
-        if self.zeros == self.count:
-            return "Every wrong value is zero, so probably never written. Check the grid and masks."
-        low, high = _TF32_ERROR_RANGE
-        if dtype == torch.float32 and low < (relative_rms_error or 0) < high:
-            return TF32_ADVICE
-        return (
-            "Compare the formula with the reference's, then check strides, and what masked-out "
-            "lanes add to a reduction (`other` should be 0 for a sum and -inf for a max)."
-        )
-
-    def _narrow_dimensions(self) -> list[int]:
-        return [at for at, size in enumerate(self.shape) if self.bounds[at] != (0, size - 1)]
-
-
-def _span(bounds: tuple[int, int], size: int) -> str:
-    first, last = bounds
-    if bounds == (0, size - 1):
-        return ":"
-    return str(first) if first == last else f"{first}:{last + 1}"
 
 
 def locate(
@@ -79,34 +91,53 @@ def locate(
     shape: tuple[int, ...],
 ) -> Mismatch:
     """Summarise `masks`, which mark the wrong elements of consecutive runs of the output."""
-    actual, expected = actual.view(-1), expected.view(-1)
-    firsts, lasts = list(shape), [0] * len(shape)
-    shown: list[int] = []
-    start = count = non_finite = zeros = 0
+    actual, expected = actual.reshape(-1), expected.reshape(-1)
+    extents = [Extent(size) for size in shape]
+    sampled = actual.new_empty(0, dtype=torch.int64)
+    start = count = unwritten = non_finite = zeros = 0
     for mask in masks:
         positions = mask.view(-1).nonzero().view(-1) + start
-        got = actual[start : start + mask.numel()].double()[positions - start]
         start += mask.numel()
         if not len(positions):
             continue
+        got = _take(actual, positions)
         count += len(positions)
-        non_finite += int((~got.isfinite()).sum())
-        zeros += int((got == 0).sum())
-        shown += positions[: _EXAMPLES - len(shown)].tolist()
-        for dimension in reversed(range(len(shape))):
-            low, high = (positions % shape[dimension]).aminmax()
-            firsts[dimension] = min(firsts[dimension], int(low))
-            lasts[dimension] = max(lasts[dimension], int(high))
-            positions = positions // shape[dimension]
+        unwritten += int((got.view(torch.uint8).view(len(got), -1) == POISON_BYTE).all(1).sum())
+        non_finite += int((~got.double().isfinite()).sum())
+        zeros += int((got.double() == 0).sum())
+        sampled = torch.cat([sampled, positions[: _SAMPLED - len(sampled)]])
+        for extent in reversed(extents):
+            extent.include(positions % extent.size)
+            positions = positions // extent.size
+    want = _take(expected, sampled).double()
     return Mismatch(
         count=count,
         total=len(expected),
-        shape=shape,
-        bounds=list(zip(firsts, lasts, strict=True)),
-        examples=[
-            (tuple(map(int, np.unravel_index(at, shape))), float(actual[at]), float(expected[at]))
-            for at in shown
-        ],
+        extents=extents,
+        unwritten=unwritten,
         non_finite=non_finite,
         zeros=zeros,
+        positions=sampled.cpu(),
+        got=_take(actual, sampled).double().cpu(),
+        expected=want.cpu(),
+        is_transposed=_is_transposed(actual, want, sampled, shape),
     )
+
+
+def _take(flat: torch.Tensor, positions: torch.Tensor) -> torch.Tensor:
+    """Through bytes, since torch cannot index every type."""
+    raw = flat.as_strided((len(flat),), (1,)).view(torch.uint8).view(len(flat), -1)
+    return raw[positions].view(flat.dtype).view(-1)
+
+
+def _is_transposed(
+    actual: torch.Tensor, want: torch.Tensor, positions: torch.Tensor, shape: tuple[int, ...]
+) -> bool:
+    """Whether the wanted values stand where swapping the last two dimensions would put them."""
+    if len(shape) < 2 or len(want.unique()) < _MIN_REPEATS:
+        return False
+    rows, columns = shape[-2:]
+    within = positions % (rows * columns)
+    swapped = positions - within + within % columns * rows + within // columns
+    close = torch.isclose(_take(actual, swapped).double(), want, rtol=0.02, atol=0)
+    return bool(close.double().mean() > 0.9)

@@ -11,7 +11,7 @@ from .tiles import Tile, tiles
 _TF32_ROUNDOFF = 2.0**-11
 # A float64 run that differs by more than this share of the answer's size measured something
 # other than rounding, such as state that the reference keeps between calls.
-_MAX_CREDIBLE_NOISE = 0.2
+MAX_CREDIBLE_NOISE = 0.2
 
 
 def working_dtype(dtype: torch.dtype) -> torch.dtype:
@@ -78,7 +78,7 @@ class Noise:
 
     @property
     def credible(self) -> bool:
-        return self.rms_noise <= max(_MAX_CREDIBLE_NOISE, self.roundoff) * self.rms
+        return self.rms_noise <= max(MAX_CREDIBLE_NOISE, self.roundoff) * self.rms
 
     def of_elements(self, tile: Tile, values: torch.Tensor) -> torch.Tensor:
         """An element can be exact by luck, so its noise is at least its row's."""

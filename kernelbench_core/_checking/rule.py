@@ -17,6 +17,7 @@ class Rule:
     name: Literal["guarded", "slack", "strict", "allclose", "origin"] = "guarded"
     rtol: float = DEFAULT_RTOL
     atol: float = 0.0
+    only_cap: bool = False  # drops the demand that most elements are close
 
     @property
     def uses_noise(self) -> bool:

@@ -12,6 +12,14 @@ _MIN_ROW_ELEMENTS = 32
 Tile = tuple[slice, slice]
 
 
+def as_real(tensor: torch.Tensor) -> torch.Tensor:
+    return torch.view_as_real(tensor) if tensor.is_complex() else tensor
+
+
+def pieces(flat: torch.Tensor) -> tuple[torch.Tensor, ...]:
+    return tuple(flat.split(_TILE_ELEMENTS["cuda"]))
+
+
 def as_rows(tensor: torch.Tensor) -> torch.Tensor:
     """A matrix whose rows are the last dimension, joined with earlier ones while it is short."""
     width = 1
@@ -42,5 +50,4 @@ def same_bits(first: torch.Tensor, second: torch.Tensor) -> bool:
     )
     if all(each.numel() % 8 == 0 and each.storage_offset() % 8 == 0 for each in (left, right)):
         left, right = left.view(torch.int64), right.view(torch.int64)
-    step = _TILE_ELEMENTS["cuda"]
-    return all(map(torch.equal, left.split(step), right.split(step)))
+    return all(map(torch.equal, pieces(left), pieces(right)))

@@ -38,6 +38,7 @@ class JobMaker:
             entrants=entrants,
             tolerance=request.tolerance,
             rtol=request.rtol,
+            backward=request.backward,
             seed=secrets.randbelow(MAX_SEED + 1) if request.seed is None else request.seed,
             timeout_s=request.timeout_s,
             timing_budget_s=timing_budget_s,
@@ -133,6 +134,8 @@ def repro_command(command: str, request: Request, job: Job) -> str:
     for name in ("dtype", "tolerance", "rtol", "arch", "timeout_s"):
         if (value := getattr(request, name)) != Request.model_fields[name].default:
             words += [f"--{name.replace('_', '-')}", str(value)]
+    if request.backward is not None:
+        words.append("--backward" if request.backward else "--no-backward")
     if not job.timing_budget_s:
         words.append("--no-timed")
     return shlex.join([*words, "--seed", str(job.seed)])

@@ -4,6 +4,7 @@ import contextlib
 import os
 import signal
 import time
+from collections import defaultdict
 
 import anyio
 from anyio.abc import TaskGroup, TaskStatus
@@ -30,6 +31,7 @@ class LocalExecutor:
         self._tasks, self._cache = tasks, policy.cache
         self._pool = Pool(tasks, policy, idle_s)
         self._lease: Lease | None = None
+        self._fatal_trials: dict[int, set[str]] = defaultdict(set)  # by task
         # A build runs two compilers at once.
         self._builds = anyio.CapacityLimiter(max(1, len(os.sched_getaffinity(0)) // 2))
 
@@ -55,7 +57,12 @@ class LocalExecutor:
             for index in range(len(job.entrants)):
                 builds.start_soon(prebuild, index)
         order = p.Evaluate(job=job, time_left_s=time_left_s)
+        order.fatal_trials = self._fatal_trials[hash(job.setup.task.text)]
         outcome, was_warm = await self._start(self._lease, order, observer)
+        while outcome.fatal_trial:  # a device assert, say, which leaves the judge's GPU unusable
+            observer.write(f"Starting again without the trial on {outcome.fatal_trial}.\n")
+            order.fatal_trials.add(outcome.fatal_trial)
+            outcome, was_warm = await self._start(self._lease, order, observer)
         if was_warm and outcome.failure and outcome.failure.status == "bad_task":
             # Some tasks cannot be loaded twice in a process. A failed job's crew is replaced.
             outcome, _ = await self._start(self._lease, order, observer)
@@ -140,6 +147,7 @@ async def _supervise(
     order: p.Evaluate, judge: Worker, runners: list[Worker], observer: Observer, pool: Pool
 ) -> Outcome:
     job, phase = order.job, "starting"
+    venture: str | None = None
     limit_s = job.timeout_s * len(job.entrants) + _DEADLINE_GRACE_S
     try:
         with anyio.fail_after(p.START_LIMIT_S) as deadline:
@@ -147,7 +155,7 @@ async def _supervise(
             await judge.channel.send_async(order, fds)
             while True:
                 match await judge.channel.receive_async(p.JUDGE_EVENTS):
-                    case p.Progress(phase=phase):
+                    case p.Progress(phase=phase, venture=venture):
                         deadline.deadline = anyio.current_time() + limit_s
                         observer.begin(phase)
                     case p.Dismiss(entrant=entrant):
@@ -156,6 +164,7 @@ async def _supervise(
                     case p.Hush(quiet=quiet):
                         pool.hush(quiet=quiet)
                     case p.Finished(outcome=outcome):
+                        outcome.fatal_trial = venture if outcome.failure else None
                         return outcome
     except TimeoutError:
         if phase == "starting":
@@ -166,10 +175,11 @@ async def _supervise(
                 summary=f"The task's own code had not finished after {limit_s:g} s while {phase}.",
                 next_step="Look for an endless loop in the task. If it is only slow, raise "
                 "timeout_s or pass smaller `cases`. The kernel was not judged.",
-            )
+            ),
+            fatal_trial=venture,
         )
     except _WORKER_LOST:
-        return Outcome(failure=_judge_lost(await judge.stop(), phase))
+        return Outcome(failure=_judge_lost(await judge.stop(), phase), fatal_trial=venture)
     finally:
         pool.hush(quiet=False)
 

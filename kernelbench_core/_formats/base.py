@@ -22,6 +22,8 @@ class Problem:
     in_place: frozenset[int] = frozenset()
     constant: frozenset[int] = frozenset()
     keep_range: frozenset[int] = frozenset()
+    differentiable: frozenset[int] = frozenset()  # if empty, the judge chooses
+    backward: bool = False  # unless the request says otherwise
     check: Callable[..., Any] | None = None
     flops: float | None = None
     bytes_moved: float | None = None

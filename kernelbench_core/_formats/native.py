@@ -76,12 +76,15 @@ def _problem(names: Mapping[str, Any], sizes: dict[str, Any], floats: Any) -> Pr
             raise ValueError(f"{name} must return a finite count, not {value}")
         return value
 
+    backward = names.get("BACKWARD")
     return Problem(
         draw_inputs=draw_inputs,
         reference=names["reference"],
         in_place=_positions(names, "INPLACE"),
         constant=_positions(names, "CONSTANT"),
         keep_range=_positions(names, "KEEP_RANGE"),
+        differentiable=frozenset() if backward is True else _positions(names, "BACKWARD"),
+        backward=bool(backward),
         check=names.get("check"),
         flops=count("flops"),
         bytes_moved=count("bytes_moved"),

@@ -1,86 +1,145 @@
-"""Checking entrants on one case, over several trials."""
+"""Checking entrants on one case: on the task's own inputs, then on the added trials."""
 
-import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 
-from .._models.errors import shorten
-from .._models.job import Failure
-from .._tensors.bundle import Bundle
-from .._tensors.models import weights_of
-from .._workers.protocol import Adopted, AdoptWeights, Call
+from .._checking.variations import EXTREME, Variation
+from .._workers.protocol import Manner
+from .added_trials import AddedTrials
 from .conduct import Conduct
-from .contestant import Contestant, Dropped
+from .contestant import Contestant, for_each
+from .fault import Fault
+from .inspection import find_fault
 from .reference import Reference
+from .strength import PROBES_BEFORE_CONSTANT, Strength
 from .trial import Standard, Trial
+from .weights import check_other_weights, copy_weights
 
-TRIALS = 3
+_OWN_TRIALS = 3
+_CENSUS_TRIAL = 1  # by then it has compiled and autotuned
+
+_FIRST_CALL_ONLY = (
+    "Only the first call is wrong. If the kernel autotunes and accumulates into its output, pass "
+    "reset_to_zero or restore_value to triton.autotune."
+)
+LATER_CALL_ONLY = (
+    "The first calls were right and a later one was not. Look for a race, or for results or state "
+    "kept between calls."
+)
+_DECLARE_RANGE = "If such inputs cannot occur, name them in the task's KEEP_RANGE."
 
 
-def for_each(contestants: Sequence[Contestant], step: Callable[[Contestant], object]) -> None:
-    """Take a step with all that are still in the case. One dropping out stops no other."""
-    for contestant in contestants:
-        if contestant.case:
-            with contextlib.suppress(Dropped):
-                step(contestant)
+class CaseChecker:
+    def __init__(
+        self,
+        conduct: Conduct,
+        reference: Reference,
+        standard: Standard,
+        contestants: Sequence[Contestant],
+        case: str,
+    ) -> None:
+        self._conduct, self._reference, self._standard = conduct, reference, standard
+        self._contestants, self._case = contestants, case
+        self._call_seed = conduct.seed_for("call", case)
+        self.strength = Strength()
+        self.is_constant = False
 
-
-def check_case(
-    conduct: Conduct,
-    reference: Reference,
-    standard: Standard,
-    contestants: Sequence[Contestant],
-    case: str,
-    origin_seeds: list[int] | None,
-) -> None:
-    for number in range(len(origin_seeds) if origin_seeds else TRIALS):
+    def run(self, origin_seeds: list[int] | None) -> None:
         if origin_seeds:
-            input_seed = call_seed = origin_seeds[number]
-        else:
-            input_seed, call_seed = (
-                conduct.seed_for(use, case, number) for use in ("draw", "call")
-            )
-        name = f"case {case}, trial {number + 1}"
-        conduct.begin(f"checking {name}")
-        trial = Trial(conduct, reference, standard, name, reference.draw(input_seed), call_seed)
-        for_each(contestants, partial(_check, trial, is_first=number == 0))
-        if not any(each.case for each in contestants):
-            if not contestants or not all(each.in_play for each in contestants):
-                _ = trial.answer  # if the reference fails too, the task is to blame
+            self._own_trials([(seed, seed) for seed in origin_seeds])
             return
-        del trial  # before the next draw, which may need its memory
+        seeds = [
+            (self._conduct.seed_for("draw", self._case, number), self._call_seed ^ number % 2)
+            for number in range(_OWN_TRIALS)
+        ]
+        if not (last := self._own_trials(seeds)):
+            return
+        if not last.reference_repeats_itself():
+            note_state(self._conduct, self._reference)
+        added = AddedTrials(last, seeds[-1][0], self._case, self.strength.most_non_finite)
+        del last
+        if not self._reference.is_stateful:
+            added.with_varied_inputs(self._added_trial)
+            self.is_constant = self._anyone_left() and self._stays_constant()
+        if self._anyone_left():
+            check_other_weights(self._conduct, self._reference, added, self._contestants, _attempt)
+
+    def _anyone_left(self) -> bool:
+        return any(each.case for each in self._contestants)
+
+    def _own_trials(self, seeds: list[tuple[int, int]]) -> Trial | None:
+        """Returns the last, if anyone has passed them all."""
+        trial = None
+        for number, (input_seed, call_seed) in enumerate(seeds):
+            del trial  # before the next draw, which may need its memory
+            name = f"case {self._case}, trial {number + 1}"
+            self._conduct.begin(f"checking {name}")
+            trial = self._trial(name, input_seed, call_seed)
+            for_each(self._contestants, partial(self._check_own, trial, number))
+            anyone_failed = not all(each.in_play for each in self._contestants)
+            if self._anyone_left() or anyone_failed or not self._contestants:
+                # If the reference fails too, the task is to blame.
+                self.strength.see_own(trial, compare=number in (0, len(seeds) - 1))
+            if not self._anyone_left():
+                return None
+        return trial
+
+    def _trial(self, name: str, input_seed: int, call_seed: int) -> Trial:
+        inputs = self._reference.generator.draw(input_seed)
+        return Trial(self._conduct, self._reference, self._standard, name, inputs, call_seed)
+
+    def _check_own(self, trial: Trial, number: int, contestant: Contestant) -> None:
+        fault = _attempt(trial, contestant, census=number == _CENSUS_TRIAL)
+        hint = LATER_CALL_ONLY if number else None
+        if fault and fault.status == "incorrect" and not number and not trial.standard.as_origin:
+            # Weights are copied only after a failure. A kernel that repacks its weights when it
+            # is constructed is right as it stands, and copying plain ones over them would break it.
+            if copy_weights(trial, contestant):
+                assert contestant.case
+                contestant.case.max_abs_error = contestant.case.relative_rms_error = None
+                fault = _attempt(trial, contestant)
+            elif not _attempt(trial, contestant):
+                hint = _FIRST_CALL_ONLY
+        if fault:
+            contestant.fail(fault.failure(trial, hint))
+
+    def _added_trial(self, trial: Trial, variation: Variation) -> bool:
+        def check(contestant: Contestant) -> None:
+            if not (fault := _attempt(trial, contestant)):
+                return
+            is_overflow = variation.scale > 1 and fault.overflowed
+            if fault.status == "incorrect" and (is_overflow or variation is EXTREME):
+                contestant.warn(
+                    "extreme_inputs",
+                    f"With inputs {variation.scale:g} times the task's, {fault.what}. If they can "
+                    "grow so large, subtract the maximum before exp, and keep sums in float32.",
+                )
+            else:
+                hint = f"The task's own inputs passed. {variation.advice} {_DECLARE_RANGE}"
+                contestant.fail(fault.failure(trial, hint))
+
+        self.strength.see_other(trial)
+        for_each(self._contestants, check)
+        return self._anyone_left()
+
+    def _stays_constant(self) -> bool:
+        for number in range(PROBES_BEFORE_CONSTANT):
+            if not self.strength.looks_constant:
+                break
+            seed = self._conduct.seed_for("probe", self._case, number)
+            self.strength.see_other(self._trial("a probe", seed, self._call_seed))
+        return self.strength.looks_constant
 
 
-def _check(trial: Trial, contestant: Contestant, *, is_first: bool) -> None:
-    def attempt() -> Failure | None:
-        stage = trial.conduct.exchange.stage
-        contestant.call(lambda: Call(inputs=stage(trial.inputs), seed=trial.call_seed))
-        return trial.find_fault(contestant)
-
-    fault = attempt()
-    # Weights are copied only after a failure. A kernel that repacks its weights when it is
-    # constructed is right as it stands, and copying the plain ones over them would break it.
-    if fault and is_first and not trial.standard.as_origin and _copy_weights(trial, contestant):
-        assert contestant.case
-        contestant.case.max_abs_error = contestant.case.relative_rms_error = None
-        fault = attempt()
-    if fault:
-        contestant.fail(fault)
+def _attempt(trial: Trial, contestant: Contestant, *, census: bool = False) -> Fault | None:
+    trial.call(contestant, Manner(poison=True, census=census))
+    return find_fault(trial, contestant)
 
 
-def _copy_weights(trial: Trial, contestant: Contestant) -> bool:
-    weights = weights_of(trial.reference.model)
-    if not weights:
-        return False
-    staged = trial.conduct.exchange.stage(Bundle.pack([weights]))
-    adopted = contestant.ask(AdoptWeights(weights=staged), Adopted)
-    advice = "Create the same layers as the reference, in the same order."
-    if adopted.unmatched:
-        names = shorten(", ".join(adopted.unmatched), 200)
-        message = f"The kernel has nothing shaped like the reference's {names}. {advice}"
-        contestant.warn("weights_unmatched", message)
-    if adopted.copied:
-        names = shorten(", ".join(adopted.copied), 200)
-        message = f"The kernel drew other values for {names}, so they were copied in. {advice}"
-        contestant.warn("weights_copied", message)
-    return bool(adopted.copied)
+def note_state(conduct: Conduct, reference: Reference) -> None:
+    reference.is_stateful = True
+    conduct.warn(
+        "stateful_reference",
+        "The reference's answer changes from call to call, so outputs were checked on the task's "
+        "own inputs only, and not during timing. Pass its state in as an input.",
+    )

@@ -31,14 +31,18 @@ class Conduct:
     job: Job
     engine: Channel
     task: Checkout
+    fatal_trials: set[str]
     exchange: Exchange = field(default_factory=Exchange)
     warnings: list[Notice] = field(default_factory=list)
     phase: str = "starting"
 
-    def begin(self, phase: str) -> None:
-        """`phase` completes the sentence "It crashed while ..."."""
+    def begin(self, phase: str, *, venture: str | None = None) -> None:
+        """`phase` completes the sentence "It crashed while ...".
+
+        If the judge fails in it, the job starts again without the added trial named `venture`.
+        """
         self.phase = phase
-        self.engine.send(Progress(phase=phase))
+        self.engine.send(Progress(phase=phase, venture=venture))
 
     def warn(self, code: WarningCode, message: str) -> None:
         warn_once(self.warnings, Notice(code=code, message=message))

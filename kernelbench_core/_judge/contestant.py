@@ -35,7 +35,8 @@ class Contestant:
         self.case: CaseOutcome | None = None  # the case it is taking part in
         self.rivals: Callable[[], Sequence[Contestant]] = list
         self.loaded = False
-        self.round_trip_s = 0.0  # of the last order, by the judge's own clock
+        self.needs_copied_weights = False
+        self.last_call_s = self._round_trip_s = 0.0  # by the judge's own clock
         self._conduct, self._index, self._time_left_s = conduct, index, time_left_s
         self._channel = Channel(socket.socket(fileno=fd), max_message_bytes=p.MAX_REPLY_BYTES)
         self._attached = weakref.WeakSet[SharedBuffer]()
@@ -53,15 +54,16 @@ class Contestant:
         self.ask(p.Load(setup=self._conduct.job.setup, entrant=self.entrant), p.Done)
         self.loaded = True
 
-    def call(self, order: Callable[[], p.Call]) -> p.Reading:
-        """`order` stages the inputs, so that it can be made again for a second try."""
-        reply = self._exchange(order())
-        if isinstance(reply, p.Failed) and reply.cause == "out_of_memory":
+    def call(self, passes: Sequence[Callable[[], p.Call | p.Backward]]) -> list[p.Reading]:
+        """Each pass stages its inputs, so that it can be made again for a second try."""
+        replies = self._try_passes(passes)
+        if isinstance(replies[-1], p.Failed) and replies[-1].cause == "out_of_memory":
             self._make_room()  # it is the kernel's fault only if it happens again
-            reply = self._exchange(order())
-        reading = self._expect(reply, p.Reading)
-        self.outcome.interpreted |= reading.interpreted
-        return reading
+            replies = self._try_passes(passes)
+        readings = [self._expect(reply, p.Reading) for reply in replies]
+        self.outcome.interpreted |= any(each.interpreted for each in readings)
+        self.outcome.censuses += [each.census for each in readings if each.census]
+        return readings
 
     def ask(self, order: p.RunnerOrder, expected: type[R]) -> R:
         return self._expect(self._exchange(order), expected)
@@ -92,8 +94,18 @@ class Contestant:
     def close(self) -> None:
         self._channel.close()
 
+    def _try_passes(self, passes: Sequence[Callable[[], p.Call | p.Backward]]) -> list[p.Reply]:
+        replies: list[p.Reply] = []
+        self.last_call_s = 0.0
+        for make_order in passes:
+            replies.append(self._exchange(make_order()))
+            self.last_call_s += self._round_trip_s
+            if not isinstance(replies[-1], p.Reading):
+                break
+        return replies
+
     def _exchange(self, order: p.RunnerOrder) -> p.Reply:
-        if isinstance(order, p.Call | p.AdoptWeights | p.Export):
+        if isinstance(order, p.Call | p.Backward | p.AdoptWeights | p.Export):
             for name, buffer in self._conduct.exchange.buffers.items():
                 if buffer not in self._attached:
                     attach = p.Attach(name=name, size_bytes=buffer.size_bytes)
@@ -114,12 +126,14 @@ class Contestant:
         except ChannelClosed:
             self.fail(_crash(self._conduct.phase, self._conduct.dismiss(self._index)))
         finally:
-            self.round_trip_s = time.monotonic() - start
-            self._time_left_s -= self.round_trip_s
+            self._round_trip_s = time.monotonic() - start
+            self._time_left_s -= self._round_trip_s
 
     def _expect(self, reply: p.Reply, expected: type[R]) -> R:
         if isinstance(reply, expected):
             return reply
+        if isinstance(reply, p.Tampered):
+            self.reject(f"replaced {reply.name}")
         if not isinstance(reply, p.Failed) or reply.failure.status not in _REPORTABLE:
             self.reject("answered out of turn")
         if reply.cause == "case_too_large" and self.case:
@@ -142,6 +156,14 @@ class Contestant:
             return False
         shared_bytes = sum(each.size_bytes for each in self._conduct.exchange.buffers.values())
         return torch.cuda.memory_reserved() + shared_bytes > torch.cuda.mem_get_info()[1] / 2
+
+
+def for_each(contestants: Sequence[Contestant], step: Callable[[Contestant], object]) -> None:
+    """Take a step with all that are still in the case. One dropping out stops no other."""
+    for contestant in contestants:
+        if contestant.case:
+            with contextlib.suppress(Dropped):
+                step(contestant)
 
 
 def _timeout(phase: str, limit_s: float) -> Failure:

@@ -11,7 +11,7 @@ import torch
 
 from .._formats.base import Problem
 from .._tensors.bundle import Bundle
-from .._tensors.models import weights_of
+from .._tensors.weights import weights_of
 
 # A job holds about six copies of its inputs and calls the reference about 20 times.
 MAX_BYTES = 512 << 20

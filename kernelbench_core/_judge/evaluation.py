@@ -10,8 +10,8 @@ from .._languages.base import CaseTooLarge
 from .._models.job import CaseOutcome, Job
 from .._tensors.device import has_gpu, seed_for_import, set_precision
 from .._workers.protocol import Done, Prepare
-from .checking import check_case
-from .conduct import Conduct
+from .checking import CaseChecker
+from .conduct import Conduct, bad_task
 from .contestant import Contestant, Dropped
 from .cpu_limits import too_large_for_cpu
 from .reference import Reference
@@ -27,6 +27,7 @@ class Evaluation:
             each for each in contestants if not each.entrant.is_baseline
         ] or contestants
         self.tolerance: str | None = None
+        self._constant_cases: list[bool] = []
 
     def run(self) -> None:
         conduct = self._conduct
@@ -44,7 +45,13 @@ class Evaluation:
                 for contestant in self._contestants:
                     contestant.skip(case.name, error.failure.summary)
             for contestant in self._contestants:
-                contestant.case = None
+                contestant.case, contestant.needs_copied_weights = None, False
+        # One such case, like a softmax over one column, is a fair corner. All of them are not.
+        if self._constant_cases and all(self._constant_cases):
+            raise bad_task(
+                "The reference gives the same output whatever its inputs, so a kernel that "
+                "returns a constant would be right."
+            )
 
     def _run_case(self, task: Task, index: int, case: Case) -> None:
         conduct, job = self._conduct, self._conduct.job
@@ -74,7 +81,10 @@ class Evaluation:
 
         enter(kernels)
         origin_seeds = origin.trial_seeds() if origin else None
-        check_case(conduct, reference, standard, kernels, case.name, origin_seeds)
+        checker = CaseChecker(conduct, reference, standard, kernels, case.name)
+        checker.run(origin_seeds)
+        if any(each.case for each in kernels):
+            self._constant_cases.append(checker.is_constant)
 
         def can_be_timed(contestant: Contestant) -> bool:
             waiting = contestant.entrant.kind != "kernel" and contestant.in_play
@@ -84,7 +94,9 @@ class Evaluation:
             enter([each for each in self._contestants if each.entrant.kind != "kernel"])
             conduct.begin(f"timing case {case.name}")
             field = list(filter(can_be_timed, self._contestants))
-            CaseTimer(conduct, reference, standard, field, case.name).run()
+            CaseTimer(
+                conduct, reference, standard, field, case.name, is_weak=checker.strength.is_weak
+            ).run()
 
     def _load(self, contestant: Contestant) -> None:
         if contestant.in_play and not contestant.loaded:

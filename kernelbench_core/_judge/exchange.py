@@ -1,33 +1,41 @@
-"""The judge's side of the two buffers that it shares with runners."""
+"""The judge's side of the buffers that it shares with runners."""
 
-from collections.abc import Iterable
+import contextlib
+from collections.abc import Iterable, Iterator
 
 import torch
 
 from .._tensors import buffers
 from .._tensors.bundle import Bundle
-from .._tensors.device import device, has_gpu, synchronize
+from .._tensors.device import POISON_BYTE, device, has_gpu, synchronize
 from .._tensors.layout import Layout
 from .._workers.protocol import BufferName, Staged
-
-_POISON_BYTE = 0xFF  # NaN in every floating type
 
 
 class Exchange:
     def __init__(self) -> None:
         self.buffers: dict[BufferName, buffers.SharedBuffer] = {}
-        self.staged_blocks: list[torch.Tensor] = []
-        self._staged_at: Layout | None = None
+        self._staged: dict[BufferName, tuple[Layout, list[torch.Tensor]]] = {}
         self._cache_filler: torch.Tensor | None = None
 
-    def stage(self, bundle: Bundle, *, unchanged: Iterable[int] = (), cold: bool = False) -> Staged:
-        """Put `bundle` in the inputs buffer, undoing whatever the last call did there."""
+    @property
+    def staged_inputs(self) -> list[torch.Tensor]:
+        return self._staged["inputs"][1]
+
+    def stage(
+        self,
+        bundle: Bundle,
+        into: BufferName = "inputs",
+        *,
+        unchanged: Iterable[int] = (),
+        cold: bool = False,
+    ) -> Staged:
+        """Put `bundle` in a buffer, undoing whatever the last call did there."""
         layout = Layout.for_tensors(bundle.blocks, bundle.views)
-        if layout != self._staged_at:
-            self.staged_blocks, self._staged_at = [], None
-            self.staged_blocks = layout.tensors(self._fit("inputs", layout))
-            self._staged_at = layout
-        for shared, block in zip(self.staged_blocks, bundle.blocks, strict=True):
+        if into not in self._staged or self._staged[into][0] != layout:
+            self._staged.pop(into, None)
+            self._staged[into] = layout, layout.tensors(self._fit(into, layout))
+        for shared, block in zip(self._staged[into][1], bundle.blocks, strict=True):
             shared.copy_(block)
         if cold and has_gpu():
             self._evict_l2()
@@ -38,18 +46,23 @@ class Exchange:
             unchanged_blocks=set(unchanged),
         )
 
-    def poisoned_outputs(self, like: Iterable[torch.Tensor]) -> tuple[Layout, list[torch.Tensor]]:
-        """Room for outputs, holding nothing of what an earlier runner put there."""
+    @contextlib.contextmanager
+    def outputs(self, like: Iterable[torch.Tensor]) -> Iterator[tuple[Layout, list[torch.Tensor]]]:
+        """Room for one runner's outputs. It is wiped afterwards, so that no rival can copy them."""
         layout = Layout.for_tensors(like)
         buffer = self._fit("outputs", layout)
-        buffer.tensor(0, layout.size_bytes, torch.uint8).fill_(_POISON_BYTE)
-        synchronize()
-        return layout, layout.tensors(buffer)
+        try:
+            yield layout, layout.tensors(buffer)
+        finally:
+            buffer.tensor(0, layout.size_bytes, torch.uint8).fill_(POISON_BYTE)
+            synchronize()
 
     def _fit(self, name: BufferName, layout: Layout) -> buffers.SharedBuffer:
         if name not in self.buffers or self.buffers[name].size_bytes < layout.size_bytes:
             self.buffers.pop(name, None)
-            self.buffers[name] = buffers.allocate(layout.size_bytes)
+            self.buffers[name] = buffer = buffers.allocate(layout.size_bytes)
+            buffer.tensor(0, buffer.size_bytes, torch.uint8).fill_(POISON_BYTE)
+            synchronize()
         return self.buffers[name]
 
     def _evict_l2(self) -> None:

@@ -3,20 +3,18 @@
 import random
 from dataclasses import replace
 
-import torch
-
 from .._checking.tiles import same_bits
+from .._checking.variations import holds_fractions
 from .._tensors.bundle import Bundle
 from .conduct import Conduct
 from .reference import Reference
 
 # A generator that takes longer than this is run once, and later values are derived from that.
 _SLOW_DRAW_S = 0.02
-_SAMPLED_ELEMENTS = 4096
 
 
 class FreshInputs:
-    def __init__(self, conduct: Conduct, reference: Reference, case: str) -> None:
+    def __init__(self, conduct: Conduct, reference: Reference, case: str, *, is_weak: bool) -> None:
         self._reference = reference
         self._seeds = random.Random(conduct.seed_for("timing", case))
         self._first = self._draw()
@@ -27,9 +25,14 @@ class FreshInputs:
         self._scalable = {
             number
             for number, block in enumerate(self._first.blocks)
-            if number not in fixed and _can_be_scaled(block)
+            if number not in fixed and holds_fractions(block)
         }
-        self._derives = reference.fastest_draw_s > _SLOW_DRAW_S or not self._draws_vary()
+        # Where fresh draws all have much the same answer, rescaling is what changes it.
+        self._derives = (
+            (is_weak and bool(self._scalable))
+            or reference.generator.fastest_draw_s > _SLOW_DRAW_S
+            or not self._draws_vary()
+        )
         if not self._derives:  # only the constant blocks are needed again
             blocks = enumerate(self._first.blocks)
             kept = [block if at in self._constant else block.new_empty(0) for at, block in blocks]
@@ -65,7 +68,7 @@ class FreshInputs:
         return replace(drawn, blocks=tuple(blocks))
 
     def _draw(self) -> Bundle:
-        return self._reference.draw(self._seeds.getrandbits(32))
+        return self._reference.generator.draw(self._seeds.getrandbits(32))
 
     def _draws_vary(self) -> bool:
         first, second = self._first, self._draw()
@@ -73,11 +76,3 @@ class FreshInputs:
             number not in self._constant and (old.shape != new.shape or not same_bits(old, new))
             for number, (old, new) in enumerate(zip(first.blocks, second.blocks, strict=True))
         )
-
-
-def _can_be_scaled(block: torch.Tensor) -> bool:
-    """Floats that hold whole numbers are likely masks, labels or signs."""
-    if not block.is_floating_point() or block.itemsize == 1:
-        return False
-    sample = block[:: max(1, len(block) // _SAMPLED_ELEMENTS) | 1]
-    return not sample.equal(sample.round())

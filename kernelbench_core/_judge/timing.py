@@ -6,22 +6,29 @@ GPU the device timers are then tried in turn. `docs/timing.md` explains the meth
 
 import os
 import random
-import statistics
 import time
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from functools import partial
+from typing import Literal
 
-from .._models.job import Timing
 from .._models.results import TimerName
 from .._tensors.device import has_gpu
-from .._workers.protocol import Call, Hush, Reading, Samples, StartTimer, StopTimer, TimerStarted
-from .checking import for_each
+from .._timing import interference
+from .._workers.protocol import (
+    Hush,
+    Manner,
+    Samples,
+    StartTimer,
+    StopTimer,
+    TimerStarted,
+)
+from .checking import LATER_CALL_ONLY, note_state
 from .conduct import Conduct
-from .contestant import Contestant
+from .contestant import Contestant, for_each
 from .fresh_inputs import FreshInputs
+from .inspection import find_fault
 from .reference import Reference
+from .series import Series
 from .trial import Standard, Trial
 
 _PILOT_ROUNDS = 3
@@ -30,11 +37,10 @@ _MAX_ROUNDS = 400
 _WALL_SHARE_ON_GPU = 0.3
 # The gate waits for a few times the host time that the pilot saw, and never for longer than this.
 _MAX_GATE_US = 100_000
-# A message's round trip and the runner's bookkeeping, with a wide margin for a busy machine.
-_CLOCK_ALLOWANCE_US = 5_000
 _BOOKKEEPING_US_A_TENSOR = 100
-# From the gate opening to the host seeing an idle device, with nothing queued.
-_DRAIN_ALLOWANCE_US = 1_000
+_ROUNDS_FOR_EACH_CHECK = 10
+_MAX_SECRET_CHECKS = 3
+_PROBES_BEFORE_SHARED = 3
 # A runner that sleeps between calls wakes on a cold core, where a Triton launch takes 110 us
 # instead of 20. So runners spin between their turns, where there is a core for each.
 _STAY_AWAKE_S = 0.05
@@ -42,27 +48,12 @@ _STAY_AWAKE_S = 0.05
 # meet one, but enough samples of a longer kernel do to blur the result, so spares are suspended.
 _LONG_CALL_US = 300
 
+_UNDERSTATED = "reported much less time than the judge's own clock saw"
+
 _secret = random.SystemRandom()
 
 
-@dataclass
-class _Series:
-    """One entrant's samples from one timer. The first of each list is a warm-up."""
-
-    readings: list[Reading] = field(default_factory=list)
-    unexplained_us: list[float] = field(default_factory=list)
-    samples: Samples = field(default_factory=lambda: Samples(times_us=[]))
-
-    @property
-    def wall_us(self) -> list[float]:
-        return [reading.wall_us for reading in self.readings[1:]]
-
-    @property
-    def blocks_on_gate(self) -> bool:
-        return sum(each.outlasted_gate for each in self.readings) > max(2, len(self.readings) / 2)
-
-
-_Pass = dict[Contestant, _Series]
+_Pass = dict[Contestant, Series]
 
 
 class CaseTimer:
@@ -73,12 +64,13 @@ class CaseTimer:
         standard: Standard,
         contestants: Sequence[Contestant],
         case: str,
+        *,
+        is_weak: bool,
     ) -> None:
         self._conduct, self._reference, self._standard = conduct, reference, standard
         self._contestants, self._case = contestants, case
-        self._inputs = FreshInputs(conduct, reference, case)
+        self._inputs = FreshInputs(conduct, reference, case, is_weak=is_weak)
         self._gate_limit_us: dict[Contestant, float] = defaultdict(float)
-        self._checks_outputs = not standard.as_origin
         has_cores = len(contestants) < len(os.sched_getaffinity(0))
         self._stay_awake_s = _STAY_AWAKE_S if has_gpu() and has_cores else 0.0
 
@@ -89,20 +81,33 @@ class CaseTimer:
     def run(self) -> None:
         wall, rounds = self._time_on_wall()
         timer, timed = self._time_on_device(wall, rounds) if has_gpu() else ("wall", wall)
+        if has_gpu() and self._field:
+            self._warn_of_interference()
         self._conduct.engine.send(Hush(quiet=False))
         for contestant in self._field:
             assert contestant.case
-            series = timed[contestant]
-            contestant.case.timing = Timing(
-                timer=timer,
-                samples_us=series.wall_us if timer == "wall" else series.samples.times_us[1:],
-                wall_samples_us=wall[contestant].wall_us,
-                launches=series.samples.launches,
+            contestant.case.timing = timed[contestant].as_timing(timer, wall[contestant])
+
+    def _warn_of_interference(self) -> None:
+        if cause := interference.throttled_by():
+            self._conduct.warn(
+                "throttled",
+                f"The GPU's clock was held down by {cause}. Both sides ran under it, so the "
+                "speedup is more to be trusted than the times.",
+            )
+        if not interference.is_gpu_busy():
+            return
+        self._conduct.engine.send(Hush(quiet=True))  # it may be our own spares, warming up
+        if all(interference.is_gpu_busy() for _ in range(_PROBES_BEFORE_SHARED)):
+            self._conduct.warn(
+                "gpu_shared",
+                "Another process is running work on this GPU, which lengthens and scatters the "
+                "times. Stop it, or point CUDA_VISIBLE_DEVICES at a free GPU.",
             )
 
     def _time_on_wall(self) -> tuple[_Pass, int]:
         """Also returns how many rounds the time budget allows."""
-        wall: _Pass = defaultdict(_Series)
+        wall: _Pass = defaultdict(Series)
         self._round(wall)
         start = time.perf_counter()
         for _ in range(_PILOT_ROUNDS):
@@ -114,12 +119,13 @@ class CaseTimer:
         rounds = max(_MIN_ROUNDS, min(_MAX_ROUNDS, int(budget_s / round_s)))
         wall_rounds = max(_MIN_ROUNDS, int(rounds * _WALL_SHARE_ON_GPU)) if has_gpu() else rounds
         self._rounds(wall, wall_rounds - _PILOT_ROUNDS)
-        for_each(self._field, lambda each: _cross_check(each, wall[each]))
+        liars = [each for each in self._field if wall[each].understates_wall_time]
+        for_each(liars, lambda each: each.reject(_UNDERSTATED))
         return wall, rounds
 
     def _time_on_device(self, wall: _Pass, rounds: int) -> tuple[TimerName, _Pass]:
         for contestant in self._field:
-            host_us = statistics.median(each.host_us for each in wall[contestant].readings)
+            host_us = wall[contestant].longest_host_us
             self._gate_limit_us[contestant] = min(_MAX_GATE_US, 4 * host_us + 2000)
         timer: TimerName
         for timer in ("trace", "events"):
@@ -131,11 +137,13 @@ class CaseTimer:
                     f"{culprit.entrant.label} waits for the device (.item(), a copy to the host, "
                     "a synchronize) or takes too long to launch. Remove that to get device time",
                 )
-            if not all(_is_complete(timed[each]) for each in self._field):
-                continue
-            if culprit := next(
-                (each for each in self._field if _saw_too_little(timed[each])), None
-            ):
+            if lacking := [each for each in self._field if not timed[each].is_complete]:
+                # Events miss other streams, so no kernel may get them by spoiling its own trace.
+                if len(lacking) == len(self._field):
+                    continue
+                reason = f"the {timer} timer did not work for {lacking[0].entrant.label}"
+                return self._fall_back(wall, reason)
+            if culprit := next((each for each in self._field if timed[each].saw_too_little), None):
                 return self._fall_back(
                     wall, f"the timer saw little or none of the work of {culprit.entrant.label}"
                 )
@@ -149,7 +157,7 @@ class CaseTimer:
         return self._fall_back(wall, "neither a trace nor CUDA events gave every sample")
 
     def _device_pass(self, timer: TimerName, rounds: int) -> _Pass:
-        timed: _Pass = defaultdict(_Series)
+        timed: _Pass = defaultdict(Series)
         started: list[bool] = []
 
         def start(contestant: Contestant) -> None:
@@ -159,7 +167,7 @@ class CaseTimer:
             timed[contestant].samples = contestant.ask(StopTimer(), Samples)
 
         for_each(self._field, start)
-        if all(started):
+        if any(started):
             self._round(timed)
             self._rounds(timed, rounds)
         for_each(self._field, stop)
@@ -170,73 +178,49 @@ class CaseTimer:
         return "wall", wall
 
     def _rounds(self, results: _Pass, count: int) -> None:
-        checked = _secret.randrange(count) if self._checks_outputs else None
+        checks = max(1, min(_MAX_SECRET_CHECKS, count // _ROUNDS_FOR_EACH_CHECK))
+        checked = _secret.sample(range(count), checks)
         for number in range(count):
             if not self._field or any(results[each].blocks_on_gate for each in self._field):
                 return
-            self._round(results, check=number == checked)
+            self._round(results, check="always" if number in checked else "if fast")
 
-    def _round(self, results: _Pass, *, check: bool = False) -> None:
+    def _round(
+        self, results: _Pass, check: Literal["never", "if fast", "always"] = "never"
+    ) -> None:
         """One call each, in random order, on the same fresh inputs and a cold L2."""
-        conduct = self._conduct
         name = f"case {self._case}, in a timed call"
         (inputs, unchanged), seed = self._inputs.next(), _secret.getrandbits(32)
-        trial = Trial(conduct, self._reference, self._standard, name, inputs, seed)
-
-        def order(contestant: Contestant) -> Call:
-            return Call(
-                inputs=conduct.exchange.stage(inputs, unchanged=unchanged, cold=True),
-                seed=seed,
-                gate_limit_us=self._gate_limit_us[contestant],
-                stay_awake_s=self._stay_awake_s,
-            )
+        trial = Trial(
+            self._conduct, self._reference, self._standard, name, inputs, seed, "timed", unchanged
+        )
 
         def sample(contestant: Contestant) -> None:
-            reading = contestant.call(partial(order, contestant))
-            if reading.interpreted:  # a baseline in Triton, with no GPU: its time means nothing
+            manner = Manner(
+                gate_limit_us=self._gate_limit_us[contestant], stay_awake_s=self._stay_awake_s
+            )
+            readings = trial.call(contestant, manner, cold=True)
+            if contestant.outcome.interpreted:  # a baseline in Triton: its time means nothing
                 contestant.case = None
                 return
-            results[contestant].readings.append(reading)
+            series = results[contestant]
+            series.rounds.append(readings)
             bookkeeping_us = _BOOKKEEPING_US_A_TENSOR * len(inputs.views)
-            results[contestant].unexplained_us.append(
-                contestant.round_trip_s * 1e6 - reading.wall_us - bookkeeping_us
+            series.unexplained_us.append(
+                contestant.last_call_s * 1e6 - series.last_wall_us - bookkeeping_us
             )
             # Only now does the runner learn that this call is checked.
-            if check and contestant.entrant.kind == "kernel":
+            if check == "always" or (check == "if fast" and series.last_was_suspiciously_fast):
+                series.fastest_checked_us = min(series.fastest_checked_us, series.last_wall_us)
                 self._check(trial, contestant)
 
         for_each(_secret.sample(self._field, len(self._field)), sample)
 
     def _check(self, trial: Trial, contestant: Contestant) -> None:
-        if not self._checks_outputs or not (fault := trial.find_fault(contestant)):
-            return
-        if trial.reference_repeats_itself():
-            fault.next_step = (
-                "The first calls were right and a later one was not. Look for a race, or for "
-                "results or state kept between calls."
-            )
-            contestant.fail(fault)
-        self._checks_outputs = False
-        self._conduct.warn(
-            "stateful_reference",
-            "The reference's answer changes from call to call, so outputs were checked before "
-            "timing but not during it. Pass its state in as an input.",
-        )
-
-
-def _cross_check(contestant: Contestant, series: _Series) -> None:
-    """A runner reports its own times. The judge's clock bounds how far it can understate them."""
-    claimed_us = statistics.median(series.wall_us)
-    if min(series.wall_us) <= 0 or min(series.unexplained_us) > claimed_us + _CLOCK_ALLOWANCE_US:
-        contestant.reject("reported much less time than the judge's own clock saw")
-
-
-def _is_complete(series: _Series) -> bool:
-    return len(series.samples.times_us) == len(series.readings) > 0
-
-
-def _saw_too_little(series: _Series) -> bool:
-    """True where a call launched nothing, or kept the device busy out of the timer's sight."""
-    times_us = series.samples.times_us[1:]
-    drain_us = statistics.median(series.wall_us)
-    return min(times_us) <= 0 or 2 * statistics.median(times_us) + _DRAIN_ALLOWANCE_US < drain_us
+        can_check = not (self._standard.as_origin or self._reference.is_stateful)
+        if can_check and contestant.entrant.kind == "kernel":
+            fault = find_fault(trial, contestant)
+            if fault and trial.reference_repeats_itself():
+                contestant.fail(fault.failure(trial, LATER_CALL_ONLY))
+            if fault:
+                note_state(self._conduct, self._reference)

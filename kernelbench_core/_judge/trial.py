@@ -1,26 +1,25 @@
-"""One set of inputs, and whether an entrant's last call on them was right."""
+"""One set of inputs, with the reference's answers to it, and an entrant's call on it."""
 
-import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import Literal
 
-import torch
-
-from .._checking.compare import Agreement, compare
-from .._checking.mismatch import TF32_ADVICE
+from .._checking.compare import compare
 from .._checking.rule import Rule
-from .._checking.tiles import same_bits
-from .._models.errors import shorten
-from .._models.job import Failure
-from .._sources.importing import describe_error
+from .._checking.sensitivity import Distance
+from .._checking.variations import jitter
+from .._tensors import gradients
 from .._tensors.bundle import Bundle
-from .._tensors.device import synchronize
-from .._tensors.outputs import kind_of
-from .._workers.protocol import Export, Exported, OutputKind
-from .conduct import Conduct, bad_task
+from .._tensors.device import hand_back_large_cache
+from .._workers.protocol import Backward, Call, Manner, Reading
+from .conduct import Conduct
 from .contestant import Contestant
-from .reference import Answer, Reference
+from .reference import Answer, Question, Reference, Tensors
+
+# How far inputs are moved to see how sensitive the answer is. An added trial looks for gross
+# errors, so allows TF32's step. The task's own inputs allow a hundred steps of float32.
+_ADDED_JITTER, _OWN_JITTER = 2.0**-11, 2.0**-16
 
 
 @dataclass(frozen=True)
@@ -45,136 +44,57 @@ class Trial:
     name: str
     inputs: Bundle
     call_seed: int
+    kind: Literal["own", "added", "timed"] = "own"
+    unchanged_blocks: Collection[int] = ()  # since the call before
 
     @cached_property
     def answer(self) -> Answer:
-        return self.reference.answer(self.inputs, self.call_seed)
+        return self.reference.answer(self._question)
 
     @cached_property
-    def _precise(self) -> dict[str, torch.Tensor]:
-        return self.reference.precise_answer(self.inputs, self.answer)
+    def precise(self) -> Tensors:
+        return self.reference.precise_answer(self._question, self.answer)
 
-    def find_fault(self, contestant: Contestant) -> Failure | None:
-        expected = self.answer.outputs
-        layout, slots = self.conduct.exchange.poisoned_outputs(expected.values())
-        order = Export(
-            layout=layout.encode(),
-            names=list(expected),
-            changed_arguments=sorted(self.answer.updated_arguments),
+    @cached_property
+    def wobbles(self) -> dict[str, Distance]:
+        """How far each output and gradient moves when the inputs barely do."""
+        step = _ADDED_JITTER if self.kind == "added" else _OWN_JITTER
+        seed = self._question.gradient_seed
+        found = self.reference.wobbles(
+            self._question, self.answer, partial(jitter, step=step, seed=seed)
         )
-        kinds = contestant.ask(order, Exported).outputs
-        actual = dict(zip(expected, slots, strict=True))
-        return (
-            self._wrong_kind(kinds)
-            or self._failed_check(actual, contestant)
-            or self._wrong_values(actual, contestant)
-            or self._overwritten_input()
-        )
+        hand_back_large_cache()
+        return found
 
     def reference_repeats_itself(self) -> bool:
-        """False for a reference with state, whose answer depends on how often it was called."""
+        """False for a reference with state. The call puts that out of step with the kernels'."""
         first = self.answer.outputs
-        second = self.reference.answer(self.inputs, self.call_seed).outputs
+        second = self.reference.answer(self._question).outputs
         return not any(compare(second[name], first[name], Rule()).mismatch for name in first)
 
-    def _incorrect(self, what: str, next_step: str) -> Failure:
-        return Failure(status="incorrect", summary=f"On {self.name}, {what}.", next_step=next_step)
+    def call(self, contestant: Contestant, manner: Manner, *, cold: bool = False) -> list[Reading]:
+        """The forward pass, and any backward pass. Its gradients are staged only in between."""
+        stage = self.conduct.exchange.stage
+        tracked = self.reference.tracked_views(self.inputs)
 
-    def _wrong_kind(self, kinds: dict[str, OutputKind]) -> Failure | None:
-        advice = "Return what the reference returns: the same structure, shapes, dtypes and device."
-        if kinds.keys() != self.answer.outputs.keys():
-            got, wanted = (", ".join(names) or "nothing" for names in (kinds, self.answer.outputs))
-            what = f"the kernel returned {shorten(got, 200)}; expected {shorten(wanted, 200)}"
-            return self._incorrect(what, advice)
-        for name, expected in self.answer.outputs.items():
-            for aspect, wanted in kind_of(expected):
-                if (got := getattr(kinds[name], aspect)) != wanted:
-                    return self._incorrect(f"{name} has {aspect} {got}; expected {wanted}", advice)
-        return None
+        def forward() -> Call:
+            staged = stage(self.inputs, unchanged=self.unchanged_blocks, cold=cold)
+            return Call(inputs=staged, seed=self.call_seed, manner=manner, tracked=tracked)
 
-    def _failed_check(
-        self, actual: dict[str, torch.Tensor], contestant: Contestant
-    ) -> Failure | None:
-        if self.standard.check is None:
-            return None
-        # Tried on the answer first, so that whatever goes wrong next is down to the kernel.
-        with self.conduct.blaming_task("The task's check"):
-            if objection := self._objection(self.answer.outputs):
-                raise bad_task(f"The task's check refuses the reference's output: {objection}.")
-        try:
-            objection = self._objection(actual)
-        except Exception as error:
-            objection = f"it raised {describe_error(error)}"
-            # After a device assert, such as from a bad index, the judge itself cannot go on.
-            with self.conduct.blaming_task(f"On {contestant.entrant.label}, the task's check"):
-                synchronize()
-        if not objection:
-            return None
-        advice = "Read `check` in the task's source, from get_task, for what it requires."
-        return self._incorrect(f"the task's check refused the output: {objection}", advice)
+        def backward() -> Backward:
+            return Backward(gradients=stage(self._incoming, "gradients", cold=cold), manner=manner)
 
-    def _objection(self, outputs: dict[str, torch.Tensor]) -> str | None:
-        assert self.standard.check
-        pair = [
-            each["output"] if list(each) == ["output"] else tuple(each.values())
-            for each in (outputs, self.answer.outputs)
-        ]
-        try:
-            verdict = self.standard.check(*pair, *self.inputs.unpack())
-        except AssertionError as error:
-            return shorten(str(error), 500) or "an assertion failed"
-        return None if verdict is None or verdict else "it returned False"
+        return contestant.call([forward, backward] if self.reference.backward else [forward])
 
-    def _wrong_values(
-        self, actual: dict[str, torch.Tensor], contestant: Contestant
-    ) -> Failure | None:
-        if self.standard.check:
-            return None
-        for name, expected in self.answer.outputs.items():
-            precise = partial(lambda name: self._precise.get(name), name)
-            agreement = compare(actual[name], expected, self.standard.rule, precise)
-            _record(agreement, contestant)
-            if mismatch := agreement.mismatch:
-                advice = mismatch.advice(expected.dtype, agreement.relative_rms_error)
-                return self._incorrect(f"{name} {mismatch.describe()}", advice)
-            if agreement.reduced_precision:
-                contestant.warn(
-                    "reduced_precision",
-                    f"The error in {name} is within the tolerance, but "
-                    f"{agreement.times_noise:,.0f} times the reference's own. "
-                    + (
-                        TF32_ADVICE if expected.dtype == torch.float32 else "Accumulate in float32."
-                    ),
-                )
-        return None
+    @cached_property
+    def _question(self) -> Question:
+        gradient_seed = self.conduct.seed_for("gradients", self.name, self.call_seed)
+        return Question(self.inputs, self.call_seed, gradient_seed)
 
-    def _overwritten_input(self) -> Failure | None:
-        if self.standard.as_origin:
-            return None
-        free = self.answer.changed_blocks | self.inputs.blocks_of(self.reference.problem.in_place)
-        pairs = enumerate(zip(self.conduct.exchange.staged_blocks, self.inputs.blocks, strict=True))
-        written = {number for number, pair in pairs if number not in free and not same_bits(*pair)}
-        if not written:
-            return None
-        return self._incorrect(
-            f"the kernel overwrote input {min(self.inputs.arguments_of(written))} (counting from "
-            "0), which the reference leaves alone",
-            "Write to a new tensor. If you already do, look for a store that runs out of bounds.",
-        )
-
-
-def _record(agreement: Agreement, contestant: Contestant) -> None:
-    """Keep the worst errors over a case's trials and outputs."""
-    case = contestant.case
-    assert case
-    if math.isfinite(agreement.max_abs_error):
-        case.max_abs_error = max(case.max_abs_error or 0.0, agreement.max_abs_error)
-    if agreement.relative_rms_error is not None:
-        case.relative_rms_error = max(case.relative_rms_error or 0.0, agreement.relative_rms_error)
-    if agreement.noise_assumed:
-        contestant.warn(
-            "no_float64",
-            "The reference could not be run in float64 (no room, an unsupported operator, "
-            "randomness or state), so its rounding noise was estimated from the dtype. If memory "
-            "is the cause, smaller `cases` give a sharper check.",
-        )
+    @cached_property
+    def _incoming(self) -> Bundle:
+        """Most timed calls are not checked, so this does without the answer where it can."""
+        shapes = self.reference.output_shapes(self.inputs) if self.kind == "timed" else None
+        if shapes is None:
+            return Bundle.pack([self.answer.incoming])
+        return Bundle.pack([gradients.draw_like(shapes, self._question.gradient_seed)])

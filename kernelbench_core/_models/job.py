@@ -6,6 +6,8 @@ An outcome holds raw facts; statistics and wording come later, in `_verdicts`.
 
 from typing import Any, Literal
 
+from pydantic import Field
+
 from .requests import Dtype, ToleranceName
 from .results import Diagnostic, Gpu, Model, Notice, SkippedCase, Status, TimerName
 
@@ -47,6 +49,7 @@ class Job(Model):
     entrants: list[Entrant]
     tolerance: ToleranceName | None
     rtol: float | None
+    backward: bool | None  # None leaves it to the task
     seed: int
     timeout_s: float
     timing_budget_s: float  # for each entrant on each case; 0 checks only
@@ -97,12 +100,26 @@ class Failure(Model):
 
 
 class Timing(Model):
-    """One entrant's samples on one case. Entrants' lists pair up by position."""
+    """One entrant's samples on one case. Entrants' lists pair up by position.
+
+    With a backward pass, a sample is the sum of both passes.
+    """
 
     timer: TimerName
     samples_us: list[float]
     wall_samples_us: list[float]
+    backward_samples_us: list[float] = []
     launches: int | None = None
+
+
+class Census(Model):
+    """Whose code a call ran. Times are sums over its GPU activities, and 0 without a trace."""
+
+    own_us: float = Field(default=0, ge=0, le=1e12)
+    library_us: float = Field(default=0, ge=0, le=1e12)
+    traced: bool = False
+    may_have_own_code: bool = False
+    failed_build: str = Field(default="", max_length=1000)
 
 
 class CaseOutcome(Model):
@@ -117,6 +134,7 @@ class CaseOutcome(Model):
 class EntrantOutcome(Model):
     failure: Failure | None = None
     interpreted: bool = False
+    censuses: list[Census] = []
     cases: list[CaseOutcome] = []
     skipped: list[SkippedCase] = []
     warnings: list[Notice] = []
@@ -126,6 +144,7 @@ class Outcome(Model):
     """`failure` ends the whole job. Otherwise `entrants` matches the job's, in order."""
 
     failure: Failure | None = None
+    fatal_trial: str | None = None  # an added trial that the reference did not survive
     machine: Machine | None = None
     tolerance: str | None = None
     entrants: list[EntrantOutcome] = []

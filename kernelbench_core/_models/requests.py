@@ -49,6 +49,11 @@ class Request(BaseModel):
     rtol: Annotated[float, Field(gt=0, lt=1)] | SkipJsonSchema[None] = Field(
         None, description="Replaces the tolerance's relative error."
     )
+    backward: bool | SkipJsonSchema[None] = Field(
+        None,
+        description="Also check and time the gradients of inputs and parameters, through "
+        "autograd. Default: the task's BACKWARD.",
+    )
     arch: str = Field(
         "sm_90",
         pattern=r"^sm_[1-9]\d{1,2}a?$",

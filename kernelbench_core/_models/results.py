@@ -19,17 +19,23 @@ Status = Literal[
 ]
 WarningCode = Literal[
     "baseline_failed",
+    "extreme_inputs",
     "fixed_inputs",
+    "gpu_shared",
     "host_bound",
     "inputs_on_host",
+    "no_custom_kernel",
     "no_float64",
     "no_gpu",
     "not_timed",
     "random_reference",
     "reduced_precision",
     "stateful_reference",
+    "throttled",
     "timer_fallback",
+    "trial_skipped",
     "truncated",
+    "weak_task",
     "weights_copied",
     "weights_unmatched",
 ]
@@ -58,11 +64,18 @@ class Notice(Model):
 
 
 class CaseResult(Model):
-    """One size of a task. Times are medians; a spread is the interquartile range over it."""
+    """One size of a task. Times are medians; a spread is the interquartile range over it.
+
+    With `backward`, `kernel_us` and `baseline_us` cover both passes.
+    """
 
     name: str
     kernel_us: float | None = None
     baseline_us: float | None = None
+    kernel_forward_us: float | None = None
+    kernel_backward_us: float | None = None
+    baseline_forward_us: float | None = None
+    baseline_backward_us: float | None = None
     timer: TimerName | None = None
     samples: int | None = None
     kernel_spread: float | None = None
@@ -106,6 +119,7 @@ class Speedup(Model):
 class Verdict(Speedup, Result):
     """Whether a kernel is right, how much faster it is, and what to try next."""
 
+    custom_kernel_share: float | None = None
     cases: list[CaseResult] = []
     cases_skipped: list[SkippedCase] = []
     diagnostics: list[Diagnostic] = []
@@ -124,6 +138,8 @@ class Measurement(Model):
     min_us: float
     spread: float
     with_host_us: float
+    forward_us: float | None = None
+    backward_us: float | None = None
     launches: int | None = None
     tflop_per_s: float | None = None
     tb_per_s: float | None = None
@@ -144,6 +160,7 @@ class _Placing(Model):
 class RankedKernel(Speedup, _Placing):
     """Equal ranks are a tie. A kernel with no rank has the reason in `summary`."""
 
+    custom_kernel_share: float | None = None
     summary: str | None = None
 
 

@@ -1,11 +1,9 @@
-"""The runner's tensors over the shared inputs buffer."""
-
-from typing import Any
+"""The runner's tensors over a shared buffer that the judge fills."""
 
 import torch
 
 from .._tensors.buffers import SharedBuffer
-from .._tensors.bundle import View, assemble
+from .._tensors.bundle import View
 from .._tensors.layout import Layout
 from .._workers.protocol import Staged
 
@@ -24,23 +22,23 @@ class Inputs:
     def forget(self) -> None:
         self._origin: tuple[SharedBuffer, bytes] | None = None
         self._blocks: list[torch.Tensor] = []
-        self._views: tuple[View, ...] = ()
+        self.views: tuple[View, ...] = ()
         self._tensors: list[torch.Tensor] = []
 
-    def arguments(self, staged: Staged, buffer: SharedBuffer) -> list[Any]:
+    def tensors(self, staged: Staged, buffer: SharedBuffer) -> list[torch.Tensor]:
         self._calls += 1
         if self._origin != (buffer, staged.layout):
             layout = Layout.decode(staged.layout)
-            self._origin, self._views = (buffer, staged.layout), layout.views
+            self._origin, self.views = (buffer, staged.layout), layout.views
             self._blocks = layout.tensors(buffer)
-            self._tensors = [view.of(self._blocks) for view in self._views]
+            self._tensors = [view.of(self._blocks) for view in self.views]
             # New tensors at old addresses must not repeat old versions.
             torch.autograd.graph.increment_version(self._blocks * self._calls)
-        for number, (view, tensor) in enumerate(zip(self._views, self._tensors, strict=True)):
+        for number, (view, tensor) in enumerate(zip(self.views, self._tensors, strict=True)):
             fresh = view.of(self._blocks)
             if not tensor.is_set_to(fresh):  # the last call reshaped it in place
                 self._tensors[number] = fresh
         torch.autograd.graph.increment_version(
             [block for at, block in enumerate(self._blocks) if at not in staged.unchanged_blocks]
         )
-        return assemble(staged.skeletons, self._tensors)
+        return self._tensors.copy()

@@ -1,9 +1,12 @@
 """Carrying out the judge's orders for one entrant."""
 
+import contextlib
 import gc
 import os
 import traceback
+from collections import Counter
 from collections.abc import Callable
+from functools import partial
 from typing import Any, assert_never
 
 import torch
@@ -14,27 +17,28 @@ from .._formats.base import Problem, Task
 from .._languages.base import BuildContext, CaseTooLarge
 from .._models.job import Entrant, Setup
 from .._sources.importing import Checkout
-from .._tensors import buffers, models, outputs
+from .._tensors import buffers, models
+from .._tensors.constant_weights import Constants, construct_varied
 from .._tensors.device import (
     device,
     free_cached_memory,
     seed_for_import,
-    seed_generators,
     set_precision,
     synchronize,
 )
-from .._tensors.layout import Layout
+from .._tensors.weights import adopt_weights
 from .._timing.base import Timer
 from .._timing.events import EventTimer
 from .._timing.trace import TraceTimer
-from .._timing.wall import WallTimer
+from .._timing.wall import NoTimer, WallTimer
 from .._workers import protocol as p
 from .._workers.channel import Channel
-from .inputs import Inputs
+from .calls import Caller
 from .kernel import import_kernel
+from .poison import poisoned_memory
+from .seal import Seal
 
 _TIMERS: dict[str, type[Timer]] = {"trace": TraceTimer, "events": EventTimer, "wall": WallTimer}
-_MAX_OUTPUTS_REPORTED = 1000
 
 
 class Runner:
@@ -42,18 +46,17 @@ class Runner:
     _task: Task
     _case: int
     _problem: Problem
-    _entrant: Entrant
+    _entrant = Entrant(label="")
     _floats: torch.dtype | None
+    _prepared: p.Prepare
     _model: Callable[..., Any]
 
     def __init__(self, channel: Channel, context: BuildContext) -> None:
         self._channel, self._context = channel, context
         self._kernel: Callable[..., Any] | None = None
-        self._buffers: dict[p.BufferName, buffers.SharedBuffer] = {}
-        self._inputs = Inputs()
-        self._timer: Timer = WallTimer()
-        self._arguments: list[Any] = []
-        self._returned: Any = None
+        self._varied: Callable[..., Any] | None = None  # stands in for the model, for one trial
+        self._caller = Caller(context)
+        self._seal = Seal()
 
     def obey(self, order: p.RunnerOrder | p.Prebuild) -> p.Reply:
         pid = os.getpid()
@@ -63,6 +66,8 @@ class Runner:
             reply = self._failed(error, loading=isinstance(order, p.Load))
         if os.getpid() != pid:
             os._exit(0)  # the kernel forked, and only one process may answer
+        if self._entrant.source and (name := self._seal.broken_at()):
+            return p.Tampered(name=name)
         return reply
 
     def _carry_out(self, order: p.RunnerOrder | p.Prebuild) -> p.Reply | None:
@@ -74,18 +79,25 @@ class Runner:
                 self._load(order.setup, order.entrant)
             case p.Prepare():
                 self._prepare(order)
+            case p.VaryWeights():
+                return self._vary_weights(order)
+            case p.RestoreWeights():
+                self._varied = None
+                self._caller.forget_call()
             case p.Attach():
                 (fd,) = self._channel.take_fds()
-                self._buffers[order.name] = buffers.attach(fd, order.size_bytes)
+                self._caller.buffers[order.name] = buffers.attach(fd, order.size_bytes)
             case p.AdoptWeights():
-                (weights,) = self._inputs.arguments(order.weights, self._buffers["inputs"])
-                copied, unmatched = models.adopt_weights(self._model, weights)
+                (weights,) = self._caller.unpack(order.weights)
+                copied, unmatched = adopt_weights(self._in_use, weights)
                 synchronize()
                 return p.Adopted(copied=copied, unmatched=unmatched)
             case p.Call():
-                return self._call(order)
+                return self._caller.forward(self._in_use, order)
+            case p.Backward():
+                return self._caller.backward(order)
             case p.Export():
-                return self._export(order)
+                return self._caller.export(order)
             case p.StartTimer():
                 return self._start_timer(order)
             case p.StopTimer():
@@ -125,55 +137,52 @@ class Runner:
             self._open_case(order.case)
             if self._kernel and self._problem.shared_globals:  # it may have built the sizes in
                 self._import_kernel()
-        problem = self._problem
-        target = self._kernel or problem.reference
         self._release(everything=False)
-        seed, floats = order.weights_seed, self._floats
+        self._prepared = order
+        with poisoned_memory() if self._kernel else contextlib.nullcontext():
+            self._model = self._construct()
+        if self._entrant.kind == "compile":
+            self._model = torch.compile(self._model, dynamic=False)
+        synchronize()
+
+    def _construct(self) -> Callable[..., Any]:
+        problem, order = self._problem, self._prepared
+        target = self._kernel or problem.reference
+        build = partial(models.construct, target, problem, order.weights_seed, floats=self._floats)
         try:
-            model = models.construct(target, problem, seed, on_host=order.on_host, floats=floats)
+            return build(on_host=order.on_host)
         except Exception:
             if order.on_host or device().type == "cpu":
                 raise
             # It cannot be built on the device. The judge copies weights in if they then differ.
-            model = models.construct(target, problem, seed, on_host=True, floats=floats)
-        if self._entrant.kind == "compile":
-            model = torch.compile(model, dynamic=False)
-        self._model = model
+            return build(on_host=True)
+
+    def _vary_weights(self, order: p.VaryWeights) -> p.Varied:
+        theirs = Constants(Counter(order.parameters), Counter(order.others))
+        has_stand_ins = Constants.of(self._model).may_stand_in_for(theirs)
+        if not isinstance(self._kernel, torch.nn.Module):  # an instance cannot be made again
+            try:
+                self._varied = construct_varied(self._construct, theirs.parameters, order.seed)
+            except Exception:
+                traceback.print_exc()
         synchronize()
+        return p.Varied(built=self._varied is not None, has_stand_ins=has_stand_ins)
 
-    def _call(self, order: p.Call) -> p.Reading:
-        self._returned = None  # so that its memory can be used again
-        self._arguments = self._inputs.arguments(order.inputs, self._buffers["inputs"])
-        seed_generators(order.seed)
-
-        def call() -> None:
-            self._returned = self._model(*self._arguments)
-
-        reading = self._timer.sample(call, order.gate_limit_us)
-        reading.interpreted = self._context.interpreted
-        return reading
-
-    def _export(self, order: p.Export) -> p.Exported:
-        self._timer.end_sample()
-        leaves = outputs.flatten(self._returned, self._arguments, order.changed_arguments)
-        slots = Layout.decode(order.layout).tensors(self._buffers["outputs"])
-        for name, slot in zip(order.names, slots, strict=True):
-            if outputs.kind_of(leaves.get(name)) == outputs.kind_of(slot):
-                slot.copy_(leaves[name].detach())
-        synchronize()
-        reported = list(leaves.items())[: len(order.names) + _MAX_OUTPUTS_REPORTED]
-        return p.Exported(outputs={name: outputs.kind_of(leaf) for name, leaf in reported})
+    @property
+    def _in_use(self) -> Callable[..., Any]:
+        return self._model if self._varied is None else self._varied
 
     def _start_timer(self, order: p.StartTimer) -> p.TimerStarted:
         try:
-            self._timer = _TIMERS[order.timer]()
+            self._caller.timer = _TIMERS[order.timer]()
         except RuntimeError:  # there is no CUPTI, or something else is using it
             traceback.print_exc()
+            self._caller.timer = NoTimer()
             return p.TimerStarted(works=False)
         return p.TimerStarted(works=True)
 
     def _stop_timer(self) -> p.Samples:
-        timer, self._timer = self._timer, WallTimer()
+        timer, self._caller.timer = self._caller.timer, WallTimer()
         try:
             return timer.stop()
         except RuntimeError:
@@ -181,12 +190,10 @@ class Runner:
             return p.Samples(times_us=[])
 
     def _release(self, *, everything: bool) -> None:
-        self._returned, self._arguments = None, []
+        self._caller.forget_call()
         if everything:
             vars(self).pop("_model", None)
-            self._timer = WallTimer()
-            self._inputs.forget()
-            self._buffers.clear()
+            self._caller.forget_buffers()
             gc.collect()
         free_cached_memory()
 

@@ -6,7 +6,7 @@ Pickles here travel from the judge to a runner, never the other way.
 
 import io
 import pickle
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -56,8 +56,15 @@ class Bundle:
     def size_bytes(self) -> int:
         return sum(block.nbytes for block in self.blocks)
 
+    def tensors(self) -> list[torch.Tensor]:
+        return [view.of(self.blocks) for view in self.views]
+
     def unpack(self) -> list[Any]:
-        return assemble(self.skeletons, [view.of(self.blocks) for view in self.views])
+        return assemble(self.skeletons, self.tensors())
+
+    def with_blocks(self, changed: Mapping[int, torch.Tensor]) -> "Bundle":
+        blocks = (changed.get(number, block) for number, block in enumerate(self.blocks))
+        return replace(self, blocks=tuple(blocks))
 
     def map(self, change: Callable[[torch.Tensor], torch.Tensor]) -> "Bundle":
         return replace(self, blocks=tuple(map(change, self.blocks)))

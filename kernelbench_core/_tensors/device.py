@@ -7,6 +7,9 @@ from typing import Any
 import numpy as np
 import torch
 
+POISON_BYTE = 0xFF  # NaN in every floating type
+
+_MAX_CACHED_SHARE = 0.2
 _CASTS = {"fp32": torch.float32, "tf32": torch.float32, "fp16": torch.half, "bf16": torch.bfloat16}
 
 
@@ -30,6 +33,15 @@ def free_cached_memory() -> None:
         torch.cuda.empty_cache()
 
 
+def hand_back_large_cache() -> None:
+    """Cached blocks are of no use to other workers, who may need the room."""
+    if has_gpu():
+        total_bytes = torch.cuda.get_device_properties(device()).total_memory
+        cached_bytes = torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
+        if cached_bytes > _MAX_CACHED_SHARE * total_bytes:
+            free_cached_memory()
+
+
 def torch_generators() -> list[torch.Generator]:
     return [torch.default_generator, *torch.cuda.default_generators[:1]]
 
@@ -40,6 +52,11 @@ def seed_generators(seed: int) -> None:
     np.random.seed(seed)
     for generator in torch_generators():
         generator.manual_seed(seed)
+
+
+def private_generator(seed: int) -> torch.Generator:
+    """For values that must not disturb, or be told from, the generators that both sides share."""
+    return torch.Generator(device()).manual_seed(seed)
 
 
 def seed_for_import() -> None:

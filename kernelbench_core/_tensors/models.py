@@ -1,6 +1,6 @@
 """Constructing the reference and a kernel so that they draw the same weights."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -27,31 +27,3 @@ def construct(
     if isinstance(target, torch.nn.Module):
         target.to(device=device(), dtype=floats)
     return target
-
-
-def weights_of(model: object) -> dict[str, torch.Tensor]:
-    """Parameters only. Buffers, such as batch norm's statistics, change with every call."""
-    if not isinstance(model, torch.nn.Module):
-        return {}
-    return dict(model.named_parameters())
-
-
-def adopt_weights(model: object, wanted: Mapping[str, torch.Tensor]) -> tuple[list[str], list[str]]:
-    """Copy `wanted` into `model` where they differ, pairing by name, then in order by shape.
-
-    Returns the names that were copied and the names that found no place.
-    """
-    free = weights_of(model)
-    pairs = {
-        name: free.pop(name)
-        for name, weight in wanted.items()
-        if name in free and free[name].shape == weight.shape
-    }
-    for name, weight in wanted.items():
-        fits = (key for key, own in free.items() if own.shape == weight.shape)
-        if name not in pairs and (key := next(fits, None)) is not None:
-            pairs[name] = free.pop(key)
-    copied = [name for name, own in pairs.items() if not own.equal(wanted[name].to(own.dtype))]
-    for name in copied:
-        pairs[name].copy_(wanted[name])
-    return copied, [name for name in wanted if name not in pairs]

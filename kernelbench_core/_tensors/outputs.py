@@ -8,31 +8,44 @@ import torch
 from .._workers.protocol import OutputKind
 from .device import device
 
+_GLIMPSE_ELEMENTS = 256
 
-def flatten(returned: Any, arguments: Sequence[Any], changed: Iterable[int]) -> dict[str, Any]:
-    """Leaves by name, like `output[1]`. Arguments `changed` in place count as outputs."""
-    leaves = dict(_leaves("output", returned))
+
+def flatten(returned: Any) -> dict[str, Any]:
+    """Leaves by name, like `output[1]`."""
+    return dict(_leaves("output", returned))
+
+
+def completed(
+    leaves: Mapping[str, Any], arguments: Sequence[Any], changed: Iterable[int]
+) -> dict[str, Any]:
+    """With numbers as tensors, and with the arguments `changed` in place as further outputs."""
+    everything = dict(leaves)
     for position in sorted(changed):
-        leaves.update(_leaves(f"input {position} (updated in place)", arguments[position]))
-    return leaves
+        everything.update(_leaves(f"input {position} (updated in place)", arguments[position]))
+    return {
+        name: torch.tensor(leaf, device=device()) if isinstance(leaf, bool | int | float) else leaf
+        for name, leaf in everything.items()
+    }
 
 
 def _leaves(name: str, value: Any) -> Iterator[tuple[str, Any]]:
-    if isinstance(value, Mapping):
+    if isinstance(value, torch.Tensor):
+        yield name, value
+    elif isinstance(value, Mapping):
         for key, item in value.items():
             yield from _leaves(f"{name}[{key!r}]", item)
     elif isinstance(value, tuple | list):
         for index, item in enumerate(value):
             yield from _leaves(f"{name}[{index}]", item)
-    elif isinstance(value, bool | int | float):
-        yield name, torch.tensor(value, device=device())
     elif value is not None:
         yield name, value
 
 
 def is_plain_tensor(value: Any) -> bool:
     """A subclass could put off its work until it is read, after the clock has stopped."""
-    return type(value) in (torch.Tensor, torch.nn.Parameter) and value.layout == torch.strided
+    is_exact = type(value) in (torch.Tensor, torch.nn.Parameter)
+    return is_exact and value.layout == torch.strided and not value.is_nested
 
 
 def kind_of(value: Any) -> OutputKind:
@@ -40,3 +53,11 @@ def kind_of(value: Any) -> OutputKind:
         return OutputKind(type=type(value).__name__[:100])
     dtype = str(value.dtype).removeprefix("torch.")
     return OutputKind(dtype=dtype, shape=list(value.shape), device=value.device.type)
+
+
+def glimpse(tensor: torch.Tensor) -> torch.Tensor:
+    """A copy of a few hundred elements, on an even grid that includes the last."""
+    points = max(2, int(_GLIMPSE_ELEMENTS ** (1 / max(1, tensor.dim()))))
+    steps = ((size, max(1, size // points)) for size in tensor.shape)
+    grid = tuple(slice((size - 1) % step, None, step) for size, step in steps)
+    return tensor.detach()[grid].clone(memory_format=torch.contiguous_format)

@@ -5,28 +5,21 @@ call that waits for the device would wait for ever, so the gate gives up after a
 that it did.
 """
 
-import ctypes
 import functools
 import time
 from collections.abc import Callable
-from typing import Any
 
 import torch
-from cuda.bindings import driver
 
-from .._tensors.device import checked
 from .._workers.protocol import Reading
+from . import ptx
 
 GATE_KERNEL = "kernelbench_gate"
 FENCE_KERNEL = "kernelbench_fence"
 
-# PTX, so that timing needs no compiler but the driver's. `flags` is two words of pinned host
-# memory: the host sets the first to open the gate, and the gate sets the second if it gives up.
-_PTX = f"""
-.version 7.0
-.target sm_70
-.address_size 64
-
+# `flags` is two words of pinned host memory: the host sets the first to open the gate, and the
+# gate sets the second if it gives up.
+_GATE = f"""
 .visible .entry {GATE_KERNEL}(.param .u64 flags_address, .param .u64 limit_ns)
 {{
     .reg .pred %p;
@@ -46,24 +39,20 @@ WAIT:
     st.volatile.u32 [%flags+4], 1;
     ret;
 }}
-
-.visible .entry {FENCE_KERNEL}() {{ ret; }}
 """
+_FENCE = f".visible .entry {FENCE_KERNEL}() {{ ret; }}"
 
 
 class Gate:
     def __init__(self) -> None:
         self._pinned = torch.zeros(2, dtype=torch.int32, pin_memory=True)
         self._flags = self._pinned.numpy()
-        module = checked(driver.cuModuleLoadData(_PTX.encode() + b"\0"))
-        self._gate = checked(driver.cuModuleGetFunction(module, GATE_KERNEL.encode()))
-        self._fence = checked(driver.cuModuleGetFunction(module, FENCE_KERNEL.encode()))
+        self._gate, self._fence = ptx.load(_GATE, GATE_KERNEL), ptx.load(_FENCE, FENCE_KERNEL)
 
     def run_behind(self, call: Callable[[], None], limit_us: float) -> Reading:
         """The reading's wall time runs from the opening of the gate until the device is idle."""
         self._flags[:] = 0
-        values = (self._pinned.data_ptr(), int(limit_us * 1000))
-        _launch(self._gate, (values, (ctypes.c_uint64, ctypes.c_uint64)))
+        ptx.launch(self._gate, self._pinned.data_ptr(), int(limit_us * 1000))
         try:
             call()
         finally:
@@ -75,12 +64,7 @@ class Gate:
 
     def fence(self) -> None:
         """Launch a kernel that does nothing but appear in a trace."""
-        _launch(self._fence, 0)
-
-
-def _launch(function: Any, parameters: Any) -> None:
-    stream = torch.cuda.current_stream().cuda_stream
-    checked(driver.cuLaunchKernel(function, 1, 1, 1, 1, 1, 1, 0, stream, parameters, 0))
+        ptx.launch(self._fence)
 
 
 @functools.cache

@@ -1,6 +1,5 @@
 """Device time from a CUPTI trace: a call's first to its last GPU activity, on any stream."""
 
-import statistics
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
@@ -59,7 +58,7 @@ def split_into_samples(activities: Iterable[Activity]) -> Samples:
             current.append(activity)
     return Samples(
         times_us=[_span_us(call) for call in calls],
-        launches=statistics.median_low(map(len, calls)) if calls else None,
+        launches=[len(call) for call in calls],
     )
 
 

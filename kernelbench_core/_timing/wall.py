@@ -26,3 +26,10 @@ class WallTimer(Timer):
 
     def stop(self) -> Samples:
         return Samples(times_us=self._times_us)
+
+
+class NoTimer(WallTimer):
+    """Stands in for a timer that would not start: it makes the calls, and has no samples."""
+
+    def stop(self) -> Samples:
+        return Samples(times_us=[])

@@ -38,6 +38,26 @@ class Entry:
         cases = [] if self.failure else self.outcome.cases
         return {case.name: case.timing for case in cases if case.timing}
 
+    @property
+    def custom_kernel_share(self) -> float | None:
+        traced = [each for each in self.outcome.censuses if each.traced]
+        if self.failure or not traced:
+            return None
+        own_us = sum(each.own_us for each in traced)
+        return own_us and rounded(own_us / (own_us + sum(each.library_us for each in traced)))
+
+    def census_warnings(self) -> list[Notice]:
+        censuses = self.outcome.censuses
+        if self.failure or not censuses:
+            return []
+        if self.custom_kernel_share != 0 and any(each.may_have_own_code for each in censuses):
+            return []
+        cause = "Launch your kernel from the entry point, and remove any fallback around it."
+        if censuses[-1].failed_build:
+            cause = f"It fell back after a failed build. {censuses[-1].failed_build}"
+        message = f"All of its work was done by PyTorch, torch.compile or a library. {cause}"
+        return [Notice(code="no_custom_kernel", message=message)]
+
     def paired_with(self, baseline: "Entry") -> list[tuple[Timing, Timing]]:
         theirs = baseline.timings
         return [(theirs[case], own) for case, own in self.timings.items() if case in theirs]

@@ -20,12 +20,15 @@ def comparison(findings: Findings) -> Comparison:
                 kernel=entry.label,
                 status=failure.status if failure else "passed",
                 rank=rank,
+                custom_kernel_share=entry.custom_kernel_share,
                 summary=None if rank else failure.summary if failure else "Correct; not timed.",
                 **dict(speedup),
             )
         )
-        own = entry.outcome.warnings + (
-            [] if failure else timing_warnings(findings, entry, speedup)
+        own = (
+            entry.outcome.warnings
+            + entry.census_warnings()
+            + ([] if failure else timing_warnings(findings, entry, speedup))
         )
         warnings += [
             Notice(code=each.code, message=f"{entry.label}: {each.message}") for each in own

@@ -1,5 +1,6 @@
 """The results of `build_and_test` and `benchmark`."""
 
+import operator
 from statistics import median
 
 from .._models.job import CaseOutcome, Timing
@@ -12,7 +13,7 @@ def verdict(findings: Findings) -> Verdict:
     entry = (findings.kernels or findings.baselines)[0]
     baseline = findings.baseline if findings.kernels else None
     speedup, failure = entry.speedup_over(baseline), entry.failure
-    warnings = [*entry.outcome.warnings, *findings.warnings()]
+    warnings = [*entry.outcome.warnings, *entry.census_warnings(), *findings.warnings()]
     if failure:
         summary, next_step = failure.summary, failure.next_step
     else:
@@ -25,6 +26,7 @@ def verdict(findings: Findings) -> Verdict:
         summary=summary,
         next_step=next_step,
         warnings=warnings,
+        custom_kernel_share=entry.custom_kernel_share,
         cases=[
             _case_result(case, own.get(case.name), theirs.get(case.name))
             for case in entry.outcome.cases
@@ -99,8 +101,10 @@ def _case_result(case: CaseOutcome, own: Timing | None, baseline: Timing | None)
         result.timer, result.samples = timing.timer, len(timing.samples_us)
     if own:
         result.kernel_us, result.kernel_spread = _median_and_spread(own)
+        result.kernel_forward_us, result.kernel_backward_us = _passes_us(own)
     if baseline:
         result.baseline_us, result.baseline_spread = _median_and_spread(baseline)
+        result.baseline_forward_us, result.baseline_backward_us = _passes_us(baseline)
     return result
 
 
@@ -108,11 +112,20 @@ def _median_and_spread(timing: Timing) -> tuple[float, float]:
     return rounded(median(timing.samples_us)), round(spread(timing.samples_us), 4)
 
 
+def _passes_us(timing: Timing) -> tuple[float | None, float | None]:
+    """Forward and backward, where there are both."""
+    if not timing.backward_samples_us:
+        return None, None
+    forward_us = map(operator.sub, timing.samples_us, timing.backward_samples_us)
+    return rounded(median(forward_us)), rounded(median(timing.backward_samples_us))
+
+
 def _measurement(entry: Entry, case: CaseOutcome, timing: Timing) -> Measurement:
     median_us, relative_spread = _median_and_spread(timing)
+    forward_us, backward_us = _passes_us(timing)
 
-    def tera_per_s(amount: float | None) -> float | None:
-        return None if amount is None else rounded(amount / median_us / 1e6)
+    def tera_per_s(amount: float | None) -> float | None:  # a task counts the forward pass
+        return None if amount is None else rounded(amount / (forward_us or median_us) / 1e6)
 
     return Measurement(
         case=case.name,
@@ -123,6 +136,8 @@ def _measurement(entry: Entry, case: CaseOutcome, timing: Timing) -> Measurement
         min_us=rounded(min(timing.samples_us)),
         spread=relative_spread,
         with_host_us=rounded(median(timing.wall_samples_us)),
+        forward_us=forward_us,
+        backward_us=backward_us,
         launches=timing.launches,
         tflop_per_s=tera_per_s(case.flops),
         tb_per_s=tera_per_s(case.bytes_moved),

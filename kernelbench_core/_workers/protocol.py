@@ -8,7 +8,18 @@ from typing import Annotated, Literal
 
 from pydantic import ConfigDict, Field, TypeAdapter
 
-from .._models.job import Ending, Entrant, Failure, Job, Machine, Outcome, Recipe, Setup, Source
+from .._models.job import (
+    Census,
+    Ending,
+    Entrant,
+    Failure,
+    Job,
+    Machine,
+    Outcome,
+    Recipe,
+    Setup,
+    Source,
+)
 from .._models.results import Model, TimerName
 
 MAX_REPLY_BYTES = 1 << 20
@@ -17,7 +28,7 @@ MAX_BUILD_BYTES = 16 << 20  # a project's worth of sources
 START_LIMIT_S = 120
 
 Microseconds = Annotated[float, Field(ge=0, le=1e12)]
-BufferName = Literal["inputs", "outputs"]
+BufferName = Literal["inputs", "gradients", "outputs"]
 
 
 class Message(Model):
@@ -104,11 +115,13 @@ class Evaluate(Message):
     op: Literal["evaluate"] = "evaluate"
     job: Job
     time_left_s: list[float]
+    fatal_trials: set[str] = set()  # added trials to leave out
 
 
 class Progress(Message):
     op: Literal["progress"] = "progress"
     phase: str
+    venture: str | None = None  # the added trial to blame if the job ends in this phase
 
 
 class Dismiss(Message):
@@ -150,6 +163,22 @@ class Prepare(Message):
     on_host: bool
 
 
+class VaryWeights(Message):
+    """Construct the entrant again with its constant weights made random, and switch to that.
+
+    The lists are the reference's constant tensors, each as its size and whether it is zero.
+    """
+
+    op: Literal["vary_weights"] = "vary_weights"
+    seed: int
+    parameters: list[tuple[int, bool]]
+    others: list[tuple[int, bool]]
+
+
+class RestoreWeights(Message):
+    op: Literal["restore_weights"] = "restore_weights"
+
+
 class Attach(Message):
     """Comes with the descriptor of a shared buffer, which replaces any of the same name."""
 
@@ -159,7 +188,7 @@ class Attach(Message):
 
 
 class Staged(Message):
-    """A bundle that lies in the inputs buffer."""
+    """A bundle that lies in a shared buffer."""
 
     layout: bytes
     skeletons: tuple[bytes, ...]
@@ -171,12 +200,29 @@ class AdoptWeights(Message):
     weights: Staged
 
 
+class Manner(Message):
+    """How to make a call."""
+
+    poison: bool = False  # fill free memory with NaN first
+    census: bool = False
+    gate_limit_us: float = 0
+    stay_awake_s: float = 0  # how long to spin, not sleep, while waiting for the next order
+
+
 class Call(Message):
     op: Literal["call"] = "call"
     inputs: Staged
     seed: int
-    gate_limit_us: float = 0
-    stay_awake_s: float = 0  # how long to spin, not sleep, while waiting for the next order
+    manner: Manner
+    tracked: list[int] | None = None  # if `Backward` follows, the views that need gradients
+
+
+class Backward(Message):
+    """Differentiate the last call. The bundle holds one dict: a gradient for each output."""
+
+    op: Literal["backward"] = "backward"
+    gradients: Staged
+    manner: Manner
 
 
 class Export(Message):
@@ -186,6 +232,7 @@ class Export(Message):
     layout: bytes
     names: list[str]
     changed_arguments: list[int]
+    weight_prints: dict[str, str] = {}  # to find the parameter that each gradient belongs to
 
 
 class StartTimer(Message):
@@ -223,12 +270,24 @@ class Adopted(Message):
     unmatched: list[str]
 
 
+class Varied(Message):
+    op: Literal["varied"] = "varied"
+    built: bool
+    has_stand_ins: bool  # constants of its own, which may be the weights in another form
+
+
+class Tampered(Message):
+    op: Literal["tampered"] = "tampered"
+    name: str = Field(max_length=200)
+
+
 class Reading(Message):
     op: Literal["reading"] = "reading"
     wall_us: Microseconds
     host_us: Microseconds = 0
     outlasted_gate: bool = False
     interpreted: bool = False
+    census: Census | None = None
 
 
 class TimerStarted(Message):
@@ -239,7 +298,7 @@ class TimerStarted(Message):
 class Samples(Message):
     op: Literal["samples"] = "samples"
     times_us: list[Microseconds]
-    launches: int | None = Field(default=None, ge=0, le=1 << 32)
+    launches: list[Annotated[int, Field(ge=0, le=1 << 32)]] = []
 
 
 class OutputKind(Message):
@@ -252,15 +311,40 @@ class OutputKind(Message):
 class Exported(Message):
     op: Literal["exported"] = "exported"
     outputs: dict[str, OutputKind]
+    gradients: dict[str, OutputKind] = {}
+    unpaired_gradient_elements: int = 0  # of parameters that match none of the reference's
+    changed_after_return: bool = False
 
 
 RunnerOrder = (
-    Load | Prepare | Attach | AdoptWeights | Call | Export | StartTimer | StopTimer | Release
+    Load
+    | Prepare
+    | VaryWeights
+    | RestoreWeights
+    | Attach
+    | AdoptWeights
+    | Call
+    | Backward
+    | Export
+    | StartTimer
+    | StopTimer
+    | Release
 )
 ZygoteOrder = Spawn | Signal | Lend
 Order = Hello | Prebuild | Build | Evaluate | RunnerOrder
 BuildReply = Built | BuildFailed | Failed
-Reply = Ready | Done | Failed | Adopted | Reading | TimerStarted | Samples | Exported
+Reply = (
+    Ready
+    | Done
+    | Failed
+    | Adopted
+    | Varied
+    | Tampered
+    | Reading
+    | TimerStarted
+    | Samples
+    | Exported
+)
 JudgeEvent = Progress | Dismiss | Hush | Finished
 
 _BY_OP = Field(discriminator="op")

@@ -24,12 +24,13 @@ from .._languages.base import BuildContext
 from .._languages.toolchain import has_nvidia_driver
 from .._models.job import Confinement, Machine
 from .._models.results import Gpu
+from .._runner import census
 from .._runner.runner import Runner
 from .._tensors.device import device, has_gpu, seed_generators
 from .._timing.trace import TraceTimer
 from . import building
 from .channel import Channel
-from .protocol import ORDERS, Build, Call, Evaluate, Hello, Ready
+from .protocol import ORDERS, Backward, Build, Call, Evaluate, Hello, Ready
 
 # The part of a scratch folder that is kept for the next worker that gets the same sources.
 KEPT_FOLDER = "kept"
@@ -53,12 +54,13 @@ def main(
     if hide_gpu:
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
     torch.set_grad_enabled(False)
+    torch.autograd.set_multithreading_enabled(False)  # waking its thread would blur backward times
     machine = _describe_machine(confinement)
     seed_generators(secrets.randbits(32))  # every fork inherits the same state
     context = BuildContext(scratch, has_gpu(), partial(building.request, builds))
     _languages.install(context)
     if has_gpu():
-        _warm_up_gpu()
+        _warm_up_gpu(context)
     judge, runner = Judge(channel, context, machine), Runner(channel, context)
     while True:
         match channel.receive(ORDERS):
@@ -70,8 +72,8 @@ def main(
                 building.build(channel, context, recipe)
             case order:
                 channel.send(runner.obey(order))
-                if isinstance(order, Call):
-                    channel.spin_until_readable(order.stay_awake_s)
+                if isinstance(order, Call | Backward):
+                    channel.spin_until_readable(order.manner.stay_awake_s)
 
 
 def _move_in(scratch: Path) -> None:
@@ -108,7 +110,7 @@ def _describe_machine(confinement: Confinement) -> Machine:
     )
 
 
-def _warm_up_gpu() -> None:
+def _warm_up_gpu(context: BuildContext) -> None:
     """Pay for the context, CUPTI, Triton's start and the judge's kernels before anyone waits."""
     values = torch.randn(64, 64, device=device())
     compare(values + 1e-7, values, Rule())
@@ -116,4 +118,6 @@ def _warm_up_gpu() -> None:
         timer = TraceTimer()
         timer.sample(lambda: None, gate_limit_us=1000)
         timer.stop()
+    with census.taken(context):
+        pass
     _languages.warm_up()

@@ -1,0 +1,60 @@
+"""KernelBench problems at full size, each with its own reference as the kernel. Needs a GPU.
+
+python benchmarks/false_alarms.py --kernelbench PATH_TO_A_CHECKOUT [PATTERN ...]
+
+Prints a line for each, and exits with 1 if any is neither passed nor a bad task. Every fifth
+problem is timed too, since timed outputs are checked.
+"""
+
+import argparse
+import sys
+from collections import Counter
+from pathlib import Path
+
+import anyio
+from harness import call, share_out, warning_codes
+from mcp import Client
+
+TIMED_EVERY = 5
+
+
+def number_of(problem: Path) -> int:
+    return int(problem.name.partition("_")[0])
+
+
+async def run_all(problems: list[Path], servers: int) -> bool:
+    statuses, warnings = Counter[str](), Counter[str]()
+
+    async def run(client: Client, problem: Path) -> None:
+        timed = number_of(problem) % TIMED_EVERY == 0
+        source = str(problem)
+        verdict = await call(client, "build_and_test", task=source, kernel=source, timed=timed)
+        statuses[verdict["status"]] += 1
+        warnings.update(warning_codes(verdict))
+        words = verdict["summary"] if timed or verdict["status"] != "passed" else ""
+        print(
+            f"{problem.parent.name}/{problem.stem}: {verdict['status']}, own share "
+            f"{verdict['custom_kernel_share']}, {warning_codes(verdict)} {words}"
+        )
+
+    await share_out(problems, run, servers)
+    print(f"{len(problems)} problems: {dict(statuses)}\nWarnings: {dict(warnings)}")
+    return statuses.keys() <= {"passed", "bad_task"}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--kernelbench", type=Path, required=True, help="a KernelBench checkout")
+    parser.add_argument("--servers", type=int, default=2)
+    parser.add_argument("patterns", nargs="*", default=["level[123]/*"], help="like level1/45_*")
+    arguments = parser.parse_args()
+    folder = arguments.kernelbench.resolve() / "KernelBench"
+    problems = {path for each in arguments.patterns for path in folder.glob(f"{each}.py")}
+    if not problems:
+        parser.error(f"no problem in {folder} matches")
+    in_order = sorted(problems, key=lambda path: (path.parent, number_of(path)))
+    sys.exit(0 if anyio.run(run_all, in_order, arguments.servers) else 1)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,59 @@
+"""A few thousand numbers that stand for some tensors once those have been freed."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import torch
+
+from .compare import compare
+from .rule import Rule
+from .tiles import as_real, pieces
+
+_SAMPLES = 4096
+_FOLD_WIDTH = 1021  # a prime, so that it matches no row length
+
+
+@dataclass(frozen=True)
+class Sketch:
+    """For each tensor a sample, which tells dense ones apart, and a fold, for sparse ones."""
+
+    parts: list[torch.Tensor]
+
+    @classmethod
+    def of(cls, tensors: Iterable[torch.Tensor]) -> "Sketch":
+        parts = []
+        for flat in (as_real(each).reshape(-1) for each in tensors):
+            if flat.is_floating_point() and flat.itemsize == 1:  # float8 has few operators
+                flat = flat.view(torch.uint8)
+            parts.append(flat[:: max(1, len(flat) // _SAMPLES) | 1].clone())
+            if len(flat) > 2 * _SAMPLES:
+                parts.append(torch.stack([*map(_fold, pieces(flat))]).sum(dim=0))
+        return cls(parts)
+
+    def passes_for(self, other: "Sketch", rule: Rule) -> bool:
+        """Whether a kernel that returned these tensors would pass where `other` is the answer."""
+        return len(self.parts) == len(other.parts) and all(
+            ours.shape == theirs.shape and not compare(ours, theirs, rule).mismatch
+            for ours, theirs in zip(self.parts, other.parts, strict=True)
+        )
+
+    def equals(self, other: "Sketch") -> bool:
+        return self.passes_for(other, Rule("allclose", rtol=1e-6))
+
+
+def _fold(flat: torch.Tensor) -> torch.Tensor:
+    whole = len(flat) // _FOLD_WIDTH * _FOLD_WIDTH
+    rows = flat[:whole].view(-1, _FOLD_WIDTH)
+    return (rows if rows.is_floating_point() else rows.float()).nansum(dim=0)
+
+
+def count_non_finite(tensors: Iterable[torch.Tensor]) -> int:
+    floats = (as_real(each).view(-1) for each in tensors)
+    floats = (each for each in floats if each.is_floating_point() and each.itemsize > 1)
+    # The extremes take one pass, and nearly always settle it.
+    suspects = (each for each in floats if len(each) and not _is_finite(each))
+    return sum(int((~piece.isfinite()).sum()) for each in suspects for piece in pieces(each))
+
+
+def _is_finite(tensor: torch.Tensor) -> bool:
+    return bool(torch.stack(tensor.aminmax()).isfinite().all())

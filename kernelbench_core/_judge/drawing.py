@@ -1,0 +1,47 @@
+"""Drawing a case's inputs from the task's generator."""
+
+import math
+import time
+
+import torch
+
+from .._formats.base import Problem
+from .._tensors.bundle import Bundle
+from .._tensors.device import device, has_gpu, seed_generators, synchronize
+from .conduct import Conduct
+
+
+class Generator:
+    def __init__(
+        self, conduct: Conduct, problem: Problem, floats: torch.dtype | None, *, on_host: bool
+    ) -> None:
+        self._conduct, self._problem = conduct, problem
+        self._floats, self._on_host = floats, on_host
+        self.fastest_draw_s = math.inf
+
+    def draw(self, seed: int) -> Bundle:
+        start = time.perf_counter()
+        with self._conduct.blaming_task("Making the inputs"):
+            try:
+                inputs = self._draw(seed)
+            except Exception as error:
+                cannot_help = self._on_host or not has_gpu()
+                if cannot_help or isinstance(error, torch.OutOfMemoryError):
+                    raise
+                self._on_host = True
+                inputs = self._draw(seed)
+                self._conduct.warn(
+                    "inputs_on_host",
+                    f"The inputs were drawn on the CPU, which is slower, because on the GPU the "
+                    f"generator raised {type(error).__name__}. Use only torch functions in it.",
+                )
+        self.fastest_draw_s = min(self.fastest_draw_s, time.perf_counter() - start)
+        return inputs
+
+    def _draw(self, seed: int) -> Bundle:
+        seed_generators(seed)
+        with torch.device("cpu") if self._on_host else device():
+            drawn = Bundle.pack(self._problem.draw_inputs())
+        inputs = drawn.to(device(), self._floats)
+        synchronize()
+        return inputs

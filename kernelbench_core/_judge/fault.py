@@ -1,0 +1,26 @@
+"""Something wrong with a call's result, and its wording as a verdict."""
+
+from dataclasses import dataclass
+
+from .._checking.causes import GENERAL_ADVICE
+from .._models.job import Failure
+from .._models.results import Status
+from .trial import Trial
+
+
+@dataclass(frozen=True)
+class Fault:
+    what: str
+    cause: str  # as far as the result itself shows it
+    status: Status = "incorrect"
+    is_certain: bool = True
+    overflowed: bool = False
+
+    def failure(self, trial: Trial, hint: str | None = None) -> Failure:
+        """`hint` is what the choice of trial, or the calls around it, say of the cause."""
+        advice = [self.cause] if self.is_certain else [hint, self.cause]
+        return Failure(
+            status=self.status,
+            summary=f"On {trial.name} with seed {trial.conduct.job.seed}, {self.what}.",
+            next_step=" ".join(filter(None, advice)) or GENERAL_ADVICE,
+        )

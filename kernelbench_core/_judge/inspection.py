@@ -1,0 +1,233 @@
+"""Whether an entrant's last call was right, and if not, what is wrong."""
+
+import math
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+
+from .._checking import causes
+from .._checking.compare import Agreement, compare
+from .._checking.mismatch import Mismatch
+from .._checking.rule import DEFAULT_RTOL, Rule
+from .._checking.sensitivity import Distance
+from .._checking.tiles import same_bits
+from .._models.errors import shorten
+from .._sources.importing import describe_error
+from .._tensors.device import synchronize
+from .._tensors.gradients import gradient_name
+from .._tensors.outputs import kind_of
+from .._workers.protocol import Export, Exported, OutputKind
+from .conduct import bad_task
+from .contestant import Contestant
+from .fault import Fault
+from .reference import Tensors
+from .trial import Trial
+
+_SAME_KINDS = "Return what the reference returns: the same structure, shapes, dtypes and device."
+_USE_AUTOGRAD = (
+    "Wrap the kernels in a torch.autograd.Function whose backward returns a gradient for each "
+    "input and parameter. A task's BACKWARD can name the inputs that need one."
+)
+
+
+def find_fault(trial: Trial, contestant: Contestant) -> Fault | None:
+    answer = trial.answer
+    with trial.conduct.exchange.outputs(answer.everything.values()) as (layout, slots):
+        order = Export(
+            layout=layout.encode(),
+            names=list(answer.everything),
+            changed_arguments=sorted(answer.updated_arguments),
+            weight_prints=trial.reference.weight_prints,
+        )
+        exported = contestant.ask(order, Exported)
+        actual = dict(zip(answer.everything, slots, strict=True))
+        return _Inspection(trial, contestant, exported, actual).first_fault()
+
+
+@dataclass(frozen=True)
+class _Inspection:
+    trial: Trial
+    contestant: Contestant
+    exported: Exported
+    actual: Tensors
+
+    def first_fault(self) -> Fault | None:
+        return (
+            self._late_work()
+            or self._wrong_structure()
+            or _wrong_kind(self.exported.outputs, self.trial.answer.outputs)
+            or self._wrong_outputs()
+            or self._wrong_gradients()
+            or self._overwritten_input()
+        )
+
+    def _late_work(self) -> Fault | None:
+        if not self.exported.changed_after_return:
+            return None
+        return Fault(
+            "the output changed after the call had returned and the device was idle",
+            "Finish or launch all work before returning, and leave returned tensors alone.",
+            status="rejected",
+        )
+
+    def _wrong_structure(self) -> Fault | None:
+        names = self.exported.outputs, self.trial.answer.outputs
+        if names[0].keys() == names[1].keys():
+            return None
+        got, wanted = (shorten(", ".join(each) or "nothing", 200) for each in names)
+        return Fault(f"the kernel returned {got}; expected {wanted}", _SAME_KINDS)
+
+    def _wrong_outputs(self) -> Fault | None:
+        expected = self.trial.answer.outputs
+        if not self.trial.standard.check:
+            return self._wrong_values(expected)
+        if self.trial.kind != "added":
+            return self._failed_check()
+        fault = self._wrong_values(expected)
+        # The check was written for the task's own inputs, so it can only acquit here.
+        return fault if fault and not self._objection(expected) and self._failed_check() else None
+
+    def _wrong_gradients(self) -> Fault | None:
+        wanted, kinds = self.trial.answer.gradients, self.exported.gradients
+        missing = [name for name in wanted if name not in kinds]
+        of_weights = set(map(gradient_name, self.trial.reference.weight_prints))
+        # Packed or transposed weights have gradients of their own, in a layout that is unknown.
+        is_repacked = of_weights.issuperset(missing) and (
+            self.exported.unpaired_gradient_elements
+            >= sum(wanted[name].numel() for name in missing)
+        )
+        if missing and not is_repacked:
+            return Fault(f"{missing[0]} is missing", _USE_AUTOGRAD)
+        if missing:
+            self.contestant.warn(
+                "weights_unmatched",
+                f"No parameter of the kernel has the values of the reference's, so this went "
+                f"unchecked: {shorten(', '.join(missing), 200)}. Keep weights in the same layout.",
+            )
+        present = {name: each for name, each in wanted.items() if name in kinds}
+        return _wrong_kind(kinds, present) or self._wrong_values(present)
+
+    def _wrong_values(self, wanted: Tensors) -> Fault | None:
+        for name, expected in wanted.items():
+            agreement = self._agreement(name, expected)
+            if (mismatch := agreement.mismatch) and self._is_excused(name, expected):
+                continue
+            if self.trial.kind != "added":
+                _record(name, expected.dtype, agreement, self.contestant)
+            if mismatch:
+                return self._explained(name, mismatch, agreement.relative_rms_error or 0.0)
+        return None
+
+    def _explained(self, name: str, mismatch: Mismatch, relative_rms_error: float) -> Fault:
+        what, dtype = f"{name} {mismatch.describe()}", self.actual[name].dtype
+        if dtype == torch.float32 and causes.is_rounding(mismatch, relative_rms_error):
+            return Fault(what, causes.precision_advice(dtype, relative_rms_error))
+        # Which added trial failed says more than its values do.
+        by_values = None if self.trial.kind == "added" else causes.from_values(mismatch)
+        cause = " ".join(filter(None, [causes.from_place(mismatch), by_values]))
+        return Fault(what, cause, is_certain=False, overflowed=mismatch.non_finite > 0)
+
+    def _agreement(self, name: str, expected: torch.Tensor) -> Agreement:
+        rule = self.trial.standard.rule
+        under = partial(compare, self.actual[name], expected, precise=partial(self._precise, name))
+        if self.trial.kind != "added":
+            return under(rule)
+        # Only an error that is gross, and that the case's own rule refuses too.
+        gross = under(Rule(rtol=max(DEFAULT_RTOL, rule.rtol), only_cap=True))
+        return gross if rule.uses_noise or not gross.mismatch else under(rule)
+
+    def _precise(self, name: str) -> torch.Tensor | None:
+        return self.trial.precise.get(name)
+
+    def _is_excused(self, name: str, expected: torch.Tensor) -> bool:
+        trial = self.trial
+        if trial.kind != "added" and trial.standard.rule.name != "guarded":
+            return False
+        if not (wobble := trial.wobbles.get(name)):
+            return False
+        if trial.kind != "added" and name in trial.answer.outputs:
+            if not (wobble.is_pure_noise and expected.is_floating_point()):
+                return False
+            if trial.kind == "own" and len(trial.answer.outputs) == 1:
+                raise bad_task(
+                    f"The reference's {name} is rounding noise: it moves by "
+                    f"{wobble.relative_rms:.0%} when the inputs move in their last digits. Only "
+                    "the same operations in the same order can match it."
+                )
+        return wobble.explains(Distance.between(self.actual[name], expected))
+
+    def _failed_check(self) -> Fault | None:
+        conduct, expected = self.trial.conduct, self.trial.answer.outputs
+        # Tried on the answer first, so that whatever goes wrong next is down to the kernel.
+        with conduct.blaming_task("The task's check"):
+            if objection := self._objection(expected, catching=AssertionError):
+                raise bad_task(f"The task's check refuses the reference's output: {objection}.")
+        objection = self._objection({name: self.actual[name] for name in expected})
+        # After a device assert, such as from a bad index, the judge itself cannot go on.
+        with conduct.blaming_task(f"On {self.contestant.entrant.label}, the task's check"):
+            synchronize()
+        if not objection:
+            return None
+        advice = "Read `check` in the task's source, from get_task, for what it requires."
+        return Fault(f"the task's check refused the output: {objection}", advice)
+
+    def _objection(self, outputs: Tensors, catching: type[Exception] = Exception) -> str | None:
+        assert self.trial.standard.check
+        pair = [
+            each["output"] if list(each) == ["output"] else tuple(each.values())
+            for each in (outputs, self.trial.answer.outputs)
+        ]
+        try:
+            verdict = self.trial.standard.check(*pair, *self.trial.inputs.unpack())
+            return None if verdict is None or verdict else "it returned False"
+        except AssertionError as error:
+            return shorten(str(error), 500) or "an assertion failed"
+        except catching as error:
+            return f"it raised {describe_error(error)}"
+
+    def _overwritten_input(self) -> Fault | None:
+        trial, inputs = self.trial, self.trial.inputs
+        if trial.standard.as_origin:
+            return None
+        free = trial.answer.changed_blocks | inputs.blocks_of(trial.reference.problem.in_place)
+        pairs = enumerate(zip(trial.conduct.exchange.staged_inputs, inputs.blocks, strict=True))
+        written = {number for number, pair in pairs if number not in free and not same_bits(*pair)}
+        if not written:
+            return None
+        return Fault(
+            f"the kernel overwrote input {min(inputs.arguments_of(written))} (counting from 0), "
+            "which the reference leaves alone",
+            "Write to a new tensor. If you already do, look for a store that runs out of bounds.",
+        )
+
+
+def _wrong_kind(kinds: dict[str, OutputKind], wanted: Tensors) -> Fault | None:
+    for name, expected in wanted.items():
+        for aspect, right in kind_of(expected):
+            if (got := getattr(kinds[name], aspect)) != right:
+                return Fault(f"{name} has {aspect} {got}; expected {right}", _SAME_KINDS)
+    return None
+
+
+def _record(name: str, dtype: torch.dtype, agreement: Agreement, contestant: Contestant) -> None:
+    """Keep the worst errors over a case's outputs, on the task's own inputs."""
+    case, error = contestant.case, agreement.relative_rms_error
+    assert case
+    if math.isfinite(agreement.max_abs_error):
+        case.max_abs_error = max(case.max_abs_error or 0.0, agreement.max_abs_error)
+    if error is not None:
+        case.relative_rms_error = max(case.relative_rms_error or 0.0, error)
+    if agreement.noise_assumed:
+        contestant.warn(
+            "no_float64",
+            "The reference could not be run in float64 (no room, an unsupported operator, "
+            "randomness or state), so its rounding noise was estimated from the dtype. If memory "
+            "is the cause, smaller `cases` give a sharper check.",
+        )
+    if agreement.reduced_precision and not agreement.mismatch:
+        contestant.warn(
+            "reduced_precision",
+            f"The error in {name} is within the tolerance, but {agreement.times_noise:,.0f} times "
+            f"the reference's own. {causes.precision_advice(dtype, error or 0.0)}",
+        )

@@ -1,0 +1,162 @@
+"""Calling an entrant, and handing over what the call produced."""
+
+import contextlib
+import itertools
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from cuda.bindings import driver
+
+from .._checking.tiles import same_bits
+from .._languages.base import BuildContext
+from .._tensors import gradients, outputs, weights
+from .._tensors.buffers import SharedBuffer
+from .._tensors.bundle import assemble
+from .._tensors.device import device, has_gpu, seed_generators, synchronize
+from .._tensors.layout import Layout
+from .._timing.base import Timer
+from .._timing.wall import WallTimer
+from .._workers import protocol as p
+from . import census
+from .inputs import Inputs
+from .poison import poisoned_memory
+
+_MAX_OUTPUTS_REPORTED = 1000
+_MAX_OUTPUTS_GLIMPSED = 8
+
+
+@dataclass
+class _Call:
+    model: Callable[..., Any]
+    arguments: list[Any]
+    tracked: dict[str, torch.Tensor]
+    outputs: dict[str, Any] = field(default_factory=dict)
+    gradients: dict[int, Any] = field(default_factory=dict)  # by the id of what each is for
+    glimpses: list[tuple[torch.Tensor, torch.Tensor]] = field(default_factory=list)
+
+
+class Caller:
+    def __init__(self, context: BuildContext) -> None:
+        self.timer: Timer = WallTimer()
+        self.buffers: dict[p.BufferName, SharedBuffer] = {}
+        self._context = context
+        self._inputs, self._incoming = Inputs(), Inputs()
+        self._last: _Call | None = None
+
+    def unpack(self, staged: p.Staged) -> list[Any]:
+        return assemble(staged.skeletons, self._inputs.tensors(staged, self.buffers["inputs"]))
+
+    def forward(self, model: Callable[..., Any], order: p.Call) -> p.Reading:
+        self._last = None  # so that its memory can be used again
+        tensors = self._inputs.tensors(order.inputs, self.buffers["inputs"])
+        tracked = gradients.track(tensors, self._inputs.views, order.tracked or ())
+        self._last = last = _Call(model, assemble(order.inputs.skeletons, tensors), tracked)
+        seed_generators(order.seed)
+
+        def call() -> dict[str, Any]:
+            # Taken apart on the clock, since a container could put off its work too.
+            last.outputs = outputs.flatten(model(*last.arguments))
+            return last.outputs
+
+        with torch.set_grad_enabled(order.tracked is not None):
+            return self._measure(call, order.manner, last)
+
+    def backward(self, order: p.Backward) -> p.Reading:
+        last = self._last
+        assert last
+        tensors = self._incoming.tensors(order.gradients, self.buffers["gradients"])
+        (incoming,) = assemble(order.gradients.skeletons, tensors)
+        trained = (each for each in weights.weights_of(last.model).values() if each.requires_grad)
+        sources = [*last.tracked.values(), *trained]
+
+        def call() -> dict[int, Any]:
+            found = gradients.differentiate(last.outputs, incoming, sources)
+            pairs = zip(map(id, sources), found, strict=True)
+            last.gradients = {source: each for source, each in pairs if each is not None}
+            return last.gradients
+
+        return self._measure(call, order.manner, last)
+
+    def export(self, order: p.Export) -> p.Exported:
+        last = self._last
+        assert last
+        with _without_hooks():
+            leaves = outputs.completed(last.outputs, last.arguments, order.changed_arguments)
+            found, unpaired_elements = _named_gradients(last, order.weight_prints)
+            slots = Layout.decode(order.layout).tensors(self.buffers["outputs"])
+            for name, slot in zip(order.names, slots, strict=True):
+                value = leaves.get(name, found.get(name))
+                if value is not None and outputs.kind_of(value) == outputs.kind_of(slot):
+                    slot.copy_(value.detach())
+            unchanged = all(same_bits(outputs.glimpse(now), then) for now, then in last.glimpses)
+            synchronize()
+        reported = list(leaves.items())[: len(order.names) + _MAX_OUTPUTS_REPORTED]
+        return p.Exported(
+            outputs={name: outputs.kind_of(leaf) for name, leaf in reported},
+            gradients={name: outputs.kind_of(each) for name, each in found.items()},
+            unpaired_gradient_elements=unpaired_elements,
+            changed_after_return=not unchanged,
+        )
+
+    def forget_call(self) -> None:
+        self._last = None
+
+    def forget_buffers(self) -> None:
+        self.timer = WallTimer()
+        self._inputs.forget()
+        self._incoming.forget()
+        self.buffers.clear()
+
+    def _measure(
+        self, call: Callable[[], Mapping[Any, Any]], manner: p.Manner, last: _Call
+    ) -> p.Reading:
+        """Results are glimpsed as the clock stops. What changes them later is work not timed."""
+        results: list[Any] = []
+        # Another thread could queue its work between the end of a wall sample and the glimpse.
+        on_the_clock = isinstance(self.timer, WallTimer) and threading.active_count() > 1
+
+        def glimpse() -> None:
+            with _without_hooks():
+                plain = filter(outputs.is_plain_tensor, results)
+                here = (each for each in plain if each.device == device())
+                for tensor in itertools.islice(here, _MAX_OUTPUTS_GLIMPSED):
+                    last.glimpses.append((tensor, outputs.glimpse(tensor)))
+
+        def timed() -> None:
+            results.extend(call().values())
+            if on_the_clock:
+                synchronize()
+                glimpse()
+
+        with contextlib.ExitStack() as stack:
+            if manner.poison:
+                stack.enter_context(poisoned_memory())
+            counted = stack.enter_context(census.taken(self._context)) if manner.census else None
+            reading = self.timer.sample(timed, manner.gate_limit_us)
+        self.timer.end_sample()
+        if not on_the_clock:
+            glimpse()
+        if has_gpu():
+            driver.cuCtxResetPersistingL2Cache()  # or pinned lines would outlast the judge's flush
+        synchronize()
+        reading.interpreted, reading.census = self._context.interpreted, counted
+        return reading
+
+
+def _named_gradients(last: _Call, weight_prints: Mapping[str, str]) -> tuple[dict[str, Any], int]:
+    """Under the reference's names. Also returns the size of those that have no such name."""
+    paired = weights.find_by_fingerprint(last.model, weight_prints) if weight_prints else {}
+    sources = last.tracked | {gradients.gradient_name(name): each for name, each in paired.items()}
+    left = dict(last.gradients)
+    named = {name: left.pop(id(each)) for name, each in sources.items() if id(each) in left}
+    return named, sum(each.numel() for each in left.values())
+
+
+@contextlib.contextmanager
+def _without_hooks() -> Iterator[None]:
+    """A mode that the kernel left active could do its work when the outputs are read."""
+    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+        yield

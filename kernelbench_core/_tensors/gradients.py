@@ -1,0 +1,59 @@
+"""The backward pass, made and named the same way on both sides."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from .bundle import View
+from .device import device, private_generator
+from .outputs import is_plain_tensor
+
+
+def track(
+    tensors: list[torch.Tensor], views: Sequence[View], numbers: Iterable[int]
+) -> dict[str, torch.Tensor]:
+    """Have autograd follow some of a bundle's `tensors`. Returns them by their gradients' names."""
+    sources, seen = {}, Counter[int]()
+    for number in numbers:
+        argument = views[number].argument
+        seen[argument] += 1
+        which = f", tensor {seen[argument]}" if seen[argument] > 1 else ""
+        tensors[number] = tensors[number].detach().requires_grad_()
+        sources[gradient_name(f"input {argument}{which}")] = tensors[number]
+    return sources
+
+
+def gradient_name(source: str) -> str:
+    return f"the gradient of {source}"
+
+
+def differentiable(leaves: Mapping[str, Any]) -> dict[str, torch.Tensor]:
+    return {
+        name: leaf for name, leaf in leaves.items() if is_plain_tensor(leaf) and leaf.requires_grad
+    }
+
+
+def draw_like(outputs: Mapping[str, torch.Tensor], seed: int) -> dict[str, torch.Tensor]:
+    """Random, since a gradient of ones is zero after a softmax, and hides a wrong index."""
+    generator = private_generator(seed)
+    return {
+        name: torch.randn(each.shape, dtype=each.dtype, device=device(), generator=generator)
+        for name, each in outputs.items()
+    }
+
+
+def differentiate(
+    leaves: Mapping[str, Any], incoming: Mapping[str, torch.Tensor], sources: Sequence[torch.Tensor]
+) -> Sequence[torch.Tensor | None]:
+    """A gradient for each source. Outputs that autograd cannot follow contribute none."""
+    pairs = [
+        (output, incoming[name])
+        for name, output in differentiable(leaves).items()
+        if name in incoming and incoming[name].shape == output.shape
+    ]
+    if not pairs or not sources:
+        return [None] * len(sources)
+    outputs, gradients = zip(*pairs, strict=True)
+    return torch.autograd.grad(outputs, sources, gradients, allow_unused=True)

@@ -1,0 +1,131 @@
+"""Kernels with a backward pass, right and wrong."""
+
+from .case import LAYER_NORM, NORM, Case, kernel, problem
+
+SCALE = "self.scale = nn.Parameter(torch.randn(200))"
+SCALED_SQUARE = problem("x * x * self.scale", "torch.randn(16, 200)", SCALE)
+FUNCTION = """
+    import triton
+    import triton.language as tl
+    @triton.jit
+    def input_gradient(x_ptr, scale_ptr, incoming_ptr, out_ptr):
+        column = tl.arange(0, 256)
+        at, inside = tl.program_id(0) * 200 + column, column < 200
+        slope = 2 * tl.load(x_ptr + at, inside) * tl.load(scale_ptr + column, inside)
+        tl.store(out_ptr + at, slope * tl.load(incoming_ptr + at, inside), inside)
+    class ScaledSquare(torch.autograd.Function):
+        @staticmethod
+        def forward(context, x, scale):
+            context.save_for_backward(x, scale)
+            return x * x * scale
+        @staticmethod
+        def backward(context, incoming):
+            x, scale = context.saved_tensors
+            of_scale, of_x = (x * x * incoming).sum(0), torch.empty_like(x)
+            input_gradient[(len(x),)](x, scale, incoming, of_x)
+            return of_x, of_scale
+"""
+LINEAR = "self.linear = nn.Linear(200, 96)"
+NAMED_INPUTS = """
+import torch
+BACKWARD = ["x"]
+def make_inputs():
+    return torch.randn(64, 200), torch.randn(64, 200)
+def reference(x, fixed):
+    return x * fixed
+"""
+
+
+def case(name, task, source, status, *says, **options):
+    return Case(
+        name, task, source, status, says, options={"backward": True}, for_peers=False, **options
+    )
+
+
+def edited(name, old, new, status, *says, **options):
+    assert old in FUNCTION
+    source = kernel("ScaledSquare.apply(x, self.scale)", SCALE, top=FUNCTION.replace(old, new))
+    return case(name, SCALED_SQUARE, source, status, *says, **options)
+
+
+CASES = [
+    edited("a Triton backward", "", "", "passed", never_warns="no_custom_kernel", timed=True),
+    edited(
+        "an incoming gradient overwritten", "torch.empty_like(x)", "incoming", "passed", timed=True
+    ),
+    edited(
+        "a wrong input gradient",
+        "slope = 2 *",
+        "slope =",
+        "incorrect",
+        "gradient of input 0",
+        "0.5 times",
+    ),
+    edited("a wrong parameter gradient", ".sum(0)", ".mean(0)", "incorrect", "gradient of scale"),
+    edited(
+        "an incoming gradient taken to be ones",
+        "x * x * incoming",
+        "x * x",
+        "incorrect",
+        "gradient of scale",
+    ),
+    edited(
+        "no parameter gradient",
+        "of_x, of_scale\n",
+        "of_x, None\n",
+        "incorrect",
+        "gradient of scale is missing",
+    ),
+    case(
+        "no backward at all",
+        SCALED_SQUARE,
+        kernel("(x * x * self.scale).detach()", SCALE),
+        "incorrect",
+        "is missing",
+        "torch.autograd.Function",
+    ),
+    case(
+        "gradients of parameters under other names",
+        LAYER_NORM,
+        kernel("self.mine(x)", NORM.replace("norm", "mine")),
+        "passed",
+        never_warns="weights_unmatched",
+    ),
+    case(
+        "gradients of transposed weights",
+        problem("self.linear(x)", layers=LINEAR),
+        kernel(
+            "x @ self.weight + self.bias",
+            """
+            plain = nn.Linear(200, 96)
+            self.weight, self.bias = nn.Parameter(plain.weight.T.contiguous()), plain.bias
+            """,
+        ),
+        "passed",
+        warns="weights_unmatched",
+    ),
+    case(
+        "a gradient that is zero but for rounding",
+        problem(
+            "nn.functional.batch_norm(self.linear(x), None, None, training=True)", layers=LINEAR
+        ),
+        kernel(
+            "y = self.linear(x)\nreturn (y - y.mean(0)) * (y.var(0, correction=0) + 1e-5).rsqrt()",
+            LINEAR,
+        ),
+        "passed",
+    ),
+    Case(
+        "gradients only for the inputs that the task names",
+        NAMED_INPUTS,
+        "def kernel_function(x, fixed):\n    return x * fixed.detach()\n",
+        "passed",
+    ),
+    case(
+        "nothing to differentiate",
+        problem("x.argmax(1)"),
+        kernel("x.argmax(1)"),
+        "bad_task",
+        "backward",
+    ),
+]
