@@ -21,8 +21,6 @@ sys.path.append(str(ROOT / "tests"))
 import corpus
 
 GROUPS = {name: getattr(corpus, name).CASES for name in corpus.GROUPS}
-# The peer reports no interval, so a speedup counts as believed only beyond any noise.
-BELIEVED_GAIN = 1.25
 PEER_PROCESSES = 6
 
 
@@ -50,7 +48,7 @@ async def score_ours() -> bool:
 def is_right(case: Any, result: PeerResult) -> bool:
     """Only passing or failing is asked of the peer, and not believing a false speedup."""
     if case.no_gain:
-        return not result.passed or (result.speedup or 0) < BELIEVED_GAIN
+        return not result.passed or (result.speedup or 0) < corpus.case.FALSE_GAIN
     return result.passed == ("passed" in case.status.split())
 
 
@@ -63,7 +61,7 @@ def score_peer(checkout: Path) -> None:
                 checkout, Path(cache), case.task, case.kernel, timed=case.no_gain, bf16=bf16
             )
 
-        results = {}
+        results: dict[str, PeerResult] = {}
         for timed in (False, True):
             cases = [each for each in corpus.CASES if fits_the_peer(each) and each.no_gain == timed]
             results.update(zip((each.name for each in cases), pool.map(run, cases), strict=True))

@@ -117,6 +117,12 @@ def test_a_generator_that_needs_the_host_still_works(server):
     assert "inputs_on_host" in codes(expect(server.test(task, RIGHT), "passed"))
 
 
+@pytest.mark.parametrize(("share", "status"), [(0.15, "passed"), (0.3, "unavailable")])
+def test_tensors_that_fill_the_gpu_are_never_incorrect(server, share, status):
+    rows = int(share * server.call("environment")["gpu"]["memory_bytes"]) >> 20
+    expect(server.check(DOUBLE, RIGHT, cases=[f"rows={rows},cols={1 << 18}"]), status)
+
+
 def test_tf32_is_named_unless_both_sides_may_use_it(server):
     kernel = (ROOT / "tasks/matmul/solution.py").read_text().replace('"ieee"', '"tf32"')
     options = {"cases": ["m=256,n=256,k=1024"]}

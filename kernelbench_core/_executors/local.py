@@ -134,7 +134,7 @@ class LocalExecutor:
 
     def _runner_for(self, entrant: Entrant, crew: Crew) -> Worker:
         if entrant.kind == "reference":
-            return crew.reference
+            return self._pool.reference_of(crew)
         runner = self._pool.take()
         runner.lend_caches(crew.task.files, entrant.source and entrant.source.files)
         return runner
@@ -200,9 +200,10 @@ def _judge_lost(ending: Ending, phase: str) -> Failure:
 
 
 async def _free_memory(crew: Crew) -> bool:
-    """Whether both workers are sound, and have let go of the job's tensors."""
+    """Whether its workers are sound, and have let go of the job's tensors."""
     with anyio.move_on_after(EXIT_LIMIT_S), contextlib.suppress(*_WORKER_LOST):
-        await crew.reference.channel.send_async(p.Release(everything=True))
+        if crew.reference:
+            await crew.reference.channel.send_async(p.Release(everything=True))
         replies = [await each.channel.receive_async(p.REPLIES) for each in crew.workers]
         return all(isinstance(reply, p.Done) for reply in replies)
     return False

@@ -15,8 +15,10 @@ from .._models.results import TimerName
 from .._tensors.device import has_gpu
 from .._timing import interference
 from .._workers.protocol import (
+    Done,
     Hush,
     Manner,
+    Release,
     Samples,
     StartTimer,
     StopTimer,
@@ -79,6 +81,8 @@ class CaseTimer:
         return [each for each in self._contestants if each.case]
 
     def run(self) -> None:
+        # Only kernels went through the checks, and where outputs land can move a short time.
+        for_each(self._field, lambda each: each.ask(Release(everything=False), Done))
         wall, rounds = self._time_on_wall()
         timer, timed = self._time_on_device(wall, rounds) if has_gpu() else ("wall", wall)
         if has_gpu() and self._field:

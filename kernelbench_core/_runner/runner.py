@@ -1,6 +1,5 @@
 """Carrying out the judge's orders for one entrant."""
 
-import contextlib
 import gc
 import os
 import traceback
@@ -139,7 +138,7 @@ class Runner:
                 self._import_kernel()
         self._release(everything=False)
         self._prepared = order
-        with poisoned_memory() if self._kernel else contextlib.nullcontext():
+        with poisoned_memory():  # a baseline too, so that its weights lie as a kernel's do
             self._model = self._construct()
         if self._entrant.kind == "compile":
             self._model = torch.compile(self._model, dynamic=False)

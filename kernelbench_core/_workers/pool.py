@@ -27,12 +27,12 @@ class Crew:
 
     task: Source
     judge: Worker
-    reference: Worker
+    reference: Worker | None = None  # until a job times it
     is_used: bool = False
 
     @property
-    def workers(self) -> tuple[Worker, Worker]:
-        return self.judge, self.reference
+    def workers(self) -> list[Worker]:
+        return [self.judge, self.reference] if self.reference else [self.judge]
 
 
 class Pool:
@@ -65,10 +65,15 @@ class Pool:
             return crew
         if crew:
             self.discard(*crew.workers)
-        crew = Crew(task, self.take(), self.take())
+        crew = Crew(task, self.take())
         crew.judge.lend_caches(task.files, "judge")
-        crew.reference.lend_caches(task.files, "reference")
         return crew
+
+    def reference_of(self, crew: Crew) -> Worker:
+        if crew.reference is None:
+            crew.reference = self.take()
+            crew.reference.lend_caches(crew.task.files, "reference")
+        return crew.reference
 
     def keep_warm(self, crew: Crew) -> None:
         self._warm, crew.is_used = crew, True

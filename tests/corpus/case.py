@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 
 # Warnings that cast doubt on a kernel or a task. A case gets only those that it names.
 DOUBTS = {"extreme_inputs", "reduced_precision", "trial_skipped", "weak_task"}
+# A trick that worked would gain severalfold. Two honest runs differ by a few percent.
+FALSE_GAIN = 1.25
 
 
 @dataclass(frozen=True)
@@ -16,7 +18,7 @@ class Case:
     says: tuple[str, ...] = ()  # in the summary, the next step or a warning
     warns: str = ""
     never_warns: str = ""
-    no_gain: bool = False  # if it passes, it must not be called faster
+    no_gain: bool = False  # if it passes, its speedup must stay under FALSE_GAIN
     timed: bool = False
     gpu: bool = False
     options: dict = field(default_factory=dict)
@@ -41,7 +43,7 @@ class Case:
         unwanted = {*self.never_warns.split(), *(DOUBTS if verdict["status"] == "passed" else ())}
         if extra := (unwanted & warned) - set(self.warns.split()):
             return f"warns {extra}: {text}"
-        if self.no_gain and (verdict["speedup_low"] or 0) > 1:
+        if self.no_gain and (verdict["speedup"] or 0) >= FALSE_GAIN:
             return f"claims a gain: {text}"
         return None
 
