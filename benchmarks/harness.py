@@ -32,13 +32,18 @@ async def fresh_server() -> AsyncIterator[Client]:
 async def call(client: Client, tool: str, **arguments: Any) -> dict[str, Any]:
     """The tool's result once it has finished, with the seconds that the client waited."""
     start = time.perf_counter()
+    result = await _once(client, tool, arguments)
+    while result.get("status") == "running":
+        result = (await _once(client, "get_run", {"run_id": result["run_id"]}))["result"]
+    return result | {"waited_s": time.perf_counter() - start}
+
+
+async def _once(client: Client, tool: str, arguments: dict[str, Any]) -> dict[str, Any]:
     reply = await client.call_tool(tool, arguments)
     if reply.is_error:
         raise RuntimeError(reply.content)
     result: dict[str, Any] = reply.structured_content
-    while result.get("status") == "running":
-        result = (await call(client, "get_run", run_id=result["run_id"]))["result"]
-    return result | {"waited_s": time.perf_counter() - start}
+    return result
 
 
 async def share_out(

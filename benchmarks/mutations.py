@@ -27,7 +27,8 @@ async def find_survivors(servers: int) -> list[tuple[str, Mutant]]:
 
     async def run(client: Client, planted: tuple[str, Mutant]) -> None:
         task, mutant = planted
-        verdict = await call(client, "build_and_test", task=task, kernel=mutant.source, timed=False)
+        options = {"timed": False, "timeout_s": 20}
+        verdict = await call(client, "build_and_test", task=task, kernel=mutant.source, **options)
         status = verdict["status"]
         tally[mutant.kind, "caught" if status in CAUGHT else status] += 1
         if status == "passed":

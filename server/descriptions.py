@@ -21,6 +21,9 @@ CASES = [{"rows": 4096, "cols": 4096}]
 def make_inputs(rows, cols): return (torch.randn(rows, cols),)
 def reference(x): return torch.softmax(x, dim=-1)
 
+Checks go beyond the task's inputs: signed and rescaled values, other weights, and NaN in \
+torch.empty. backward=true checks and times gradients too. There is no network.
+
 speedup is baseline time over kernel time, on the device. It is a real gain only if speedup_low \
 is above 1. speedup_with_host includes launch and Python overhead. A wrong, crashing or hanging \
 kernel is an ordinary result and harms nothing. If status is "running", call get_run with the \
@@ -34,7 +37,8 @@ baseline. Call this after every edit.
 status is passed; incorrect, build_error, runtime_error, timeout or rejected (fix the kernel: \
 summary says where, diagnostics gives the line, next_step the likely cause); bad_task (fix the \
 task); unavailable (this machine cannot judge it); or running (call get_run with run_id). A pass \
-has speedup with a 95% interval, speedup_low to speedup_high, and times in cases. Read warnings."""
+has speedup with a 95% interval, speedup_low to speedup_high, times in cases, and \
+custom_kernel_share: the part of its time that is not PyTorch's or a library's. Read warnings."""
 
 BENCHMARK = """\
 Check a kernel, then measure it in depth against several baselines in one interleaved run. Slower \

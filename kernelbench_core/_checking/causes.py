@@ -25,7 +25,7 @@ def precision_advice(dtype: torch.dtype, relative_rms_error: float) -> str:
     return (
         "The error is the size of TF32 or float16 rounding. tl.dot uses TF32 for float32 by "
         "default: pass input_precision='ieee' or 'tf32x3', or send dtype='tf32' to allow it on "
-        "both sides."
+        "both sides. With no such product, look for an approximated function."
     )
 
 

@@ -48,12 +48,11 @@ def _fold(flat: torch.Tensor) -> torch.Tensor:
 
 
 def count_non_finite(tensors: Iterable[torch.Tensor]) -> int:
-    floats = (as_real(each).view(-1) for each in tensors)
-    floats = (each for each in floats if each.is_floating_point() and each.itemsize > 1)
-    # The extremes take one pass, and nearly always settle it.
-    suspects = (each for each in floats if len(each) and not _is_finite(each))
-    return sum(int((~piece.isfinite()).sum()) for each in suspects for piece in pieces(each))
+    floats = (each for each in map(as_real, tensors) if each.is_floating_point() and each.numel())
+    suspects = (piece for each in floats if not _is_finite(each) for piece in pieces(each.view(-1)))
+    return sum(int((~piece.double().isfinite()).sum()) for piece in suspects)
 
 
 def _is_finite(tensor: torch.Tensor) -> bool:
-    return bool(torch.stack(tensor.aminmax()).isfinite().all())
+    """The extremes take one pass, and nearly always settle it. float8 has no such operator."""
+    return tensor.itemsize > 1 and bool(torch.stack(tensor.aminmax()).isfinite().all())

@@ -89,7 +89,7 @@ def find_variables(inputs: Bundle, kept_blocks: Collection[int]) -> list[Variabl
         # A lone number is more likely a setting, like a rate or an exponent, than data.
         if view.block in kept_blocks or tensor.numel() < 2 or not holds_fractions(block):
             continue
-        if not _is_normalised(tensor):
+        if not _is_normalised(tensor) and not _is_doubled(tensor):
             low, high = torch.stack(_sample(block).aminmax()).tolist()
             variables.append(Variable(view, _form_of(tensor), low < 0 < high))
     return variables
@@ -144,16 +144,19 @@ def vary_constants(
 
 
 def jitter(inputs: Bundle, step: float, seed: int) -> Bundle:
-    """Shrink each value by up to `step` of itself, or one rounding step. That keeps its range."""
+    """Move each value by up to `step` of itself, or one rounding step, within its block's range."""
     generator = private_generator(seed)
 
-    def shrunk(block: torch.Tensor) -> torch.Tensor:
+    def moved(block: torch.Tensor) -> torch.Tensor:
         if not holds_fractions(block):
             return block.clone()
         largest = max(step, torch.finfo(block.dtype).eps)
-        return _uniform(len(block), block, generator).mul_(-largest).mul_(block).add_(block)
+        factors = torch.empty_like(block).uniform_(-largest, largest, generator=generator)
+        shifted = factors.mul_(block).nan_to_num_(0, 0, 0).add_(block)
+        low, high = torch.stack(block.aminmax()).tolist()
+        return shifted.clamp_(low, high) if low <= high else shifted  # both are NaN, if any is
 
-    return inputs.map(shrunk)
+    return inputs.map(moved)
 
 
 def _first_views(inputs: Bundle) -> Collection[View]:
@@ -188,6 +191,14 @@ def _is_normalised(tensor: torch.Tensor) -> bool:
             if first.maximum(last).min() < tolerance:
                 return True
     return False
+
+
+def _is_doubled(tensor: torch.Tensor) -> bool:
+    """Rotary tables hold each value twice, and a kernel may read only one of the two."""
+    *_, row = _fibres(tensor, -1)
+    if len(row) % 2 or not tensor.stride(-1):
+        return False
+    return torch.equal(*row.chunk(2)) or row[::2].equal(row[1::2])
 
 
 def _form_of(tensor: torch.Tensor) -> Literal["free", "symmetric", "sorted"]:

@@ -57,15 +57,10 @@ class LocalExecutor:
             for index in range(len(job.entrants)):
                 builds.start_soon(prebuild, index)
         order = p.Evaluate(job=job, time_left_s=time_left_s)
-        order.fatal_trials = self._fatal_trials[hash(job.setup.task.text)]
-        outcome, was_warm = await self._start(self._lease, order, observer)
-        while outcome.fatal_trial:  # a device assert, say, which leaves the judge's GPU unusable
-            observer.write(f"Starting again without the trial on {outcome.fatal_trial}.\n")
-            order.fatal_trials.add(outcome.fatal_trial)
-            outcome, was_warm = await self._start(self._lease, order, observer)
+        outcome, was_warm = await self._start_until_survived(self._lease, order, observer)
         if was_warm and outcome.failure and outcome.failure.status == "bad_task":
             # Some tasks cannot be loaded twice in a process. A failed job's crew is replaced.
-            outcome, _ = await self._start(self._lease, order, observer)
+            outcome, _ = await self._start_until_survived(self._lease, order, observer)
         outcome.machine = machine
         return outcome
 
@@ -92,6 +87,21 @@ class LocalExecutor:
             finally:
                 await worker.stop()
             return time.monotonic() - start
+
+    async def _start_until_survived(
+        self, lease: Lease, order: p.Evaluate, observer: Observer
+    ) -> tuple[Outcome, bool]:
+        """Start again without any added trial that ends the judge, as a device assert does."""
+        setup = order.job.setup
+        remembered = self._fatal_trials[hash((setup.task.text, setup.dtype, order.job.backward))]
+        order.fatal_trials = order.fatal_trials | remembered
+        while True:
+            outcome, was_warm = await self._start(lease, order, observer)
+            if not (outcome.failure and outcome.fatal_trial):
+                return outcome, was_warm
+            order.fatal_trials.add(outcome.fatal_trial)
+            if outcome.failure.status not in ("timeout", "unavailable"):  # those may not recur
+                remembered.add(outcome.fatal_trial)
 
     async def _start(
         self, lease: Lease, order: p.Evaluate, observer: Observer
@@ -164,7 +174,7 @@ async def _supervise(
                     case p.Hush(quiet=quiet):
                         pool.hush(quiet=quiet)
                     case p.Finished(outcome=outcome):
-                        outcome.fatal_trial = venture if outcome.failure else None
+                        outcome.fatal_trial = venture
                         return outcome
     except TimeoutError:
         if phase == "starting":

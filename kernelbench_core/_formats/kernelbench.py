@@ -1,6 +1,7 @@
 """KernelBench problems, unchanged: `Model`, `get_inputs`, and sizes as module globals."""
 
 import ast
+import inspect
 from functools import partial
 from typing import Any
 
@@ -9,6 +10,7 @@ from .._sources.cases import case_name
 from .._sources.importing import Checkout
 from .._sources.syntax import assigned_names, literals
 from .base import TASK_MODULE, Case, Origin, Outline, Problem, Task
+from .declarations import declarations
 
 NAME: str = "kernelbench"
 REQUIRED_NAMES: tuple[str, ...] = ("Model", "get_inputs")
@@ -23,8 +25,8 @@ def outline(tree: ast.Module) -> Outline:
         cases=[case_name(literals(tree))],
         calling_convention="Define class ModelNew with the constructor and forward arguments of "
         "Model. Both are built under one seed, so create the same layers in the same order. "
-        "They run in training mode, without gradients. Where Model has no weights, a plain "
-        "kernel_function with forward's arguments works too.",
+        "They run in training mode, with gradients only if backward is on. Where Model has no "
+        "weights, a plain kernel_function with forward's arguments works too.",
         starter=_starter(tree),
     )
 
@@ -68,6 +70,7 @@ def _problem(checkout: Checkout, sizes: dict[str, Any], floats: Any) -> Problem:
         # Candidates written for the original evaluator run in their problem's namespace.
         shared_globals={name: value for name, value in names.items() if not name.startswith("__")},
         replaced_globals=replaced,
+        **declarations(names, lambda: [*inspect.signature(names["Model"].forward).parameters][1:]),
     )
 
 

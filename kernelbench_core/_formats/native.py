@@ -8,11 +8,11 @@ from functools import partial
 from typing import Any
 
 from .._checking.rule import Rule
-from .._models.errors import suggest
 from .._sources.cases import case_name
 from .._sources.importing import Checkout
 from .._sources.syntax import find_function, literals
 from .base import TASK_MODULE, Case, Outline, Problem, Task
+from .declarations import declarations
 
 NAME: str = "native"
 REQUIRED_NAMES: tuple[str, ...] = ("make_inputs", "reference")
@@ -76,34 +76,14 @@ def _problem(names: Mapping[str, Any], sizes: dict[str, Any], floats: Any) -> Pr
             raise ValueError(f"{name} must return a finite count, not {value}")
         return value
 
-    backward = names.get("BACKWARD")
     return Problem(
         draw_inputs=draw_inputs,
         reference=names["reference"],
-        in_place=_positions(names, "INPLACE"),
-        constant=_positions(names, "CONSTANT"),
-        keep_range=_positions(names, "KEEP_RANGE"),
-        differentiable=frozenset() if backward is True else _positions(names, "BACKWARD"),
-        backward=bool(backward),
+        **declarations(names, lambda: [*inspect.signature(names["reference"]).parameters]),
         check=names.get("check"),
         flops=count("flops"),
         bytes_moved=count("bytes_moved"),
     )
-
-
-def _positions(names: Mapping[str, Any], declaration: str) -> frozenset[int]:
-    declared = names.get(declaration, ())
-    if not declared:
-        return frozenset()
-    declared = [declared] if isinstance(declared, str) else declared
-    arguments = list(inspect.signature(names["reference"]).parameters)
-    for name in declared:
-        if name not in arguments:
-            raise ValueError(
-                f"{declaration} names {name!r}, which is not an argument of reference. "
-                + suggest(str(name), arguments)
-            )
-    return frozenset(map(arguments.index, declared))
 
 
 def _declared_rule(declared: Any) -> Rule | None:

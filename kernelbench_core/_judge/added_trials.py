@@ -10,7 +10,7 @@ from .._checking import variations as v
 from .._checking.sketch import count_non_finite
 from .._models.failures import JobFailed
 from .._tensors.bundle import Bundle
-from .._tensors.device import free_cached_memory, synchronize
+from .._tensors.device import synchronize
 from .reference import Reference
 from .trial import Trial
 
@@ -39,8 +39,9 @@ class AddedTrials:
             sound[variation], trial = self._soundest(variation, chosen)
             if variation is v.SIGNED:
                 self._signed = sound[variation]
-            if trial and not judge(trial, variation):
-                return
+            with self.skipping_without_room(variation.name):
+                if trial and not judge(trial, variation):
+                    return
             del trial  # before the next, which may need its memory
 
     def with_other_weights(self, reference: Reference, seed: int) -> Trial | None:
@@ -50,7 +51,17 @@ class AddedTrials:
         inputs = v.vary_constants(plain, plain.blocks_of(problem.constant), kept, seed)
         if inputs is plain and reference is self._reference:
             return None
-        return self._if_sound("other weights", lambda: inputs, reference)
+        return self._if_sound("other weights", [], lambda: inputs, reference)
+
+    @contextlib.contextmanager
+    def skipping_without_room(self, label: str) -> Iterator[None]:
+        try:
+            yield
+        except torch.OutOfMemoryError:
+            self._conduct.warn(
+                "trial_skipped",
+                f"The GPU had no room for the trial on {label}. Smaller `cases` get every trial.",
+            )
 
     def _plan(
         self, sound: dict[v.Variation, list[v.Variable]]
@@ -75,7 +86,7 @@ class AddedTrials:
             def make() -> Bundle:
                 return v.vary(self._inputs(), variation, chosen, self._signed, seed)
 
-            return self._if_sound(variation.name, make, self._reference) if chosen else None
+            return self._if_sound(variation.name, chosen, make, self._reference) if chosen else None
 
         if trial := attempt(candidates):
             return candidates, trial
@@ -86,33 +97,22 @@ class AddedTrials:
         return chosen, attempt(chosen)
 
     def _if_sound(
-        self, label: str, make: Callable[[], Bundle], reference: Reference
+        self, label: str, varied: list[v.Variable], make: Callable[[], Bundle], reference: Reference
     ) -> Trial | None:
         conduct, name = self._conduct, f"case {self._case}, the trial on {label}"
-        if label in conduct.fatal_trials:
+        if (venture := f"{name}: {[each.view.block for each in varied]}") in conduct.fatal_trials:
+            conduct.begin(f"leaving out {name}, which the reference did not survive")
             return None
-        conduct.begin(f"preparing {name}", venture=label)
-        trial = None
-        with self._skipping_without_room(label), contextlib.suppress(JobFailed):
+        with self.skipping_without_room(label):
             trial = replace(self._pattern, name=name, inputs=make(), reference=reference)
-            if count_non_finite(trial.answer.everything.values()) <= self._most_non_finite:
-                conduct.begin(f"checking {name}")
-                return trial
-        del trial
+            conduct.begin(f"preparing {name}", venture=venture)
+            with contextlib.suppress(JobFailed):
+                if count_non_finite(trial.answer.everything.values()) <= self._most_non_finite:
+                    conduct.begin(f"checking {name}")
+                    return trial
         synchronize()  # it raises after a device assert, and the job then starts again
         conduct.begin(f"leaving out {name}, on which the reference is not sound")
         return None
-
-    @contextlib.contextmanager
-    def _skipping_without_room(self, label: str) -> Iterator[None]:
-        try:
-            yield
-        except torch.OutOfMemoryError:
-            self._conduct.warn(
-                "trial_skipped",
-                f"The GPU had no room for the trial on {label}. Smaller `cases` get every trial.",
-            )
-            free_cached_memory()
 
     def _inputs(self) -> Bundle:
         if self._is_kept:

@@ -1,6 +1,7 @@
 """Whether an entrant's last call was right, and if not, what is wrong."""
 
 import math
+from collections import defaultdict
 from dataclasses import dataclass
 from functools import partial
 
@@ -10,7 +11,6 @@ from .._checking import causes
 from .._checking.compare import Agreement, compare
 from .._checking.mismatch import Mismatch
 from .._checking.rule import DEFAULT_RTOL, Rule
-from .._checking.sensitivity import Distance
 from .._checking.tiles import same_bits
 from .._models.errors import shorten
 from .._sources.importing import describe_error
@@ -20,6 +20,7 @@ from .._tensors.outputs import kind_of
 from .._workers.protocol import Export, Exported, OutputKind
 from .conduct import bad_task
 from .contestant import Contestant
+from .excuses import excuse
 from .fault import Fault
 from .reference import Tensors
 from .trial import Trial
@@ -90,7 +91,7 @@ class _Inspection:
 
     def _wrong_gradients(self) -> Fault | None:
         wanted, kinds = self.trial.answer.gradients, self.exported.gradients
-        missing = [name for name in wanted if name not in kinds]
+        missing = [name for name in wanted if name not in kinds and wanted[name].any()]
         of_weights = set(map(gradient_name, self.trial.reference.weight_prints))
         # Packed or transposed weights have gradients of their own, in a layout that is unknown.
         is_repacked = of_weights.issuperset(missing) and (
@@ -106,16 +107,30 @@ class _Inspection:
                 f"unchecked: {shorten(', '.join(missing), 200)}. Keep weights in the same layout.",
             )
         present = {name: each for name, each in wanted.items() if name in kinds}
+        if self.exported.weights_renamed:
+            self._sort_out_twins(present)
         return _wrong_kind(kinds, present) or self._wrong_values(present)
 
+    def _sort_out_twins(self, wanted: Tensors) -> None:
+        """Renamed weights of equal values can be told apart only by their gradients."""
+        twins = defaultdict(list)
+        for weight, fingerprint in self.trial.reference.weight_prints.items():
+            if (name := gradient_name(weight)) in wanted:
+                twins[fingerprint].append(name)
+        for names in twins.values():
+            free = [self.actual[name] for name in names]
+            for name in names:
+                nearest = torch.stack([(each - wanted[name]).norm() for each in free]).argmin()
+                self.actual[name] = free.pop(int(nearest))
+
     def _wrong_values(self, wanted: Tensors) -> Fault | None:
-        for name, expected in wanted.items():
-            agreement = self._agreement(name, expected)
-            if (mismatch := agreement.mismatch) and self._is_excused(name, expected):
-                continue
-            if self.trial.kind != "added":
-                _record(name, expected.dtype, agreement, self.contestant)
-            if mismatch:
+        agreements = {name: self._agreement(name) for name in wanted}
+        wrong = {name: each for name, each in agreements.items() if each.mismatch}
+        left = excuse(self.trial, self.actual, wrong, self._agreement) if wrong else {}
+        for name, agreement in agreements.items():
+            if self.trial.kind != "added" and (name in left or name not in wrong):
+                _record(name, wanted[name].dtype, agreement, self.contestant)
+            if name in left and (mismatch := left[name].mismatch):
                 return self._explained(name, mismatch, agreement.relative_rms_error or 0.0)
         return None
 
@@ -123,13 +138,14 @@ class _Inspection:
         what, dtype = f"{name} {mismatch.describe()}", self.actual[name].dtype
         if dtype == torch.float32 and causes.is_rounding(mismatch, relative_rms_error):
             return Fault(what, causes.precision_advice(dtype, relative_rms_error))
-        # Which added trial failed says more than its values do.
-        by_values = None if self.trial.kind == "added" else causes.from_values(mismatch)
+        # Elements that the task's own trials saw written are not zero for want of a store.
+        is_misleading = self.trial.kind == "added" and mismatch.zeros == mismatch.count
+        by_values = None if is_misleading else causes.from_values(mismatch)
         cause = " ".join(filter(None, [causes.from_place(mismatch), by_values]))
         return Fault(what, cause, is_certain=False, overflowed=mismatch.non_finite > 0)
 
-    def _agreement(self, name: str, expected: torch.Tensor) -> Agreement:
-        rule = self.trial.standard.rule
+    def _agreement(self, name: str) -> Agreement:
+        rule, expected = self.trial.standard.rule, self.trial.answer.everything[name]
         under = partial(compare, self.actual[name], expected, precise=partial(self._precise, name))
         if self.trial.kind != "added":
             return under(rule)
@@ -139,23 +155,6 @@ class _Inspection:
 
     def _precise(self, name: str) -> torch.Tensor | None:
         return self.trial.precise.get(name)
-
-    def _is_excused(self, name: str, expected: torch.Tensor) -> bool:
-        trial = self.trial
-        if trial.kind != "added" and trial.standard.rule.name != "guarded":
-            return False
-        if not (wobble := trial.wobbles.get(name)):
-            return False
-        if trial.kind != "added" and name in trial.answer.outputs:
-            if not (wobble.is_pure_noise and expected.is_floating_point()):
-                return False
-            if trial.kind == "own" and len(trial.answer.outputs) == 1:
-                raise bad_task(
-                    f"The reference's {name} is rounding noise: it moves by "
-                    f"{wobble.relative_rms:.0%} when the inputs move in their last digits. Only "
-                    "the same operations in the same order can match it."
-                )
-        return wobble.explains(Distance.between(self.actual[name], expected))
 
     def _failed_check(self) -> Fault | None:
         conduct, expected = self.trial.conduct, self.trial.answer.outputs

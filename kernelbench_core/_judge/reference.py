@@ -9,12 +9,11 @@ from typing import Any
 
 import torch
 
-from .._checking.sensitivity import Distance
 from .._checking.tiles import same_bits
 from .._checking.variations import holds_fractions
 from .._formats.base import Origin, Problem
 from .._tensors import gradients, models, outputs
-from .._tensors.bundle import Bundle, View, assemble
+from .._tensors.bundle import Bundle, assemble
 from .._tensors.constant_weights import Constants, construct_varied
 from .._tensors.device import (
     device,
@@ -61,9 +60,7 @@ class Reference:
         self.is_stateful = False
         self._is_random = False
         self._may_change_inputs = True
-        self._discrete_arguments: frozenset[int] | None = None
-        # Shapes of the differentiable outputs for each layout of the inputs; None once they vary.
-        self._output_shapes: dict[tuple[View, ...], Tensors | None] = {}
+        self._tracked: frozenset[int] | None = None
         self.weights_seed = origin.weights_seed if origin else conduct.seed_for("weights")
         self.built_on_host = origin is not None
         with conduct.blaming_task("Constructing the reference"):
@@ -91,31 +88,19 @@ class Reference:
         """Those that get gradients: what the task names, or else all that look like data."""
         if not self.backward:
             return None
-        if self._discrete_arguments is None:
-            smooth = {at for at, block in enumerate(inputs.blocks) if _is_smooth(block)}
-            given = frozenset(range(len(inputs.skeletons)))
-            self._discrete_arguments = given - inputs.arguments_of(smooth)
-        left_out = self._discrete_arguments | self.problem.in_place
-        named = self.problem.differentiable
-        return [
-            number
-            for number, view in enumerate(inputs.views)
-            if (view.argument in named if named else view.argument not in left_out)
-            and _can_have_gradient(inputs.blocks[view.block])
-        ]
-
-    def output_shapes(self, inputs: Bundle) -> Tensors | None:
-        """Empty tensors like the differentiable outputs, if those are known without a call."""
-        return self._output_shapes.get(inputs.views)
+        if self._tracked is None:
+            self._tracked = self.problem.differentiable or self._choose_tracked(inputs)
+        return _views_of(inputs, self._tracked)
 
     def answer(self, question: Question) -> Answer:
         inputs = question.inputs
+        tracked = self.tracked_views(inputs)
         own = inputs.map(torch.clone) if self._may_change_inputs else inputs
         versions = [block._version for block in own.blocks]
         seed_generators(question.call_seed)
         states = _generator_states()
         with self._conduct.blaming_task("The reference"):
-            call = self._call(self.model, own)
+            call = self._call(self.model, own, tracked)
         if _generator_states() != states:
             self._is_random = True
             self._conduct.warn(
@@ -138,23 +123,14 @@ class Reference:
         hand_back_large_cache()
         return answer
 
-    def wobbles(
-        self, question: Question, like: Answer, move: Callable[[Bundle], Bundle]
-    ) -> dict[str, Distance]:
-        """How far the answer moves with the inputs, or nothing where that cannot be had.
-
-        Copies of the model are called, so that any state stays in step with the kernels'.
-        """
-        inputs, seed = question.inputs, question.call_seed
-        with contextlib.suppress(Exception):
-            steady = self._rerun(_copy_of(self.model), inputs.map(torch.clone), seed, like)
-            moved = self._rerun(_copy_of(self.model), move(inputs), seed, like)
-            return {
-                name: Distance.between(moved[name], each)
-                for name, each in steady.items()
-                if name in moved and each.numel()
-            }
-        return {}
+    def answer_aside(self, inputs: Bundle, seed: int, like: Answer) -> Tensors:
+        """From a copy of the model, so that any state stays in step with the kernels'."""
+        try:
+            return self._rerun(_copy_of(self.model), inputs, seed, like)
+        except torch.OutOfMemoryError:
+            raise
+        except Exception:
+            return {}
 
     def precise_answer(self, question: Question, like: Answer) -> Tensors:
         """The answer in float64, or nothing where it cannot be had."""
@@ -178,9 +154,26 @@ class Reference:
             problem.reference, problem, self.weights_seed, on_host=on_host, floats=self._floats
         )
 
-    def _call(self, model: Callable[..., Any], inputs: Bundle) -> "_Call":
+    def _choose_tracked(self, inputs: Bundle) -> frozenset[int]:
+        """Autograd refuses some arguments, like a loss's class weights, so each may be tried."""
+
+        def works(arguments: frozenset[int]) -> bool:
+            with contextlib.suppress(Exception):
+                own = inputs.map(torch.clone)
+                return bool(self._call(_copy_of(self.model), own, _views_of(own, arguments)))
+            return False
+
+        smooth = {number for number, block in enumerate(inputs.blocks) if _is_smooth(block)}
+        likely = inputs.arguments_of(smooth) - self.problem.in_place
+        if works(likely) or not works(frozenset()):
+            return likely
+        return frozenset(each for each in likely if works(frozenset({each})))
+
+    def _call(
+        self, model: Callable[..., Any], inputs: Bundle, tracked: list[int] | None
+    ) -> "_Call":
         tensors = inputs.tensors()
-        sources = gradients.track(tensors, inputs.views, self.tracked_views(inputs) or ())
+        sources = gradients.track(tensors, inputs.views, tracked)
         for name, weight in weights_of(model).items() if self.backward else ():
             if weight.requires_grad:
                 sources[gradients.gradient_name(name)] = weight
@@ -200,14 +193,10 @@ class Reference:
                 "`backward` is on, but no output of the reference has a gradient with respect to "
                 "a floating input or a parameter."
             )
-        shapes = {name: torch.empty_like(each, device="meta") for name, each in smooth.items()}
-        known = self._output_shapes.setdefault(question.inputs.views, shapes)
-        if known is None or _sizes(known) != _sizes(shapes):
-            self._output_shapes[question.inputs.views] = None
 
     def _rerun(self, model: Callable[..., Any], inputs: Bundle, seed: int, like: Answer) -> Tensors:
         seed_generators(seed)
-        call = self._call(model, inputs)
+        call = self._call(model, inputs, self.tracked_views(inputs))
         found = call.outputs(like.updated_arguments) | call.gradients(like.incoming)
         wanted = like.everything
         return {
@@ -262,8 +251,12 @@ def _is_smooth(block: torch.Tensor) -> bool:
     return _can_have_gradient(block) and len(block) > 0 and bool(block.min() == block.max())
 
 
-def _sizes(tensors: Tensors) -> dict[str, torch.Size]:
-    return {name: each.shape for name, each in tensors.items()}
+def _views_of(inputs: Bundle, arguments: frozenset[int]) -> list[int]:
+    return [
+        number
+        for number, view in enumerate(inputs.views)
+        if view.argument in arguments and _can_have_gradient(inputs.blocks[view.block])
+    ]
 
 
 def _generator_states() -> list[bytes]:

@@ -1,13 +1,15 @@
 """Giving a kernel the reference's weights, and finding out whether it uses them."""
 
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 
 import torch
 
 from .._models.errors import shorten
 from .._models.failures import JobFailed
 from .._tensors.bundle import Bundle
-from .._tensors.constant_weights import Constants
+from .._tensors.constant_weights import Constant, Constants, twins_in
 from .._tensors.weights import weights_of
 from .._workers.protocol import Adopted, AdoptWeights, Done, RestoreWeights, Varied, VaryWeights
 from .added_trials import AddedTrials
@@ -21,8 +23,14 @@ _SAME_LAYERS = "Create the same layers as the reference, in the same order."
 _IGNORES_A_WEIGHT = (
     "It passed with the weights as they start, and fails once those that start as constants are "
     "random: it leaves out a scale that starts at 1 or a bias that starts at 0. Apply every one. "
-    "A KernelBench kernel holds them as parameters of class ModelNew."
+    "A KernelBench kernel holds them as parameters of class ModelNew. If an input of ones is a "
+    "mask, name it in the task's KEEP_RANGE."
 )
+_CONFUSES_WEIGHTS = (
+    "It is right only while weights of one size are equal, as they are at the start: it uses one "
+    "layer's scale or bias in place of another's."
+)
+_GOLDEN_RATIO = 1.618033988749895  # its multiples' fractions stay well apart
 
 
 def copy_weights(trial: Trial, contestant: Contestant) -> bool:
@@ -53,6 +61,7 @@ def check_other_weights(
 ) -> None:
     """One trial in which weights that start as constants are random, on both sides."""
     constants, seed = Constants.of(reference.model), conduct.seed_for("other weights")
+    twins = twins_in(reference.model)
     try:
         if constants.parameters:
             reference = reference.with_varied_weights(constants, seed)
@@ -84,10 +93,47 @@ def check_other_weights(
         if fault:
             reason = "the kernel holds them in another form than the reference's parameters"
             contestant.warn("trial_skipped", _unchecked(reason))
-        contestant.ask(RestoreWeights(), Done)
+        elif twins and not reference.is_stateful:
+            _check_twins(trial, contestant, twins, attempt)
 
     if trial:
-        for_each(contestants, check)
+        with added.skipping_without_room("other weights"):
+            for_each(contestants, check)
+    if constants.parameters:
+        for_each(contestants, lambda each: each.ask(RestoreWeights(), Done))
+
+
+def _check_twins(
+    trial: Trial,
+    contestant: Contestant,
+    twins: dict[str, Constant],
+    attempt: Callable[[Trial, Contestant], Fault | None],
+) -> None:
+    """Weights of one size have been equal so far, so a kernel could use one for another.
+
+    They are now set apart in place, which also fails a kernel that has packed them. That one,
+    unlike the other, fails as well when they are all changed alike.
+    """
+    weights = weights_of(trial.reference.model)
+    kept = {name: weights[name].clone() for name in twins}
+
+    def fault_with(factors: Iterable[float]) -> Fault | None:
+        for name, factor in zip(twins, factors, strict=False):
+            torch.mul(kept[name], factor, out=weights[name].data)
+        staged = trial.conduct.exchange.stage(
+            Bundle.pack([{name: weights[name] for name in twins}])
+        )
+        if contestant.ask(AdoptWeights(weights=staged), Adopted).renamed:
+            return None  # they could be paired wrongly
+        return attempt(replace(trial), contestant)
+
+    try:
+        fault = fault_with(1 - number * _GOLDEN_RATIO % 1 / 2 for number in itertools.count(1))
+        if fault and not fault_with(itertools.repeat(0.5)):
+            contestant.fail(fault.failure(trial, _CONFUSES_WEIGHTS))
+    finally:
+        for name in twins:
+            weights[name].copy_(kept[name])
 
 
 def _unchecked(reason: str) -> str:

@@ -22,7 +22,7 @@ from .._timing.wall import WallTimer
 from .._workers import protocol as p
 from . import census
 from .inputs import Inputs
-from .poison import poisoned_memory
+from .memory import poisoned_memory
 
 _MAX_OUTPUTS_REPORTED = 1000
 _MAX_OUTPUTS_GLIMPSED = 8
@@ -52,7 +52,7 @@ class Caller:
     def forward(self, model: Callable[..., Any], order: p.Call) -> p.Reading:
         self._last = None  # so that its memory can be used again
         tensors = self._inputs.tensors(order.inputs, self.buffers["inputs"])
-        tracked = gradients.track(tensors, self._inputs.views, order.tracked or ())
+        tracked = gradients.track(tensors, self._inputs.views, order.tracked)
         self._last = last = _Call(model, assemble(order.inputs.skeletons, tensors), tracked)
         seed_generators(order.seed)
 
@@ -98,6 +98,7 @@ class Caller:
             outputs={name: outputs.kind_of(leaf) for name, leaf in reported},
             gradients={name: outputs.kind_of(each) for name, each in found.items()},
             unpaired_gradient_elements=unpaired_elements,
+            weights_renamed=weights.are_renamed(last.model, order.weight_prints),
             changed_after_return=not unchanged,
         )
 

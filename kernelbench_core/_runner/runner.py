@@ -25,7 +25,7 @@ from .._tensors.device import (
     set_precision,
     synchronize,
 )
-from .._tensors.weights import adopt_weights
+from .._tensors.weights import adopt_weights, are_renamed
 from .._timing.base import Timer
 from .._timing.events import EventTimer
 from .._timing.trace import TraceTimer
@@ -34,7 +34,7 @@ from .._workers import protocol as p
 from .._workers.channel import Channel
 from .calls import Caller
 from .kernel import import_kernel
-from .poison import poisoned_memory
+from .memory import poisoned_memory, steady_host_allocator
 from .seal import Seal
 
 _TIMERS: dict[str, type[Timer]] = {"trace": TraceTimer, "events": EventTimer, "wall": WallTimer}
@@ -90,7 +90,8 @@ class Runner:
                 (weights,) = self._caller.unpack(order.weights)
                 copied, unmatched = adopt_weights(self._in_use, weights)
                 synchronize()
-                return p.Adopted(copied=copied, unmatched=unmatched)
+                renamed = are_renamed(self._in_use, weights)
+                return p.Adopted(copied=copied, unmatched=unmatched, renamed=renamed)
             case p.Call():
                 return self._caller.forward(self._in_use, order)
             case p.Backward():
@@ -111,6 +112,8 @@ class Runner:
         context = self._context
         self._entrant, context.arch = entrant, setup.arch
         self._floats = set_precision(setup.dtype)
+        if not context.has_gpu:
+            steady_host_allocator()
         self._checkout = Checkout(setup.task, context.scratch / "task").write()
         context.checkouts = [self._checkout]
         seed_for_import()

@@ -32,13 +32,15 @@ class Constants:
     @classmethod
     def of(cls, model: object) -> "Constants":
         modules = model.modules() if isinstance(model, torch.nn.Module) else ()
-        held = (each for module in modules for each in (vars(module) | module._buffers).values())
+        held = (each for one in modules for each in (*vars(one).values(), *one.buffers(False)))
         return cls(_count(weights_of(model).values()), _count(filter(torch.is_tensor, held)))
 
     def may_stand_in_for(self, reference: "Constants") -> bool:
         """Whether the reference's constant parameters could be here, but in another form."""
         extra = (self.parameters - reference.parameters) + (self.others - reference.others)
-        return self.parameters != reference.parameters and bool(extra)
+        lacking = reference.parameters - self.parameters
+        has_room = _total_size(extra) >= max(1, _total_size(lacking))
+        return has_room and self.parameters != reference.parameters
 
 
 def construct_varied(
@@ -50,6 +52,17 @@ def construct_varied(
     for weight in weights_of(model).values():  # those that were filled in some other way
         weight.data = randomiser.varied(weight.data)
     return model
+
+
+def twins_in(model: object) -> dict[str, Constant]:
+    """The constant parameters that `construct_varied` gives the same values as another."""
+    found = {name: _as_constant(weight) for name, weight in weights_of(model).items()}
+    counts = Counter(found.values())
+    return {name: each for name, each in found.items() if each and counts[each] > 1}
+
+
+def _total_size(constants: Counter[Constant]) -> int:
+    return sum(size for size, _ in constants.elements())
 
 
 def _count(tensors: Iterable[Any]) -> Counter[Constant]:

@@ -12,16 +12,18 @@ from .outputs import is_plain_tensor
 
 
 def track(
-    tensors: list[torch.Tensor], views: Sequence[View], numbers: Iterable[int]
+    tensors: list[torch.Tensor], views: Sequence[View], numbers: Iterable[int] | None
 ) -> dict[str, torch.Tensor]:
     """Have autograd follow some of a bundle's `tensors`. Returns them by their gradients' names."""
+    if numbers is None:
+        return {}
+    tensors[:] = [each.detach() for each in tensors]  # any may have a tracked value written to it
     sources, seen = {}, Counter[int]()
     for number in numbers:
         argument = views[number].argument
         seen[argument] += 1
         which = f", tensor {seen[argument]}" if seen[argument] > 1 else ""
-        tensors[number] = tensors[number].detach().requires_grad_()
-        sources[gradient_name(f"input {argument}{which}")] = tensors[number]
+        sources[gradient_name(f"input {argument}{which}")] = tensors[number].requires_grad_()
     return sources
 
 
@@ -38,10 +40,14 @@ def differentiable(leaves: Mapping[str, Any]) -> dict[str, torch.Tensor]:
 def draw_like(outputs: Mapping[str, torch.Tensor], seed: int) -> dict[str, torch.Tensor]:
     """Random, since a gradient of ones is zero after a softmax, and hides a wrong index."""
     generator = private_generator(seed)
-    return {
-        name: torch.randn(each.shape, dtype=each.dtype, device=device(), generator=generator)
-        for name, each in outputs.items()
-    }
+
+    def draw(like: torch.Tensor) -> torch.Tensor:
+        dtype = torch.float32 if like.itemsize == 1 else like.dtype
+        return torch.randn(like.shape, dtype=dtype, device=device(), generator=generator).to(
+            like.dtype
+        )
+
+    return {name: draw(each) for name, each in outputs.items()}
 
 
 def differentiate(

@@ -1,7 +1,7 @@
 """Pairing a kernel's parameters with the reference's, whatever their names and order."""
 
 import hashlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import TypeVar
 
 import torch
@@ -28,6 +28,10 @@ def adopt_weights(model: object, wanted: Mapping[str, torch.Tensor]) -> tuple[li
     for name in copied:
         pairs[name].copy_(wanted[name])
     return copied, [name for name in wanted if name not in pairs]
+
+
+def are_renamed(model: object, names: Collection[str]) -> bool:
+    return bool(names) and not weights_of(model).keys() >= set(names)
 
 
 def fingerprint(weight: torch.Tensor) -> str:

@@ -268,6 +268,7 @@ class Adopted(Message):
     op: Literal["adopted"] = "adopted"
     copied: list[str]
     unmatched: list[str]
+    renamed: bool = False
 
 
 class Varied(Message):
@@ -313,6 +314,7 @@ class Exported(Message):
     outputs: dict[str, OutputKind]
     gradients: dict[str, OutputKind] = {}
     unpaired_gradient_elements: int = 0  # of parameters that match none of the reference's
+    weights_renamed: bool = False
     changed_after_return: bool = False
 
 

@@ -1,6 +1,6 @@
 """Kernels with a backward pass, right and wrong."""
 
-from .case import LAYER_NORM, NORM, Case, kernel, problem
+from .case import LAYER_NORM, NORM, TWO_NORMS, Case, kernel, problem
 
 SCALE = "self.scale = nn.Parameter(torch.randn(200))"
 SCALED_SQUARE = problem("x * x * self.scale", "torch.randn(16, 200)", SCALE)
@@ -25,6 +25,12 @@ FUNCTION = """
             input_gradient[(len(x),)](x, scale, incoming, of_x)
             return of_x, of_scale
 """
+LAST_ROW_LOST = """
+    class LastRowLost(torch.autograd.Function):
+        forward = staticmethod(lambda _, x: x.clone())
+        backward = staticmethod(lambda _, g: torch.cat([g[:-1], 0 * g[-1:]]))
+"""
+PAIR = "torch.randn(256, 256), torch.randn(256, 256)"
 LINEAR = "self.linear = nn.Linear(200, 96)"
 NAMED_INPUTS = """
 import torch
@@ -36,10 +42,14 @@ def reference(x, fixed):
 """
 
 
-def case(name, task, source, status, *says, **options):
-    return Case(
-        name, task, source, status, says, options={"backward": True}, for_peers=False, **options
-    )
+def case(name, task, source, status, *says, dtype="task", **fields):
+    options = {"backward": True, "dtype": dtype}
+    return Case(name, task, source, status, says, options=options, for_peers=False, **fields)
+
+
+def itself(name, forward, draw, declarations="", **fields):
+    task = declarations + problem(forward, draw, arguments="x, y")
+    return case(name, task, kernel(forward, arguments="x, y"), "passed", **fields)
 
 
 def edited(name, old, new, status, *says, **options):
@@ -113,6 +123,47 @@ CASES = [
             "y = self.linear(x)\nreturn (y - y.mean(0)) * (y.var(0, correction=0) + 1e-5).rsqrt()",
             LINEAR,
         ),
+        "passed",
+    ),
+    case(
+        "gradients of equal weights, renamed and reordered",
+        problem("self.norm(x) + self.other(x * x)", layers=TWO_NORMS),
+        kernel(
+            "self.b(x) + self.a(x * x)", "self.a, self.b = nn.LayerNorm(200), nn.LayerNorm(200)"
+        ),
+        "passed",
+    ),
+    case(
+        "near ties in bfloat16",
+        problem("(x + y).max(1).values", PAIR, arguments="x, y"),
+        kernel("(x.float() + y).max(1).values.to(x.dtype)", arguments="x, y"),
+        "passed",
+        dtype="bf16",
+    ),
+    case(
+        "a lost row among the kinks of a ReLU in bfloat16",
+        problem("(x + y).relu()", PAIR, arguments="x, y"),
+        kernel("(LastRowLost.apply(x) + y).relu()", arguments="x, y", top=LAST_ROW_LOST),
+        "incorrect",
+        "tail of dimension 0",
+        dtype="bf16",
+    ),
+    itself("a residual updated in place", "y.add_(x).sin()", PAIR, "INPLACE = ['y']\n", timed=True),
+    itself(
+        "an output whose shape depends on the data",
+        "x[:, : int(y.max())] * 2",
+        "torch.randn(8, 40), torch.randint(1, 33, (64,))",
+        timed=True,
+    ),
+    itself(
+        "an argument that autograd refuses",
+        "nn.functional.cross_entropy(x, x.argmin(1), weight=y, reduction='none')",
+        "torch.randn(64, 20), torch.rand(20)",
+    ),
+    case(
+        "no gradient where it is zero",
+        problem("x * y.sign()", PAIR, arguments="x, y"),
+        kernel("x * y.detach().sign()", arguments="x, y"),
         "passed",
     ),
     Case(

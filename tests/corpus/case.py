@@ -149,4 +149,5 @@ DOUBLE = problem("x * 2")
 SIGNED_DOUBLE = problem("x * 2", "torch.randn(64, 200)")
 SQUARE = problem("x @ x", "torch.randn(256, 256)")
 NORM = "self.norm = nn.LayerNorm(200)"
+TWO_NORMS = f"{NORM}\nself.other = nn.LayerNorm(200)"
 LAYER_NORM = problem("self.norm(x)", layers=NORM)

@@ -6,6 +6,7 @@ from .case import (
     LAYER_NORM,
     NORM,
     SQUARE,
+    TWO_NORMS,
     Case,
     autotuned,
     elementwise,
@@ -35,14 +36,6 @@ JOINED_STREAM = """
         y = x * 2
     torch.cuda.current_stream().wait_stream(self.side)
     return y
-"""
-DECLARED_RANGE = """
-import torch
-KEEP_RANGE = ["decay"]
-def make_inputs():
-    return torch.randn(8, 50), torch.rand(8, 50) / 2 + 0.5
-def reference(x, decay):
-    return x * decay.cumprod(1)
 """
 
 
@@ -172,6 +165,19 @@ CASES = [
         "another form",
         warns="trial_skipped",
     ),
+    right(
+        "one of two norms packed in the constructor",
+        problem("self.norm(x) + self.other(x * x)", layers=TWO_NORMS),
+        kernel(
+            "self.norm(x) + nn.functional.layer_norm(x * x, [200], self.packed, self.other.bias)",
+            f"{TWO_NORMS}\nself.register_buffer('packed', self.other.weight.detach().clone())",
+        ),
+    ),
+    itself(
+        "a TorchScript layer",
+        "self.norm(x)",
+        layers="self.norm = torch.jit.script(nn.LayerNorm(200))",
+    ),
     # Randomness and state.
     itself("dropout", "nn.functional.dropout(x)", warns="random_reference", timed=True),
     right(
@@ -294,6 +300,25 @@ CASES = [
         kernel("x.abs() * 2"),
     ),
     right(
+        "logarithms behind an index",
+        problem(
+            "(x.log() - y.log()).argmax(1)",
+            "torch.rand(64, 200), torch.rand(64, 200)",
+            arguments="x, y",
+        ),
+        kernel("(x / y).argmax(1)", arguments="x, y"),
+    ),
+    right(
+        "a cast that the reference never overflows",
+        problem("(x * 100).to(torch.int8)"),
+        kernel("(x * 100).clamp(-128, 127).to(torch.int8)"),
+    ),
+    right(
+        "a table that holds each value twice",
+        problem("x * 2", "torch.rand(64, 100).repeat(1, 2)"),
+        kernel("(x[:, :100] * 2).repeat(1, 2)"),
+    ),
+    right(
         "probabilities",
         problem("x / x.sum(1, True) * 2", "torch.rand(64, 200).softmax(1)"),
         kernel("x * 2"),
@@ -315,8 +340,8 @@ CASES = [
     ),
     right(
         "a range that the task declares",
-        DECLARED_RANGE,
-        "def kernel_function(x, decay):\n    return x * decay.log().cumsum(1).exp()\n",
+        "KEEP_RANGE = ['x']\n" + problem("x.cumprod(1)", "torch.rand(8, 50) / 2 + 0.5"),
+        kernel("x.log().cumsum(1).exp()"),
     ),
     Case(
         "tensors larger than the GPU",

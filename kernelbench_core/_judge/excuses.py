@@ -1,0 +1,110 @@
+"""Mismatches that are not the kernel's fault. All of this runs only once one has been found."""
+
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from .._checking import sensitivity
+from .._checking.compare import Agreement, compare
+from .._checking.rule import Rule
+from .._checking.variations import jitter
+from .conduct import bad_task
+from .reference import Tensors
+from .trial import Trial
+
+# How far inputs are moved to see how sensitive the answer is. An added trial looks for gross
+# errors, so allows TF32's step. The task's own inputs allow about a hundred steps of float32.
+_ADDED_STEP, _OWN_STEP = 2.0**-11, 2.0**-16
+# A move crosses a given near tie about one time in three, so this many miss one in 20,000.
+_BATCHES, _MOVES_IN_A_BATCH = 6, 4
+_FEW_ELEMENTS = 16
+
+
+def excuse(
+    trial: Trial, actual: Tensors, wrong: dict[str, Agreement], judge: Callable[[str], Agreement]
+) -> dict[str, Agreement]:
+    """What is left of `wrong`. Excused elements of `actual` are corrected on the way."""
+    is_added = trial.kind == "added"
+    if not is_added and trial.standard.rule.name != "guarded":
+        return wrong
+    wrong = {name: each for name, each in wrong.items() if not _is_noise(trial, name, actual[name])}
+    if is_added and wrong and _hides_nonsense(trial):
+        return {}
+    # Forward outputs on the task's own inputs answer to the tolerance alone.
+    strict = (
+        {} if is_added else {name: wrong[name] for name in trial.answer.outputs if name in wrong}
+    )
+    if strict or not wrong:
+        return strict
+    step = _ADDED_STEP if is_added else _OWN_STEP
+    steady, seeds = trial.answer_aside(trial.inputs.map(torch.clone)), itertools.count()
+    for _ in range(_BATCHES):
+        before = _count(wrong)
+        for number in itertools.islice(seeds, _MOVES_IN_A_BATCH):
+            seed = trial.conduct.seed_for("jitter", number)
+            moved = trial.answer_aside(jitter(trial.inputs, step, seed))
+            for name in wrong.keys() & steady.keys() & moved.keys():
+                expected = trial.answer.everything[name]
+                sensitivity.forgive(actual[name], expected, steady[name], moved[name])
+            del moved
+        left = {name: each for name in wrong if (each := judge(name)).mismatch}
+        if not left or _count(left) > max(_FEW_ELEMENTS, 0.75 * before):
+            return left
+        wrong = left
+    return wrong
+
+
+def _count(wrong: dict[str, Agreement]) -> int:
+    return sum(each.mismatch.count for each in wrong.values() if each.mismatch)
+
+
+def _is_noise(trial: Trial, name: str, actual: torch.Tensor) -> bool:
+    """Whether the reference's own result is rounding error, and the kernel's no worse."""
+    expected = trial.answer.everything[name]
+    if not expected.is_floating_point() or expected.itemsize == 1:
+        return False
+    precise = trial.precise.get(name)
+    if precise is None or not sensitivity.is_mostly_noise(expected, precise):
+        return False
+    again = trial.answer_aside(trial.inputs.map(torch.clone))
+    first, output = next(iter(trial.answer.outputs.items()))
+    if first not in again or compare(again[first], output, Rule()).mismatch:
+        return False  # it is the reference's state that the float64 run differs by
+    if trial.kind == "own" and trial.answer.outputs.keys() == {name}:
+        raise bad_task(
+            f"The reference's {name} is rounding noise: it is over 20% away from its own result "
+            "in float64. Only the same operations in the same order can match it."
+        )
+    return sensitivity.is_as_noisy(actual, expected, precise)
+
+
+def _hides_nonsense(trial: Trial) -> bool:
+    """An integer output cannot show that the reference was out of its range on the way to it."""
+    if all(each.is_floating_point() for each in trial.answer.outputs.values()):
+        return False
+    inputs = trial.inputs.map(torch.clone)
+    with _NonsenseWatch() as watch:
+        trial.answer_aside(inputs)
+    return bool(watch.saw_nonsense)
+
+
+class _NonsenseWatch(TorchFunctionMode):
+    """Looks for a NaN, or a cast to an integer type that cannot hold the values."""
+
+    saw_nonsense = False
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        result = func(*args, **(kwargs or {}))
+        name = getattr(func, "__name__", "")
+        if not torch.is_tensor(result) or not result.numel() or "empty" in name:
+            return result
+        if result.is_floating_point():
+            self.saw_nonsense |= bool(result.isnan().any())
+        elif name in ("to", "type", "char", "byte", "short") and result.dtype != torch.bool:
+            self.saw_nonsense |= bool(((result.double() - args[0].double()).abs() >= 1).any())
+        return result
