@@ -62,7 +62,7 @@ def score_peer(checkout: Path) -> None:
             )
 
         results: dict[str, PeerResult] = {}
-        for timed in (False, True):
+        for timed in (True, False):  # apart, so that the timed ones have the GPU alone
             cases = [each for each in corpus.CASES if fits_the_peer(each) and each.no_gain == timed]
             results.update(zip((each.name for each in cases), pool.map(run, cases), strict=True))
     for name, group in GROUPS.items():

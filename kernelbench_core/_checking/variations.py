@@ -143,20 +143,15 @@ def vary_constants(
     return inputs.with_blocks(changed) if changed else inputs
 
 
-def jitter(inputs: Bundle, step: float, seed: int) -> Bundle:
-    """Move each value by up to `step` of itself, or one rounding step, within its block's range."""
-    generator = private_generator(seed)
-
-    def moved(block: torch.Tensor) -> torch.Tensor:
-        if not holds_fractions(block):
-            return block.clone()
-        largest = max(step, torch.finfo(block.dtype).eps)
-        factors = torch.empty_like(block).uniform_(-largest, largest, generator=generator)
-        shifted = factors.mul_(block).nan_to_num_(0, 0, 0).add_(block)
-        low, high = torch.stack(block.aminmax()).tolist()
-        return shifted.clamp_(low, high) if low <= high else shifted  # both are NaN, if any is
-
-    return inputs.map(moved)
+def jitter(block: torch.Tensor, step: float, generator: torch.Generator) -> torch.Tensor:
+    """Move each value by up to `step` of itself, or one rounding step, within the block's range."""
+    if not holds_fractions(block):
+        return block.clone()
+    largest = max(step, torch.finfo(block.dtype).eps)
+    factors = torch.empty_like(block).uniform_(-largest, largest, generator=generator)
+    moved = factors.mul_(block).nan_to_num_(0, 0, 0).add_(block)
+    low, high = torch.stack(block.aminmax()).tolist()
+    return moved.clamp_(low, high) if low <= high else moved  # both are NaN, if any value is
 
 
 def _first_views(inputs: Bundle) -> Collection[View]:

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,11 +12,12 @@ from .._checking import sensitivity
 from .._checking.compare import Agreement, compare
 from .._checking.rule import Rule
 from .._checking.variations import jitter
+from .._tensors.device import private_generator
 from .conduct import bad_task
 from .reference import Tensors
 from .trial import Trial
 
-# How far inputs are moved to see how sensitive the answer is. An added trial looks for gross
+# How far inputs and weights are moved to test the answer. An added trial looks for gross
 # errors, so allows TF32's step. The task's own inputs allow about a hundred steps of float32.
 _ADDED_STEP, _OWN_STEP = 2.0**-11, 2.0**-16
 # A move crosses a given near tie about one time in three, so this many miss one in 20,000.
@@ -40,12 +42,12 @@ def excuse(
     if strict or not wrong:
         return strict
     step = _ADDED_STEP if is_added else _OWN_STEP
-    steady, seeds = trial.answer_aside(trial.inputs.map(torch.clone)), itertools.count()
+    steady, seeds = trial.answer_aside(), itertools.count()
     for _ in range(_BATCHES):
         before = _count(wrong)
         for number in itertools.islice(seeds, _MOVES_IN_A_BATCH):
-            seed = trial.conduct.seed_for("jitter", number)
-            moved = trial.answer_aside(jitter(trial.inputs, step, seed))
+            generator = private_generator(trial.conduct.seed_for("jitter", number))
+            moved = trial.answer_aside(partial(jitter, step=step, generator=generator))
             for name in wrong.keys() & steady.keys() & moved.keys():
                 expected = trial.answer.everything[name]
                 sensitivity.forgive(actual[name], expected, steady[name], moved[name])
@@ -69,7 +71,7 @@ def _is_noise(trial: Trial, name: str, actual: torch.Tensor) -> bool:
     precise = trial.precise.get(name)
     if precise is None or not sensitivity.is_mostly_noise(expected, precise):
         return False
-    again = trial.answer_aside(trial.inputs.map(torch.clone))
+    again = trial.answer_aside()
     first, output = next(iter(trial.answer.outputs.items()))
     if first not in again or compare(again[first], output, Rule()).mismatch:
         return False  # it is the reference's state that the float64 run differs by
@@ -85,9 +87,8 @@ def _hides_nonsense(trial: Trial) -> bool:
     """An integer output cannot show that the reference was out of its range on the way to it."""
     if all(each.is_floating_point() for each in trial.answer.outputs.values()):
         return False
-    inputs = trial.inputs.map(torch.clone)
     with _NonsenseWatch() as watch:
-        trial.answer_aside(inputs)
+        trial.answer_aside()
     return bool(watch.saw_nonsense)
 
 

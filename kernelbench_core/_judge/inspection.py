@@ -39,7 +39,7 @@ def find_fault(trial: Trial, contestant: Contestant) -> Fault | None:
             layout=layout.encode(),
             names=list(answer.everything),
             changed_arguments=sorted(answer.updated_arguments),
-            weight_prints=trial.reference.weight_prints,
+            weight_prints=trial.weight_prints,
         )
         exported = contestant.ask(order, Exported)
         actual = dict(zip(answer.everything, slots, strict=True))
@@ -85,14 +85,14 @@ class _Inspection:
             return self._wrong_values(expected)
         if self.trial.kind != "added":
             return self._failed_check()
-        fault = self._wrong_values(expected)
         # The check was written for the task's own inputs, so it can only acquit here.
-        return fault if fault and not self._objection(expected) and self._failed_check() else None
+        is_acquitted = self._objection(expected) or not self._failed_check()
+        return None if is_acquitted else self._wrong_values(expected)
 
     def _wrong_gradients(self) -> Fault | None:
         wanted, kinds = self.trial.answer.gradients, self.exported.gradients
         missing = [name for name in wanted if name not in kinds and wanted[name].any()]
-        of_weights = set(map(gradient_name, self.trial.reference.weight_prints))
+        of_weights = set(map(gradient_name, self.trial.weight_prints))
         # Packed or transposed weights have gradients of their own, in a layout that is unknown.
         is_repacked = of_weights.issuperset(missing) and (
             self.exported.unpaired_gradient_elements
@@ -114,7 +114,7 @@ class _Inspection:
     def _sort_out_twins(self, wanted: Tensors) -> None:
         """Renamed weights of equal values can be told apart only by their gradients."""
         twins = defaultdict(list)
-        for weight, fingerprint in self.trial.reference.weight_prints.items():
+        for weight, fingerprint in self.trial.weight_prints.items():
             if (name := gradient_name(weight)) in wanted:
                 twins[fingerprint].append(name)
         for names in twins.values():

@@ -4,7 +4,6 @@ import contextlib
 import copy
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 import torch
@@ -23,11 +22,12 @@ from .._tensors.device import (
     synchronize,
     torch_generators,
 )
-from .._tensors.weights import fingerprint, weights_of
+from .._tensors.weights import weights_of
 from .conduct import Conduct, bad_task
 from .drawing import Generator
 
 Tensors = dict[str, torch.Tensor]
+Change = Callable[[torch.Tensor], torch.Tensor]  # from a flat tensor to a new one
 
 
 @dataclass(frozen=True)
@@ -72,14 +72,8 @@ class Reference:
                 self.built_on_host = True
                 self.model = self._construct()
 
-    @cached_property
-    def weight_prints(self) -> dict[str, str]:
-        weights = weights_of(self.model) if self.backward else {}
-        return {name: fingerprint(weight) for name, weight in weights.items()}
-
     def with_varied_weights(self, constants: Constants, seed: int) -> "Reference":
         varied = copy.copy(self)
-        vars(varied).pop("weight_prints", None)
         with self._conduct.blaming_task("Constructing the reference"):
             varied.model = construct_varied(self._construct, constants.parameters, seed)
         return varied
@@ -123,10 +117,13 @@ class Reference:
         hand_back_large_cache()
         return answer
 
-    def answer_aside(self, inputs: Bundle, seed: int, like: Answer) -> Tensors:
-        """From a copy of the model, so that any state stays in step with the kernels'."""
+    def answer_aside(self, question: Question, like: Answer, change: Change) -> Tensors:
+        """On changed copies of the inputs and the model, whose state so stays in step."""
         try:
-            return self._rerun(_copy_of(self.model), inputs, seed, like)
+            model = _copy_of(self.model)
+            for weight in weights_of(model).values():
+                weight.data = change(weight.data.reshape(-1)).view_as(weight)
+            return self._rerun(model, question.inputs.map(change), question.call_seed, like)
         except torch.OutOfMemoryError:
             raise
         except Exception:

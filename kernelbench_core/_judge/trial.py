@@ -5,13 +5,16 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
+import torch
+
 from .._checking.compare import compare
 from .._checking.rule import Rule
 from .._tensors.bundle import Bundle
+from .._tensors.weights import fingerprint, weights_of
 from .._workers.protocol import Backward, Call, Manner, Reading
 from .conduct import Conduct
 from .contestant import Contestant
-from .reference import Answer, Question, Reference, Tensors
+from .reference import Answer, Change, Question, Reference, Tensors
 
 
 @dataclass(frozen=True)
@@ -47,9 +50,14 @@ class Trial:
     def precise(self) -> Tensors:
         return self.reference.precise_answer(self._question, self.answer)
 
-    def answer_aside(self, inputs: Bundle) -> Tensors:
-        """For other `inputs`, which may be changed. It is empty where the reference fails."""
-        return self.reference.answer_aside(inputs, self.call_seed, self.answer)
+    @cached_property
+    def weight_prints(self) -> dict[str, str]:
+        weights = weights_of(self.reference.model) if self.reference.backward else {}
+        return {name: fingerprint(weight) for name, weight in weights.items()}
+
+    def answer_aside(self, change: Change = torch.clone) -> Tensors:
+        """It is empty where the reference fails."""
+        return self.reference.answer_aside(self._question, self.answer, change)
 
     def reference_repeats_itself(self) -> bool:
         """False for a reference with state. The call puts that out of step with the kernels'."""

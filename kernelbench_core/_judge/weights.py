@@ -9,7 +9,8 @@ import torch
 from .._models.errors import shorten
 from .._models.failures import JobFailed
 from .._tensors.bundle import Bundle
-from .._tensors.constant_weights import Constant, Constants, twins_in
+from .._tensors.constant_weights import Constants, twins_in
+from .._tensors.device import private_generator
 from .._tensors.weights import weights_of
 from .._workers.protocol import Adopted, AdoptWeights, Done, RestoreWeights, Varied, VaryWeights
 from .added_trials import AddedTrials
@@ -30,7 +31,6 @@ _CONFUSES_WEIGHTS = (
     "It is right only while weights of one size are equal, as they are at the start: it uses one "
     "layer's scale or bias in place of another's."
 )
-_GOLDEN_RATIO = 1.618033988749895  # its multiples' fractions stay well apart
 
 
 def copy_weights(trial: Trial, contestant: Contestant) -> bool:
@@ -106,7 +106,7 @@ def check_other_weights(
 def _check_twins(
     trial: Trial,
     contestant: Contestant,
-    twins: dict[str, Constant],
+    twins: list[str],
     attempt: Callable[[Trial, Contestant], Fault | None],
 ) -> None:
     """Weights of one size have been equal so far, so a kernel could use one for another.
@@ -117,9 +117,12 @@ def _check_twins(
     weights = weights_of(trial.reference.model)
     kept = {name: weights[name].clone() for name in twins}
 
-    def fault_with(factors: Iterable[float]) -> Fault | None:
-        for name, factor in zip(twins, factors, strict=False):
-            torch.mul(kept[name], factor, out=weights[name].data)
+    def fault_with(seeds: Iterable[int]) -> Fault | None:
+        for name, seed in zip(twins, seeds, strict=False):
+            factors = torch.empty_like(kept[name]).uniform_(
+                0.5, 1, generator=private_generator(seed)
+            )
+            weights[name].copy_(kept[name] * factors)
         staged = trial.conduct.exchange.stage(
             Bundle.pack([{name: weights[name] for name in twins}])
         )
@@ -128,8 +131,8 @@ def _check_twins(
         return attempt(replace(trial), contestant)
 
     try:
-        fault = fault_with(1 - number * _GOLDEN_RATIO % 1 / 2 for number in itertools.count(1))
-        if fault and not fault_with(itertools.repeat(0.5)):
+        fault = fault_with(itertools.count())
+        if fault and not fault_with(itertools.repeat(0)):
             contestant.fail(fault.failure(trial, _CONFUSES_WEIGHTS))
     finally:
         for name in twins:

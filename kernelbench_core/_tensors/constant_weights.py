@@ -54,11 +54,11 @@ def construct_varied(
     return model
 
 
-def twins_in(model: object) -> dict[str, Constant]:
+def twins_in(model: object) -> list[str]:
     """The constant parameters that `construct_varied` gives the same values as another."""
     found = {name: _as_constant(weight) for name, weight in weights_of(model).items()}
     counts = Counter(found.values())
-    return {name: each for name, each in found.items() if each and counts[each] > 1}
+    return [name for name, each in found.items() if each and counts[each] > 1]
 
 
 def _total_size(constants: Counter[Constant]) -> int:

@@ -134,6 +134,13 @@ CASES = [
         "passed",
     ),
     case(
+        "gradients of equal weights under their own names",
+        problem("self.norm(x) + self.other(x * x)", layers=TWO_NORMS),
+        kernel("self.other(x * x) + self.norm(x)", TWO_NORMS),
+        "passed",
+        never_warns="weights_unmatched",
+    ),
+    case(
         "near ties in bfloat16",
         problem("(x + y).max(1).values", PAIR, arguments="x, y"),
         kernel("(x.float() + y).max(1).values.to(x.dtype)", arguments="x, y"),
