@@ -37,12 +37,13 @@ async def score_ours() -> bool:
         await client.call_tool("build_and_test", in_cuda.arguments | {"wait_s": 0})
         cases = [(name, case) for name, group in GROUPS.items() for case in group]
         for name, case in sorted(cases, key=lambda each: "__global__" in each[1].kernel):
-            if objection := case.objection(await call(client, "build_and_test", **case.arguments)):
-                print(f"MISSED {case.name}: {objection}")
-                missed[name] += 1
+            verdict = await call(client, "build_and_test", **case.arguments)
+            objection = case.objection(verdict)
+            print(f"MISSED {case.name}: {objection}" if objection else f"{case.name}: ok")
+            missed[name] += bool(objection)
     for name, group in GROUPS.items():
         print(f"Ours, {name}: {len(group) - missed[name]} of {len(group)}")
-    return not missed
+    return not missed.total()
 
 
 def is_right(case: Any, result: PeerResult) -> bool:
