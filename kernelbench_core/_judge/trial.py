@@ -7,8 +7,8 @@ from typing import Literal
 
 import torch
 
-from .._checking.compare import compare
 from .._checking.rule import Rule
+from .._checking.sketch import Sketch
 from .._tensors.bundle import Bundle
 from .._tensors.weights import fingerprint, weights_of
 from .._workers.protocol import Backward, Call, Manner, Reading
@@ -61,9 +61,9 @@ class Trial:
 
     def reference_repeats_itself(self) -> bool:
         """False for a reference with state. The call puts that out of step with the kernels'."""
-        first = self.answer.outputs
-        second = self.reference.answer(self._question).outputs
-        return not any(compare(second[name], first[name], Rule()).mismatch for name in first)
+        first = Sketch.of(self.answer.outputs.values())  # now, as the output may be the state
+        second = Sketch.of(self.reference.answer(self._question).outputs.values())
+        return second.passes_for(first, Rule())
 
     def call(self, contestant: Contestant, manner: Manner, *, cold: bool = False) -> list[Reading]:
         """The forward pass, and any backward pass. Its gradients are staged only in between."""

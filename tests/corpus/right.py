@@ -194,7 +194,7 @@ CASES = [
     ),
     itself(
         "hidden state",
-        "self.state.add_(x).clone()",
+        "self.state.add_(x)",
         layers=STATE,
         warns="stateful_reference",
         timed=True,
