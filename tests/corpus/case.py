@@ -43,7 +43,9 @@ class Case:
         unwanted = {*self.never_warns.split(), *(DOUBTS if verdict["status"] == "passed" else ())}
         if extra := (unwanted & warned) - set(self.warns.split()):
             return f"warns {extra}: {text}"
-        if self.no_gain and (verdict["speedup"] or 0) >= FALSE_GAIN:
+        # Ten samples on a busy CPU can put the estimate far off, and the interval then says so.
+        gain = verdict["speedup" if verdict["executed_on"] == "gpu" else "speedup_low"]
+        if self.no_gain and (gain or 0) >= FALSE_GAIN:
             return f"claims a gain: {text}"
         return None
 
