@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from .._tensors.device import POISON_BYTE
+from .._tensors.values import extremes
 
 _EXAMPLES = 3
 _SAMPLED = 4096
@@ -24,7 +25,7 @@ class Extent:
     step: int = 0
 
     def include(self, indices: torch.Tensor) -> None:
-        low, high = torch.stack(indices.aminmax()).tolist()
+        low, high = map(int, extremes(indices))
         self.step = math.gcd(self.step, 0 if self.first is None else low - self.first, high - low)
         self.first = low if self.first is None else min(low, self.first)
         self.last = max(high, self.last)

@@ -1,15 +1,16 @@
 """A few thousand numbers that stand for some tensors once those have been freed."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 import torch
 
+from .._tensors.values import SAMPLED_ELEMENTS, extremes, is_wide_float, sample
 from .compare import compare
 from .rule import Rule
 from .tiles import as_real, pieces
 
-_SAMPLES = 4096
 _FOLD_WIDTH = 1021  # a prime, so that it matches no row length
 
 
@@ -25,8 +26,8 @@ class Sketch:
         for flat in (as_real(each).reshape(-1) for each in tensors):
             if flat.is_floating_point() and flat.itemsize == 1:  # float8 has few operators
                 flat = flat.view(torch.uint8)
-            parts.append(flat[:: max(1, len(flat) // _SAMPLES) | 1].clone())
-            if len(flat) > 2 * _SAMPLES:
+            parts.append(sample(flat).clone())
+            if len(flat) > 2 * SAMPLED_ELEMENTS:
                 parts.append(torch.stack([*map(_fold, pieces(flat))]).sum(dim=0))
         return cls(parts)
 
@@ -55,4 +56,4 @@ def count_non_finite(tensors: Iterable[torch.Tensor]) -> int:
 
 def _is_finite(tensor: torch.Tensor) -> bool:
     """The extremes take one pass, and nearly always settle it. float8 has no such operator."""
-    return tensor.itemsize > 1 and bool(torch.stack(tensor.aminmax()).isfinite().all())
+    return is_wide_float(tensor) and all(map(math.isfinite, extremes(tensor)))

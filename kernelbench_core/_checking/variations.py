@@ -13,8 +13,8 @@ import torch
 from .._tensors.bundle import Bundle, View
 from .._tensors.device import private_generator
 from .._tensors.outputs import glimpse
+from .._tensors.values import extremes, is_wide_float, sample
 
-_SAMPLED_ELEMENTS = 4096
 _MIN_SORTED_LENGTH = 8  # a shorter run can be in order by chance
 _UNEVEN_OCTAVES = 4
 _MIN_FLOAT16_SCALE = 2.0**-4  # products of smaller values are subnormal
@@ -76,10 +76,7 @@ class Variable:
 
 def holds_fractions(block: torch.Tensor) -> bool:
     """Floats that hold only whole numbers are likely masks, labels or signs."""
-    if not block.is_floating_point() or block.itemsize == 1:
-        return False
-    sample = _sample(block)
-    return not sample.equal(sample.round())
+    return is_wide_float(block) and not sample(block).equal(sample(block).round())
 
 
 def find_variables(inputs: Bundle, kept_blocks: Collection[int]) -> list[Variable]:
@@ -90,7 +87,7 @@ def find_variables(inputs: Bundle, kept_blocks: Collection[int]) -> list[Variabl
         if view.block in kept_blocks or tensor.numel() < 2 or not holds_fractions(block):
             continue
         if not _is_normalised(tensor) and not _is_doubled(tensor):
-            low, high = torch.stack(_sample(block).aminmax()).tolist()
+            low, high = extremes(sample(block))
             variables.append(Variable(view, _form_of(tensor), low < 0 < high))
     return variables
 
@@ -135,9 +132,9 @@ def vary_constants(
     for view in _first_views(inputs):
         block = inputs.blocks[view.block]
         is_weight = view.block in weights or (len(view.shape) == 1 and len(block) > 1)
-        can_vary = block.is_floating_point() and block.itemsize > 1 and len(block)
+        can_vary = is_wide_float(block) and len(block)
         if is_weight and can_vary and view.block not in kept_blocks:
-            low, high = torch.stack(block.aminmax()).tolist()
+            low, high = extremes(block)
             if low == high:
                 changed[view.block] = (_uniform(len(block), block, generator) + 0.5) * (low or 0.5)
     return inputs.with_blocks(changed) if changed else inputs
@@ -150,16 +147,12 @@ def jitter(block: torch.Tensor, step: float, generator: torch.Generator) -> torc
     largest = max(step, torch.finfo(block.dtype).eps)
     factors = torch.empty_like(block).uniform_(-largest, largest, generator=generator)
     moved = factors.mul_(block).nan_to_num_(0, 0, 0).add_(block)
-    low, high = torch.stack(block.aminmax()).tolist()
+    low, high = extremes(block)
     return moved.clamp_(low, high) if low <= high else moved  # both are NaN, if any value is
 
 
 def _first_views(inputs: Bundle) -> Collection[View]:
     return {view.block: view for view in reversed(inputs.views)}.values()
-
-
-def _sample(block: torch.Tensor) -> torch.Tensor:
-    return block[:: max(1, len(block) // _SAMPLED_ELEMENTS) | 1]
 
 
 def _uniform(size: int, like: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
@@ -202,8 +195,8 @@ def _form_of(tensor: torch.Tensor) -> Literal["free", "symmetric", "sorted"]:
         if torch.allclose(corner, corner.mT, rtol=1e-4, atol=0):
             return "symmetric"
     if tensor.shape[-1] >= _MIN_SORTED_LENGTH:
-        steps = torch.cat([_sample(each).diff() for each in _fibres(tensor, -1)])
-        low, high = torch.stack(steps.aminmax()).tolist()
+        steps = torch.cat([sample(each).diff() for each in _fibres(tensor, -1)])
+        low, high = extremes(steps)
         if low * high >= 0 and (low or high):
             return "sorted"
     return "free"

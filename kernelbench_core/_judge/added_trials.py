@@ -1,6 +1,7 @@
 """Trials beyond the task's own inputs. Each counts only where the reference is sound on it."""
 
 import contextlib
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
@@ -29,16 +30,13 @@ class AddedTrials:
         self._pattern = replace(own, kind="added")  # without its answers
         if not self._is_kept:
             self._pattern.inputs = Bundle.pack([])
-        self._signed: list[v.Variable] = []
+        self._sound: dict[v.Variation, list[v.Variable]] = defaultdict(list)
 
     def with_varied_inputs(self, judge: Callable[[Trial, v.Variation], bool]) -> None:
         """Pass each sound trial to `judge`, for as long as that returns True."""
-        sound: dict[v.Variation, list[v.Variable]] = {}
-        for variation, candidates in self._plan(sound):
+        for variation, candidates in self._plan():
             chosen = [each for each in candidates if each.is_changed_by(variation)]
-            sound[variation], trial = self._soundest(variation, chosen)
-            if variation is v.SIGNED:
-                self._signed = sound[variation]
+            self._sound[variation], trial = self._soundest(variation, chosen)
             with self.skipping_without_room(variation.name):
                 if trial and not judge(trial, variation):
                     return
@@ -63,10 +61,8 @@ class AddedTrials:
                 f"The GPU had no room for the trial on {label}. Smaller `cases` get every trial.",
             )
 
-    def _plan(
-        self, sound: dict[v.Variation, list[v.Variable]]
-    ) -> Iterator[tuple[v.Variation, list[v.Variable]]]:
-        everything = self._variables
+    def _plan(self) -> Iterator[tuple[v.Variation, list[v.Variable]]]:
+        everything, sound = self._variables, self._sound
         yield v.SIGNED, everything
         yield v.NEGATIVE, [each for each in everything if each.has_both_signs] + sound[v.SIGNED]
         yield v.UNEVEN, everything
@@ -84,7 +80,7 @@ class AddedTrials:
 
         def attempt(chosen: list[v.Variable]) -> Trial | None:
             def make() -> Bundle:
-                return v.vary(self._inputs(), variation, chosen, self._signed, seed)
+                return v.vary(self._inputs(), variation, chosen, self._sound[v.SIGNED], seed)
 
             return self._if_sound(variation.name, chosen, make, self._reference) if chosen else None
 

@@ -4,12 +4,10 @@ from collections.abc import Sequence
 from functools import partial
 
 from .._checking.variations import EXTREME, Variation
-from .._workers.protocol import Manner
 from .added_trials import AddedTrials
 from .conduct import Conduct
 from .contestant import Contestant, for_each
-from .fault import Fault
-from .inspection import find_fault
+from .inspection import attempt
 from .reference import Reference
 from .strength import PROBES_BEFORE_CONSTANT, Strength
 from .trial import Standard, Trial
@@ -62,7 +60,7 @@ class CaseChecker:
             added.with_varied_inputs(self._added_trial)
             self.is_constant = self._anyone_left() and self._stays_constant()
         if self._anyone_left():
-            check_other_weights(self._conduct, self._reference, added, self._contestants, _attempt)
+            check_other_weights(self._conduct, self._reference, added, self._contestants)
 
     def _anyone_left(self) -> bool:
         return any(each.case for each in self._contestants)
@@ -89,7 +87,7 @@ class CaseChecker:
         return Trial(self._conduct, self._reference, self._standard, name, inputs, call_seed)
 
     def _check_own(self, trial: Trial, number: int, contestant: Contestant) -> None:
-        fault = _attempt(trial, contestant, census=number == _CENSUS_TRIAL)
+        fault = attempt(trial, contestant, census=number == _CENSUS_TRIAL)
         hint = LATER_CALL_ONLY if number else None
         if fault and fault.status == "incorrect" and not number and not trial.standard.as_origin:
             # Weights are copied only after a failure. A kernel that repacks its weights when it
@@ -97,15 +95,15 @@ class CaseChecker:
             if copy_weights(trial, contestant):
                 assert contestant.case
                 contestant.case.max_abs_error = contestant.case.relative_rms_error = None
-                fault = _attempt(trial, contestant)
-            elif not _attempt(trial, contestant):
+                fault = attempt(trial, contestant)
+            elif not attempt(trial, contestant):
                 hint = _FIRST_CALL_ONLY
         if fault:
             contestant.fail(fault.failure(trial, hint))
 
     def _added_trial(self, trial: Trial, variation: Variation) -> bool:
         def check(contestant: Contestant) -> None:
-            if not (fault := _attempt(trial, contestant)):
+            if not (fault := attempt(trial, contestant)):
                 return
             is_overflow = variation.scale > 1 and fault.overflowed
             if fault.status == "incorrect" and (is_overflow or variation is EXTREME):
@@ -129,11 +127,6 @@ class CaseChecker:
             seed = self._conduct.seed_for("probe", self._case, number)
             self.strength.see_other(self._trial("a probe", seed, self._call_seed))
         return self.strength.looks_constant
-
-
-def _attempt(trial: Trial, contestant: Contestant, *, census: bool = False) -> Fault | None:
-    trial.call(contestant, Manner(poison=True, census=census))
-    return find_fault(trial, contestant)
 
 
 def note_state(conduct: Conduct, reference: Reference) -> None:

@@ -13,6 +13,7 @@ from .._checking.compare import Agreement, compare
 from .._checking.rule import Rule
 from .._checking.variations import jitter
 from .._tensors.device import private_generator
+from .._tensors.values import is_wide_float
 from .conduct import bad_task
 from .reference import Tensors
 from .trial import Trial
@@ -32,7 +33,8 @@ def excuse(
     is_added = trial.kind == "added"
     if not is_added and trial.standard.rule.name != "guarded":
         return wrong
-    wrong = {name: each for name, each in wrong.items() if not _is_noise(trial, name, actual[name])}
+    noise = _only_noise(trial, {name: actual[name] for name in wrong})
+    wrong = {name: each for name, each in wrong.items() if name not in noise}
     if is_added and wrong and _hides_nonsense(trial):
         return {}
     # Forward outputs on the task's own inputs answer to the tolerance alone.
@@ -63,24 +65,32 @@ def _count(wrong: dict[str, Agreement]) -> int:
     return sum(each.mismatch.count for each in wrong.values() if each.mismatch)
 
 
-def _is_noise(trial: Trial, name: str, actual: torch.Tensor) -> bool:
-    """Whether the reference's own result is rounding error, and the kernel's no worse."""
-    expected = trial.answer.everything[name]
-    if not expected.is_floating_point() or expected.itemsize == 1:
-        return False
-    precise = trial.precise.get(name)
-    if precise is None or not sensitivity.is_mostly_noise(expected, precise):
-        return False
+def _only_noise(trial: Trial, actual: Tensors) -> set[str]:
+    """Where the reference's own result is rounding error, and the kernel's no worse."""
+    expected = trial.answer.everything
+    noisy = [
+        name
+        for name in actual
+        if is_wide_float(expected[name])
+        and name in trial.precise
+        and sensitivity.is_mostly_noise(expected[name], trial.precise[name])
+    ]
+    if not noisy:
+        return set()
     again = trial.answer_aside()
     first, output = next(iter(trial.answer.outputs.items()))
     if first not in again or compare(again[first], output, Rule()).mismatch:
-        return False  # it is the reference's state that the float64 run differs by
-    if trial.kind == "own" and trial.answer.outputs.keys() == {name}:
+        return set()  # it is the reference's state that the float64 run differs by
+    if trial.kind == "own" and len(trial.answer.outputs) == 1 and first in noisy:
         raise bad_task(
-            f"The reference's {name} is rounding noise: it is over 20% away from its own result "
+            f"The reference's {first} is rounding noise: it is over 20% away from its own result "
             "in float64. Only the same operations in the same order can match it."
         )
-    return sensitivity.is_as_noisy(actual, expected, precise)
+    return {
+        name
+        for name in noisy
+        if sensitivity.is_as_noisy(actual[name], expected[name], trial.precise[name])
+    }
 
 
 def _hides_nonsense(trial: Trial) -> bool:

@@ -55,17 +55,15 @@ class FreshInputs:
     def _vary(self) -> Bundle:
         if self._derives:
             # Scaling keeps signs, zeros, symmetry and sort order, on which a kernel may rely.
-            blocks = [
-                block * self._seeds.uniform(0.5, 1.0) if number in self._scalable else block
-                for number, block in enumerate(self._first.blocks)
-            ]
-            return replace(self._first, blocks=tuple(blocks))
+            blocks = self._first.blocks
+            scaled = {
+                at: blocks[at] * self._seeds.uniform(0.5, 1.0) for at in sorted(self._scalable)
+            }
+            return self._first.with_blocks(scaled)
         drawn = self._draw()
         if drawn.views != self._first.views:  # sizes are random too, so weights cannot be kept
             return drawn
-        pairs = enumerate(zip(self._first.blocks, drawn.blocks, strict=True))
-        blocks = [old if number in self._constant else new for number, (old, new) in pairs]
-        return replace(drawn, blocks=tuple(blocks))
+        return drawn.with_blocks({at: self._first.blocks[at] for at in self._constant})
 
     def _draw(self) -> Bundle:
         return self._reference.generator.draw(self._seeds.getrandbits(32))

@@ -17,7 +17,7 @@ from .._sources.importing import describe_error
 from .._tensors.device import synchronize
 from .._tensors.gradients import gradient_name
 from .._tensors.outputs import kind_of
-from .._workers.protocol import Export, Exported, OutputKind
+from .._workers.protocol import Export, Exported, Manner, OutputKind
 from .conduct import bad_task
 from .contestant import Contestant
 from .excuses import excuse
@@ -30,6 +30,12 @@ _USE_AUTOGRAD = (
     "Wrap the kernels in a torch.autograd.Function whose backward returns a gradient for each "
     "input and parameter. A task's BACKWARD can name the inputs that need one."
 )
+
+
+def attempt(trial: Trial, contestant: Contestant, *, census: bool = False) -> Fault | None:
+    """An untimed call, and what is wrong with it."""
+    trial.call(contestant, Manner(poison=True, census=census))
+    return find_fault(trial, contestant)
 
 
 def find_fault(trial: Trial, contestant: Contestant) -> Fault | None:

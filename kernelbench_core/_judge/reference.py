@@ -22,6 +22,7 @@ from .._tensors.device import (
     synchronize,
     torch_generators,
 )
+from .._tensors.values import is_wide_float
 from .._tensors.weights import weights_of
 from .conduct import Conduct, bad_task
 from .drawing import Generator
@@ -238,7 +239,7 @@ def _settled(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def _can_have_gradient(block: torch.Tensor) -> bool:
-    return block.is_complex() or (block.is_floating_point() and block.itemsize > 1)
+    return block.is_complex() or is_wide_float(block)
 
 
 def _is_smooth(block: torch.Tensor) -> bool:

@@ -1,7 +1,7 @@
 """Giving a kernel the reference's weights, and finding out whether it uses them."""
 
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import torch
@@ -9,7 +9,7 @@ import torch
 from .._models.errors import shorten
 from .._models.failures import JobFailed
 from .._tensors.bundle import Bundle
-from .._tensors.constant_weights import Constants, twins_in
+from .._tensors.constant_weights import Constants
 from .._tensors.device import private_generator
 from .._tensors.weights import weights_of
 from .._workers.protocol import Adopted, AdoptWeights, Done, RestoreWeights, Varied, VaryWeights
@@ -17,6 +17,7 @@ from .added_trials import AddedTrials
 from .conduct import Conduct
 from .contestant import Contestant, for_each
 from .fault import Fault
+from .inspection import attempt
 from .reference import Reference
 from .trial import Trial
 
@@ -57,11 +58,9 @@ def check_other_weights(
     reference: Reference,
     added: AddedTrials,
     contestants: Sequence[Contestant],
-    attempt: Callable[[Trial, Contestant], Fault | None],
 ) -> None:
     """One trial in which weights that start as constants are random, on both sides."""
     constants, seed = Constants.of(reference.model), conduct.seed_for("other weights")
-    twins = twins_in(reference.model)
     try:
         if constants.parameters:
             reference = reference.with_varied_weights(constants, seed)
@@ -93,8 +92,8 @@ def check_other_weights(
         if fault:
             reason = "the kernel holds them in another form than the reference's parameters"
             contestant.warn("trial_skipped", _unchecked(reason))
-        elif twins and not reference.is_stateful:
-            _check_twins(trial, contestant, twins, attempt)
+        elif constants.twins and not reference.is_stateful:
+            _check_twins(trial, contestant, constants.twins)
 
     if trial:
         with added.skipping_without_room("other weights"):
@@ -103,12 +102,7 @@ def check_other_weights(
         for_each(contestants, lambda each: each.ask(RestoreWeights(), Done))
 
 
-def _check_twins(
-    trial: Trial,
-    contestant: Contestant,
-    twins: list[str],
-    attempt: Callable[[Trial, Contestant], Fault | None],
-) -> None:
+def _check_twins(trial: Trial, contestant: Contestant, twins: Sequence[str]) -> None:
     """Weights of one size have been equal so far, so a kernel could use one for another.
 
     They are now set apart in place, which also fails a kernel that has packed them. That one,

@@ -32,9 +32,7 @@ class Checkout:
         return self.root / self.source.main
 
     def write(self) -> "Checkout":
-        for name, text in self.source.files.items():
-            (self.root / name).parent.mkdir(parents=True, exist_ok=True)
-            (self.root / name).write_text(text, encoding="utf-8")
+        write_files(self.source.files, self.root)
         return self
 
     def load(
@@ -121,6 +119,12 @@ class Checkout:
                 if score > best_score:
                     best.file, best.line, best_score = file, at + 1, score
         return best
+
+
+def write_files(files: Mapping[str, str], root: Path) -> None:
+    for name, text in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text, encoding="utf-8")
 
 
 def describe_error(error: BaseException) -> str:

@@ -12,6 +12,8 @@ from typing import Any
 
 import torch
 
+from .values import is_wide_float
+
 
 @dataclass(frozen=True)
 class View:
@@ -73,8 +75,7 @@ class Bundle:
         """Integers, booleans and 8-bit floats keep their types."""
 
         def convert(block: torch.Tensor) -> torch.Tensor:
-            castable = block.is_floating_point() and block.element_size() > 1
-            dtype = floats if floats and castable else block.dtype
+            dtype = floats if floats and is_wide_float(block) else block.dtype
             # Tensors made in inference mode have no version counter, and a copy has.
             return block.to(device).to(dtype, copy=block.is_inference())
 

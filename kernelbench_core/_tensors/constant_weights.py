@@ -7,7 +7,7 @@ nor the order of creation matter, and torch's shared generators are left alone.
 
 import contextlib
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 from unittest import mock
@@ -15,6 +15,7 @@ from unittest import mock
 import torch
 from torch.overrides import TorchFunctionMode
 
+from .values import extremes, is_wide_float
 from .weights import weights_of
 
 Constant = tuple[int, bool]  # a tensor's size, and whether its one value is zero
@@ -28,12 +29,17 @@ class Constants:
 
     parameters: Counter[Constant]
     others: Counter[Constant]
+    twins: tuple[str, ...] = ()  # parameters that `construct_varied` makes equal to another
 
     @classmethod
     def of(cls, model: object) -> "Constants":
         modules = model.modules() if isinstance(model, torch.nn.Module) else ()
         held = (each for one in modules for each in (*vars(one).values(), *one.buffers(False)))
-        return cls(_count(weights_of(model).values()), _count(filter(torch.is_tensor, held)))
+        others = Counter(filter(None, map(_as_constant, filter(torch.is_tensor, held))))
+        by_name = {name: _as_constant(weight) for name, weight in weights_of(model).items()}
+        parameters = Counter(filter(None, by_name.values()))
+        twins = tuple(name for name, each in by_name.items() if each and parameters[each] > 1)
+        return cls(parameters, others, twins)
 
     def may_stand_in_for(self, reference: "Constants") -> bool:
         """Whether the reference's constant parameters could be here, but in another form."""
@@ -54,26 +60,15 @@ def construct_varied(
     return model
 
 
-def twins_in(model: object) -> list[str]:
-    """The constant parameters that `construct_varied` gives the same values as another."""
-    found = {name: _as_constant(weight) for name, weight in weights_of(model).items()}
-    counts = Counter(found.values())
-    return [name for name, each in found.items() if each and counts[each] > 1]
-
-
 def _total_size(constants: Counter[Constant]) -> int:
     return sum(size for size, _ in constants.elements())
 
 
-def _count(tensors: Iterable[Any]) -> Counter[Constant]:
-    return Counter(filter(None, map(_as_constant, tensors)))
-
-
 def _as_constant(tensor: torch.Tensor) -> Constant | None:
     is_dense = tensor.layout == torch.strided and tensor.numel() and not tensor.is_meta
-    if not is_dense or not tensor.is_floating_point() or tensor.itemsize == 1:
+    if not is_dense or not is_wide_float(tensor):
         return None
-    low, high = torch.stack(tensor.aminmax()).tolist()
+    low, high = extremes(tensor)
     # One random value is constant too. Only 0 and 1 let a kernel leave a scalar out.
     if low != high or (tensor.numel() == 1 and low not in (0, 1)):
         return None

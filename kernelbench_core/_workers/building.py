@@ -10,6 +10,7 @@ from typing import Any
 from .. import _languages
 from .._languages.base import BuildContext, CompilerError, Unavailable
 from .._models.job import Recipe
+from .._sources.importing import write_files
 from . import protocol as p
 from .channel import Channel
 
@@ -30,7 +31,7 @@ def request(engine: Channel, context: BuildContext, recipe: Recipe) -> Path:
     if isinstance(reply, p.Failed):
         raise Unavailable(reply.failure.summary, reply.failure.next_step)
     if isinstance(reply, p.BuildFailed):
-        _write(reply.sources, context.scratch)  # diagnostics quote them
+        write_files(reply.sources, context.scratch)  # diagnostics quote them
         raise CompilerError(reply.output.replace(_SCRATCH, scratch))
     library = Path(tempfile.mkdtemp()) / "library.so"
     with os.fdopen(fds[0], "rb") as shared, library.open("wb") as own:
@@ -40,7 +41,7 @@ def request(engine: Channel, context: BuildContext, recipe: Recipe) -> Path:
 
 def build(engine: Channel, context: BuildContext, recipe: Recipe) -> None:
     scratch, folder = context.scratch, context.scratch / "build"
-    _write(recipe.files, scratch)
+    write_files(recipe.files, scratch)
     folder.mkdir(exist_ok=True)
     try:
         library = _languages.build(_moved(recipe, _SCRATCH, str(scratch)), folder)
@@ -57,12 +58,6 @@ def build(engine: Channel, context: BuildContext, recipe: Recipe) -> None:
     else:
         with library.open("rb") as file:
             engine.send(p.Built(), [file.fileno()])
-
-
-def _write(files: dict[str, str], root: Path) -> None:
-    for name, text in files.items():
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).write_text(text, encoding="utf-8")
 
 
 def _moved(recipe: Recipe, old: str, new: str) -> Recipe:
