@@ -112,6 +112,15 @@ def test_a_generator_that_reseeds_itself_is_reported_and_its_values_varied(serve
     expect(server.test(task, remembers), "incorrect")
 
 
+def test_inputs_that_cannot_vary_while_timing_are_reported(server):
+    task = DOUBLE.replace(
+        "    return (torch.randn(rows, cols)",
+        "    torch.manual_seed(0)\n    return (torch.randn(rows, cols).round()",
+    )
+    assert "fixed_inputs" in codes(expect(server.test(task, RIGHT), "passed"))
+    assert "fixed_inputs" in codes(expect(server.finish("benchmark", task=task), "passed"))
+
+
 def test_the_tasks_tolerance_wins_over_the_default_and_loses_to_the_callers(server):
     task, kernel = "TOLERANCE = {'atol': 0.5}\n" + DOUBLE, function("return x * 2 + 0.4")
     assert "atol=0.5" in expect(server.check(task, kernel), "passed")["tolerance"]

@@ -13,7 +13,7 @@ from .._formats.base import Problem
 from .._tensors.bundle import Bundle
 from .._tensors.weights import weights_of
 
-# A job holds about six copies of its inputs and calls the reference about 20 times.
+# A job holds about six copies of its inputs and calls the reference a few dozen times.
 MAX_BYTES = 512 << 20
 MAX_FLOPS = 2e10
 
