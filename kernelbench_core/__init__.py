@@ -3,8 +3,8 @@
     async with Engine() as engine:
         verdict = await engine.build_and_test("softmax", "my_softmax.py")
 
-The names below and `kernelbench_core.testing` are public. Everything else is private. Importing
-this package does not import torch.
+The names below, `kernelbench_core.testing` and `kernelbench_core.timing` are public. Everything
+else is private. Importing this package does not import torch.
 """
 
 from ._engine.engine import Engine
@@ -14,6 +14,7 @@ from ._models.results import (
     BenchmarkVerdict,
     Comparison,
     Environment,
+    Row,
     RunReport,
     TaskDetails,
     TaskList,
@@ -30,6 +31,7 @@ __all__ = [
     "Engine",
     "Environment",
     "RequestError",
+    "Row",
     "RunReport",
     "TaskDetails",
     "TaskList",

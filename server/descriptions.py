@@ -42,15 +42,17 @@ custom_kernel_share: the part of its time that is not PyTorch's or a library's. 
 
 BENCHMARK = """\
 Check a kernel, then measure it in depth against several baselines in one interleaved run. Slower \
-than build_and_test; use it on a kernel worth keeping, or with cases to see how it scales. Returns \
-the same verdict plus measurements: time, launches, TFLOP/s and TB/s for each case and baseline. \
+than build_and_test; use it on a kernel worth keeping, or with sweep to see how it scales. Returns \
+the same verdict, the speedup over each of baselines, and measurements for each case and baseline: \
+device time and its distribution, host time, launches, peak memory, TFLOP/s, TB/s, what it is \
+bound by (compute, memory or launch), and roofline_share. Near 1, there is little left to gain. \
 With no kernel it measures the baselines, which gives the times to beat."""
 
 COMPARE = """\
 Check up to 16 kernels for one task and time the right ones in one interleaved run. Returns \
-ranking, fastest first, with each one's speedup over the baseline. Equal rank is a tie: the \
-difference is within the noise. A failed kernel is listed without a rank, with the reason. \
-Kernels sent as text are named kernels[0], kernels[1] and so on."""
+ranking, fastest first, with each one's speedup over the baseline, and the winners of each of \
+cases. Equal rank is a tie: the difference is within the noise. A failed kernel is listed without \
+a rank, with the reason. Kernels sent as text are named kernels[0], kernels[1] and so on."""
 
 LIST_TASKS = """\
 List the built-in tasks with their sizes. The other tools also take the path or source of your \

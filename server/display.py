@@ -1,6 +1,7 @@
 """Results as tables for people. Text from kernels and tasks is never read as markup."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import Any
 
 from pydantic import BaseModel
 from rich import box
@@ -21,13 +22,42 @@ from kernelbench_core import (
 _Cell = str | int | Text | None
 _STATUS_STYLES = {"passed": "bold green", "unavailable": "bold yellow", "cancelled": "bold yellow"}
 _CONTROL_CHARACTERS = dict.fromkeys({*range(32), *range(127, 160)} - {ord("\n"), ord("\t")}, "?")
+_FIGURES: dict[str, Callable[[Any], _Cell]] = {
+    "median": lambda each: _duration(each.median_us),
+    "mean": lambda each: _duration(each.mean_us),
+    "standard deviation": lambda each: _duration(each.std_us),
+    "minimum": lambda each: _duration(each.min_us),
+    "20% quantile": lambda each: _duration(each.p20_us),
+    "80% quantile": lambda each: _duration(each.p80_us),
+    "maximum": lambda each: _duration(each.max_us),
+    "IQR": lambda each: _duration(each.iqr_us),
+    "host": lambda each: _duration(each.host_us),
+    "with host": lambda each: _duration(each.with_host_us),
+    "launches": lambda each: each.launches,
+    "peak MiB": lambda each: _number(
+        each.peak_memory_bytes and each.peak_memory_bytes / 2**20, "g"
+    ),
+    "TFLOP/s": lambda each: _number(each.tflop_per_s),
+    "TB/s": lambda each: _number(each.tb_per_s),
+    "of roofline": lambda each: _number(each.roofline_share, ".0%"),
+    "bound by": lambda each: each.bound,
+    "speedup": lambda each: _number(each.speedup),
+    "95% interval": lambda each: _interval(each),
+}
 
 
 def plain(text: str, style: str = "") -> Text:
     return Text(text.translate(_CONTROL_CHARACTERS), style)
 
 
-def show(console: Console, result: BaseModel) -> None:
+def print_result(result: BaseModel, *, as_json: bool) -> None:
+    if as_json:
+        print(result.model_dump_json(), flush=True)
+    else:
+        _show(Console(highlight=False), result)
+
+
+def _show(console: Console, result: BaseModel) -> None:
     match result:
         case Verdict() | Comparison():
             _show_result(console, result)
@@ -106,21 +136,18 @@ def _show_cases(console: Console, verdict: Verdict) -> None:
 
 def _show_measurements(console: Console, verdict: BenchmarkVerdict) -> None:
     for case in dict.fromkeys(each.case for each in verdict.measurements):
+        measured = [each for each in verdict.measurements if each.case == case]
+        # Figures down and kernels across, so that it fits a terminal.
+        lines = [[name, *map(cell, measured)] for name, cell in _FIGURES.items()]
+        headings = [case, *(f"{each.kernel}>" for each in measured)]
+        _table(console, headings, (line for line in lines if any(line[1:])), wrap_headings=True)
+    if len(verdict.baselines) > 1:
         _table(
             console,
-            [case, "median>", "spread>", "with host>", "launches>", "TFLOP/s>", "TB/s>"],
+            ["baseline", "status", "speedup over it>", "95% interval>"],
             (
-                (
-                    each.kernel,
-                    _duration(each.median_us),
-                    _number(each.spread, ".1%"),
-                    _duration(each.with_host_us),
-                    each.launches,
-                    _number(each.tflop_per_s),
-                    _number(each.tb_per_s),
-                )
-                for each in verdict.measurements
-                if each.case == case
+                (each.name, _status(each.status), _number(each.speedup), _interval(each))
+                for each in verdict.baselines
             ),
         )
 
@@ -135,12 +162,25 @@ def _show_ranking(console: Console, comparison: Comparison) -> None:
                 each.kernel,
                 _status(each.status),
                 _number(each.speedup),
-                f"{each.speedup_low:.3g} to {each.speedup_high:.3g}" if each.speedup else None,
+                _interval(each),
                 _number(each.speedup_with_host),
             )
             for each in comparison.ranking
         ),
     )
+    if len(comparison.cases) > 1:
+        _table(
+            console,
+            ["case", "winners", "fastest>", "baseline>"],
+            (
+                (
+                    each.name,
+                    "\n".join(each.winners),
+                    *map(_duration, (each.kernel_us, each.baseline_us)),
+                )
+                for each in comparison.cases
+            ),
+        )
     for each in comparison.ranking:
         if each.status != "passed":
             console.print(plain(f"{each.kernel}: {each.summary}"))
@@ -156,14 +196,20 @@ def _show_environment(console: Console, environment: Environment) -> None:
     _table(console, ["check", "state", "detail"], rows)
 
 
-def _table(console: Console, headings: list[str], rows: Iterable[Iterable[_Cell]]) -> None:
+def _table(
+    console: Console,
+    headings: list[str],
+    rows: Iterable[Iterable[_Cell]],
+    *,
+    wrap_headings: bool = False,
+) -> None:
     """A heading that ends in `>` is a column of numbers, and is set flush right."""
     table = Table(box=box.SIMPLE_HEAD)
     for heading in headings:
         table.add_column(
             plain(heading.removesuffix(">")),
             justify="right" if heading.endswith(">") else "left",
-            no_wrap=heading.endswith(">"),
+            no_wrap=heading.endswith(">") and not wrap_headings,
             overflow="fold",
         )
     for row in rows:
@@ -179,6 +225,10 @@ def _status(status: str) -> Text:
 
 def _number(value: float | None, form: str = ".3g") -> str | None:
     return None if value is None else format(value, form)
+
+
+def _interval(result: Any) -> str | None:
+    return f"{result.speedup_low:.4g} to {result.speedup_high:.4g}" if result.speedup else None
 
 
 def _duration(time_us: float | None) -> str | None:

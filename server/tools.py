@@ -103,7 +103,7 @@ def create_server() -> MCPServer[Engine]:
 @contextlib.asynccontextmanager
 async def _lifespan(_: MCPServer[Engine]) -> AsyncIterator[Engine]:
     # No signal handlers are needed: however this process ends, the zygote sees it and cleans up.
-    async with Engine() as engine:
+    async with Engine(compact=True) as engine:
         yield engine
 
 

@@ -1,5 +1,8 @@
 import ctypes
 import functools
+import os
+import subprocess
+import sys
 
 import pytest
 from support import start_server
@@ -37,3 +40,25 @@ def cpu_server(home, request):
         return
     with start_server(home, CUDA_VISIBLE_DEVICES="") as started:
         yield started
+
+
+@pytest.fixture
+def python(home, tmp_path):
+    def run(*arguments, **environment):
+        return subprocess.run(
+            [sys.executable, *map(str, arguments)],
+            env={**os.environ, "KERNELBENCH_HOME": str(home), "COLUMNS": "200", **environment},
+            cwd=tmp_path,
+            capture_output=True,
+            text=True,
+            timeout=300,
+        )
+
+    return run
+
+
+@pytest.fixture
+def cli(python):
+    return lambda *arguments, **environment: python(
+        "-m", "kernelbench_mcp", *arguments, **environment
+    )

@@ -1,37 +1,12 @@
 """The real command, the demo, and the README's Python example."""
 
 import json
-import os
 import re
 import shlex
-import subprocess
-import sys
 import tomllib
 
 import pytest
 from support import DOUBLE, RIGHT, ROOT, WRONG, expect, function, start_server
-
-
-@pytest.fixture
-def python(home, tmp_path):
-    def run(*arguments, **environment):
-        return subprocess.run(
-            [sys.executable, *map(str, arguments)],
-            env={**os.environ, "KERNELBENCH_HOME": str(home), "COLUMNS": "200", **environment},
-            cwd=tmp_path,
-            capture_output=True,
-            text=True,
-            timeout=300,
-        )
-
-    return run
-
-
-@pytest.fixture
-def cli(python):
-    return lambda *arguments, **environment: python(
-        "-m", "kernelbench_mcp", *arguments, **environment
-    )
 
 
 def test_a_starter_can_be_saved_and_tested_from_any_folder(cli, tmp_path):

@@ -82,7 +82,7 @@ def test_a_task_that_takes_dtype_draws_and_counts_in_the_one_asked_for(server):
 
     task = DOUBLE + "def bytes_moved(rows, cols):\n    return 8 * rows * cols\n"
     (measured,) = server.finish("benchmark", task=task, dtype="fp16")["measurements"]
-    assert measured["tb_per_s"] is None
+    assert measured["tb_per_s"] * measured["median_us"] * 1e6 == pytest.approx(51200, rel=2e-3)
 
 
 def test_an_update_in_place_is_compared_like_an_output(server):
@@ -101,7 +101,8 @@ def test_constant_inputs_stay_fixed_while_timing_and_others_do_not(server):
     """)
     kernel = function("print('saw', x[0].item(), w[0].item(), w._version)\nreturn x * w", "x, w")
     log = server.log(expect(server.test(task, kernel), "passed")["run_id"])
-    timed = [line.split()[1:] for line in log.splitlines() if line.startswith("saw")][-10:]
+    timed = [line.split()[1:] for line in log.splitlines() if line.startswith("saw")]
+    timed = timed[:-20:-2]  # every other call may be a rehearsal, on the inputs before
     assert [len(set(column)) for column in zip(*timed, strict=True)] == [10, 1, 1]
 
 

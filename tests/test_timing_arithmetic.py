@@ -3,15 +3,32 @@
 import numpy as np
 import pytest
 
-from kernelbench_core._models.job import Timing
+from kernelbench_core._models.job import Limits, Timing, Work
 from kernelbench_core._timing.gate import FENCE_KERNEL, GATE_KERNEL
 from kernelbench_core._timing.interference import describe_throttles
-from kernelbench_core._timing.statistics import speedup
+from kernelbench_core._timing.statistics import Estimate, speedup
 from kernelbench_core._timing.trace import Activity, split_into_samples
+from kernelbench_core._verdicts.roofline import Roofline
 
 
 def timing(samples):
-    return Timing(timer="trace", samples_us=list(samples), wall_samples_us=list(samples))
+    return Estimate(Timing(timer="trace", samples_us=list(samples), wall_samples_us=list(samples)))
+
+
+def test_the_summary_of_known_samples():
+    times = timing(range(100, 1101, 100)).times
+    assert (times.min_us, times.p20_us, times.median_us) == (100, 300, 600)
+    assert (times.p80_us, times.max_us, times.iqr_us, times.mean_us) == (900, 1100, 500, 600)
+    assert times.std_us == pytest.approx(331.7)
+
+
+def test_medians_fall_between_the_clocks_ticks():
+    generator = np.random.default_rng(2)
+
+    def in_ticks(true_us):
+        return timing(np.round(generator.normal(true_us, 0.03, 400) / 0.032) * 0.032)
+
+    assert speedup([(in_ticks(2.002), in_ticks(1.998))]).value == pytest.approx(1, abs=0.006)
 
 
 def test_cases_combine_as_a_geometric_mean():
@@ -20,7 +37,7 @@ def test_cases_combine_as_a_geometric_mean():
 
 
 def test_no_number_of_samples_removes_the_offset_between_processes():
-    ratio = speedup([(timing([1005] * 400), timing([1000] * 400))])
+    ratio = speedup([(timing([1004] * 400), timing([1000] * 400))])
     assert ratio.low < 1 < ratio.value < ratio.high < 1.02
 
 
@@ -61,3 +78,34 @@ def test_a_sample_spans_every_stream_and_stops_at_a_fence():
 )
 def test_throttling_is_named_and_an_idle_clock_is_not(reasons, words):
     assert describe_throttles(reasons) == words
+
+
+LIMITS = Limits(
+    copy_bytes=[1000, 10**6, 10**9],
+    cold_copy_us=[2, 3, 1000],
+    warm_copy_us=[1, 1.5, 1000],
+    tflop_per_s={"fp32": 10, "fp16": 100},
+)
+
+
+@pytest.mark.parametrize(
+    ("cache", "work", "time_us", "launches", "bound", "share"),
+    [
+        ("cold", Work(flops=1e6, bytes_moved=4e9, precision="fp32"), 5000, 1, "memory", 0.8),
+        ("cold", Work(flops=1e11, bytes_moved=1e6, precision="fp16"), 2000, 1, "compute", 0.5),
+        ("cold", Work(flops=1e11, bytes_moved=1e6, precision="fp32"), 1e4, 1, "compute", 1),
+        ("cold", Work(bytes_moved=1e9), 4000, 900, "launch", 0.25),
+        ("warm", Work(bytes_moved=8), 2, 1, "launch", 0.5),
+    ],
+)
+def test_the_roofline_takes_the_tightest_limit(cache, work, time_us, launches, bound, share):
+    place = Roofline(LIMITS, cache, 10**7).place(work, time_us, launches)
+    assert (place.bound, place.share) == (bound, pytest.approx(share))
+
+
+def test_what_is_impossible_allows_for_l2_and_for_faster_arithmetic():
+    roofline = Roofline(LIMITS, "cold", 10**7)
+    assert roofline.impossible_below_us(Work(bytes_moved=9e6)) == 0
+    assert 500 < roofline.impossible_below_us(Work(flops=1e11, precision="fp32")) < 1000
+    unmeasured = Work(flops=1e11, bytes_moved=8, precision="int8")
+    assert (roofline.place(unmeasured, 1, 1), roofline.impossible_below_us(unmeasured)) == (None, 0)

@@ -76,16 +76,17 @@ def test_a_wrong_baseline_costs_the_speedup_but_not_the_verdict(server):
 
 
 def test_benchmark_measures_every_case_against_every_baseline(server):
+    kernel = function("return x.softmax(-1)")
     result = server.finish(
-        "benchmark", task="softmax", kernel=function("return x.softmax(-1)"),
-        baselines=["reference", "compile"], cases=["rows=8,cols=100", "rows=16,cols=100"],
+        "benchmark", task="softmax", kernel=kernel, baselines=["reference", kernel],
+        cases=["rows=8,cols=100", "rows=16,cols=100"],
     )  # fmt: skip
     expect(result, "passed")
-    assert {(each["kernel"], each["case"]) for each in result["measurements"]} == {
+    assert [(each["kernel"], each["case"]) for each in result["measurements"]] == [
         (kernel, f"rows={rows},cols=100")
-        for kernel in ("kernel", "reference", "compile")
         for rows in (8, 16)
-    }
+        for kernel in ("kernel", "reference", "baselines[1]")
+    ]
     first = result["measurements"][0]
     assert first["tb_per_s"] == pytest.approx(2 * 800 * 4 / first["median_us"] / 1e6, rel=2e-3)
 

@@ -12,19 +12,21 @@ from .._executors.base import Executor
 from .._executors.local import LocalExecutor
 from .._models.errors import RequestError
 from .._models.failures import JobFailed, internal_error
-from .._models.job import Failure, Job, Machine, Outcome
+from .._models.job import Failure, Job, Machine, Method, Outcome
 from .._models.requests import (
     DEFAULT_WAIT_S,
     MAX_WAIT_S,
     BenchmarkRequest,
     BuildAndTestRequest,
     CompareRequest,
+    MeasuringRequest,
     Request,
 )
 from .._models.results import (
     BenchmarkVerdict,
     Comparison,
     Environment,
+    Row,
     RunReport,
     TaskDetails,
     TaskList,
@@ -34,8 +36,9 @@ from .._verdicts.common import Findings
 from .._verdicts.comparison import comparison
 from .._verdicts.verdict import benchmark_verdict, verdict
 from . import tasks
+from .commands import Command
 from .environment import describe_environment
-from .jobs import JobMaker, digest, repro_command
+from .jobs import JobMaker, digest
 from .runs import AnyRun, ProgressCallback, R, Run, Runs
 from .settings import Settings
 
@@ -54,8 +57,12 @@ class Engine(anyio.AsyncContextManagerMixin):
 
     A bad kernel is a result. A request that cannot be run raises `RequestError`. The `options`
     of a call are the fields of its request model, and `progress` is awaited with the seconds so
-    far and the current phase. Cancelling a call ends only its wait.
+    far and the current phase. Cancelling a call ends only its wait. `compact` cuts results and
+    pages logs to stay under 8 kB, as MCP clients need.
     """
+
+    def __init__(self, *, compact: bool = False) -> None:
+        self._compact = compact
 
     @contextlib.asynccontextmanager
     async def __asynccontextmanager__(self) -> AsyncIterator[Self]:
@@ -83,8 +90,8 @@ class Engine(anyio.AsyncContextManagerMixin):
         """Build the kernel, check it against the task's reference, and time it."""
         request = BuildAndTestRequest.parse({"task": task, "kernel": kernel, **options})
         baselines = {"baseline": request.baseline} if request.timed else {}
-        budget_s = _QUICK_BUDGET_S if request.timed else 0.0
-        job = await self._make_job(request, {"kernel": request.kernel}, baselines, budget_s)
+        method = Method(budget_s=_QUICK_BUDGET_S) if request.timed else None
+        job = await self._make_job(request, {"kernel": request.kernel}, baselines, method)
         return await self._start("test", request, job, verdict).wait(request.wait_s, progress)
 
     async def benchmark(
@@ -99,7 +106,9 @@ class Engine(anyio.AsyncContextManagerMixin):
         request = BenchmarkRequest.parse({"task": task, "kernel": kernel, **options})
         kernels = {"kernel": request.kernel} if request.kernel else {}
         baselines = _numbered("baselines", list(dict.fromkeys(request.baselines)))
-        job = await self._make_job(request, kernels, baselines, _BENCHMARK_BUDGET_S)
+        method = _method(request, _BENCHMARK_BUDGET_S)
+        method.time_incorrect = request.time_incorrect
+        job = await self._make_job(request, kernels, baselines, method)
         run = self._start("benchmark", request, job, benchmark_verdict)
         return await run.wait(request.wait_s, progress)
 
@@ -114,7 +123,7 @@ class Engine(anyio.AsyncContextManagerMixin):
         """Check several kernels, and rank the right ones in one interleaved run."""
         request = CompareRequest.parse({"task": task, "kernels": kernels, **options})
         entries, baselines = _numbered("kernels", request.kernels), {"baseline": request.baseline}
-        job = await self._make_job(request, entries, baselines, _COMPARE_BUDGET_S)
+        job = await self._make_job(request, entries, baselines, _method(request, _COMPARE_BUDGET_S))
         return await self._start("compare", request, job, comparison).wait(request.wait_s, progress)
 
     async def get_run(
@@ -137,6 +146,10 @@ class Engine(anyio.AsyncContextManagerMixin):
         self._runs.get(run_id).scope.cancel()
         return await self.get_run(run_id)
 
+    def rows(self, run_id: str) -> list[Row]:
+        """A finished run as a table: a row for each kernel or baseline on each timed case."""
+        return self._runs.get(run_id).rows
+
     async def environment(self) -> Environment:
         """The hardware and toolchains, with a fix for whatever is missing."""
         machine: Machine | Failure
@@ -157,21 +170,23 @@ class Engine(anyio.AsyncContextManagerMixin):
         return await anyio.to_thread.run_sync(tasks.get_task, task)
 
     async def _make_job(
-        self, request: Request, kernels: dict[str, str], baselines: dict[str, str], budget_s: float
+        self,
+        request: Request,
+        kernels: dict[str, str],
+        baselines: dict[str, str],
+        method: Method | None,
     ) -> Job:
-        return await anyio.to_thread.run_sync(
-            self._jobs.make, request, kernels, baselines, budget_s
-        )
+        return await anyio.to_thread.run_sync(self._jobs.make, request, kernels, baselines, method)
 
     def _start(
-        self, command: str, request: Request, job: Job, report: Callable[[Findings], R]
+        self, verb: str, request: Request, job: Job, report: Callable[[Findings], R]
     ) -> Run[R]:
         """A new run, or an unfinished one with the same content."""
         content = job.model_dump_json(exclude={"seed"})
-        key = digest(repr((command, request.seed, request.tag, content)))
+        key = digest(repr((verb, request.seed, request.tag, content)))
         if same := self._runs.unfinished(key):
             return cast("Run[R]", same)
-        run = Run(key, job, report, request.tag, repro_command(command, request, job))
+        run = Run(key, Command(verb, request, job), report, compact=self._compact)
         self._runs.add(run)
         self._tasks.start_soon(self._execute, run)
         return run
@@ -186,6 +201,11 @@ class Engine(anyio.AsyncContextManagerMixin):
         finally:
             if not run.finished:
                 run.finish(Outcome(failure=_CANCELLED))
+
+
+def _method(request: MeasuringRequest, default_budget_s: float) -> Method:
+    choices = request.timer, request.cache, request.budget_s, request.samples
+    return Method.of(*choices, default_budget_s).model_copy(update={"warmup": request.warmup})
 
 
 def _numbered(name: str, arguments: list[str]) -> dict[str, str]:

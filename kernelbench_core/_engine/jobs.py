@@ -2,19 +2,19 @@
 
 import hashlib
 import secrets
-import shlex
 from collections.abc import Sequence
 from pathlib import Path
+from typing import get_args
 
 from .. import _formats
 from .._models.errors import RequestError, nearest, quote, suggest
-from .._models.job import Entrant, Job, Setup, Source
-from .._models.requests import MAX_SEED, Request
-from .._sources.cases import parse_case
+from .._models.job import BuiltInBaseline, Entrant, Job, Method, Setup, Source
+from .._models.requests import MAX_SEED, MeasuringRequest, Request
+from .._sources.cases import parse_case, swept
 from .._sources.resolve import is_source_text, resolve_kernel, resolve_task
 from .runs import Runs
 
-_BUILT_IN_BASELINES = ("reference", "compile")
+_BUILT_IN_BASELINES = get_args(BuiltInBaseline)
 _MAX_LABEL_CHARS = 80
 
 
@@ -27,7 +27,7 @@ class JobMaker:
         request: Request,
         kernels: dict[str, str],
         baselines: dict[str, str],
-        timing_budget_s: float,
+        method: Method | None,
     ) -> Job:
         """`kernels` and `baselines` map a label, used for source text, to each argument."""
         entrants = [self._kernel(label, argument) for label, argument in kernels.items()]
@@ -41,18 +41,20 @@ class JobMaker:
             backward=request.backward,
             seed=secrets.randbelow(MAX_SEED + 1) if request.seed is None else request.seed,
             timeout_s=request.timeout_s,
-            timing_budget_s=timing_budget_s,
+            method=method,
         )
 
     def _setup(self, request: Request) -> Setup:
         task = self._saved(resolve_task(request.task))
         reader, tree = _formats.recognise(task)
-        known = reader.outline(tree).size_names if request.cases else None
-        for case in request.cases:
+        cases = list(dict.fromkeys(request.cases))
+        if isinstance(request, MeasuringRequest) and request.sweep:
+            cases = swept(cases, request.sweep)
+        known = reader.outline(tree).size_names if cases else None
+        for case in cases:
             for name in parse_case(case):
                 if known is not None and name not in known:
                     raise RequestError(f"The task has no size {name!r}. {suggest(name, known)}")
-        cases = list(dict.fromkeys(request.cases))
         return Setup(
             task=task, format=reader.NAME, cases=cases, dtype=request.dtype, arch=request.arch
         )
@@ -65,12 +67,12 @@ class JobMaker:
         try:
             return self._kernel(label, argument).model_copy(update={"is_baseline": True})
         except RequestError as error:
-            if not argument.isidentifier():
+            if not argument.replace("-", "_").isidentifier():
                 raise RequestError(f"In the baseline: {error}") from None
             guess = nearest(argument, _BUILT_IN_BASELINES) or "reference"
             raise RequestError(
                 f"Unknown baseline {quote(argument)}. Did you mean {guess!r}? A baseline is "
-                "'reference', 'compile', or any kernel."
+                "'reference', 'compile', 'max-autotune', or any kernel."
             ) from None
 
     def _kernel(self, label: str, argument: str) -> Entrant:
@@ -119,23 +121,3 @@ def _make_labels_distinct(entrants: Sequence[Entrant]) -> None:
 
 def digest(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:16]
-
-
-def repro_command(command: str, request: Request, job: Job) -> str:
-    words = ["kernelbench-mcp", command, job.setup.task.argument]
-    for entrant in job.entrants:
-        argument = entrant.source.argument if entrant.source else entrant.kind
-        if not entrant.is_baseline:
-            words.append(argument)
-        elif argument != "reference" or sum(each.is_baseline for each in job.entrants) > 1:
-            words += ["--baseline", argument]
-    for case in request.cases:
-        words += ["--case", case]
-    for name in ("dtype", "tolerance", "rtol", "arch", "timeout_s"):
-        if (value := getattr(request, name)) != Request.model_fields[name].default:
-            words += [f"--{name.replace('_', '-')}", str(value)]
-    if request.backward is not None:
-        words.append("--backward" if request.backward else "--no-backward")
-    if not job.timing_budget_s:
-        words.append("--no-timed")
-    return shlex.join([*words, "--seed", str(job.seed)])

@@ -8,11 +8,12 @@ from typing import Generic, TypeVar
 import anyio
 
 from .._models.errors import RequestError, nearest, quote
-from .._models.job import Failure, Job, Outcome
-from .._models.results import BenchmarkVerdict, Comparison, RunReport, Verdict
+from .._models.job import Failure, Outcome
+from .._models.results import BenchmarkVerdict, Comparison, Row, RunReport, Verdict
 from .._verdicts.common import Findings
-from .._verdicts.size import MAX_REPLY_BYTES, fit, size_bytes
+from .._verdicts.size import MAX_REPLY_BYTES, fit, size_bytes, without_lists
 from .._version import __version__
+from .commands import Command
 
 R = TypeVar("R", bound=Verdict | BenchmarkVerdict | Comparison, covariant=True)
 ProgressCallback = Callable[[float, str], Awaitable[None]]
@@ -46,13 +47,15 @@ class Log:
 
 class Run(Generic[R]):
     def __init__(
-        self, key: str, job: Job, report: Callable[[Findings], R], tag: str, repro: str
+        self, key: str, command: Command, report: Callable[[Findings], R], *, compact: bool
     ) -> None:
         self.id = secrets.token_hex(4)
-        self.key, self.job = key, job
+        self.key, self.job = key, command.job
         self.scope = anyio.CancelScope()
         self.log = Log()
-        self._report, self._tag, self._repro = report, tag, repro
+        self.rows: list[Row] = []
+        self._command, self._report, self._compact = command, report, compact
+        self._whole_offset: int | None = None  # where the log has the whole of a cut result
         self._started = time.monotonic()
         self._phase = "queued"
         self._changed = anyio.Event()
@@ -76,10 +79,14 @@ class Run(Generic[R]):
             self.log.write(output)
 
     def finish(self, outcome: Outcome) -> None:
-        whole = self._result_of(outcome)
-        self._result = fit(whole)
-        in_full = "" if self._result is whole else whole.model_dump_json() + "\n"
-        self.log.close(f"[{self.elapsed_s:.3f} s] {whole.status}\n{in_full}")
+        findings = self._findings(outcome)
+        whole = self._report(findings)
+        self.rows = self._command.rows(findings)
+        self.log.close(f"[{self.elapsed_s:.3f} s] {whole.status}\n")
+        self._result = fit(whole, len(self.log.text)) if self._compact else whole
+        if self._result is not whole:
+            self._whole_offset = len(self.log.text)
+            self.log.text += whole.model_dump_json(exclude_none=True) + "\n"
         self._announce()
 
     def result(self) -> R:
@@ -90,7 +97,8 @@ class Run(Generic[R]):
             summary=f"Still {self._phase} after {self.elapsed_s:.0f} s.",
             next_step=f"Call get_run with run_id '{self.id}' to wait, or cancel_run to stop it.",
         )
-        return fit(self._result_of(Outcome(failure=running)))
+        result = self._report(self._findings(Outcome(failure=running)))
+        return fit(result, None) if self._compact else result
 
     async def wait(self, wait_s: float, progress: ProgressCallback | None) -> R:
         with anyio.move_on_after(wait_s):
@@ -105,25 +113,27 @@ class Run(Generic[R]):
     def report(self, log_offset: int) -> RunReport:
         """The result, and as much of the log as fits beside it."""
         result, text = self.result(), self.log.text
+        if self._whole_offset is not None and log_offset >= self._whole_offset:
+            result = without_lists(result)
         report = RunReport(run_id=self.id, status=result.status, result=result)
-        page_chars = MAX_REPLY_BYTES - size_bytes(report)
+        page_chars = MAX_REPLY_BYTES - size_bytes(report) if self._compact else len(text)
         while True:
             report.log = text[log_offset : log_offset + page_chars]
             end = min(log_offset, len(text)) + len(report.log)
             report.next_log_offset = end if end < len(text) or not self.finished else None
-            if size_bytes(report) < MAX_REPLY_BYTES or not report.log:
+            if not (self._compact and report.log) or size_bytes(report) < MAX_REPLY_BYTES:
                 return report
             page_chars = page_chars * 7 // 8  # escapes and non-ASCII letters take several bytes
 
-    def _result_of(self, outcome: Outcome) -> R:
+    def _findings(self, outcome: Outcome) -> Findings:
         fields = {
             "run_id": self.id,
             "elapsed_s": round(self.elapsed_s, 3),
-            "tag": self._tag,
+            "tag": self._command.request.tag,
             "version": __version__,
-            "repro": self._repro,
+            "repro": str(self._command),
         }
-        return self._report(Findings(self.job, outcome, fields))
+        return Findings(self.job, outcome, fields)
 
     def _announce(self) -> None:
         self._changed.set()

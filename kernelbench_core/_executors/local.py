@@ -20,6 +20,7 @@ from .._workers.lease import Lease
 from .._workers.pool import Crew, Pool
 from .._workers.processes import EXIT_LIMIT_S, Worker
 from .base import Observer
+from .limits import KnownLimits
 
 # The judge enforces each entrant's limit. The engine's deadline is for a task that hangs the
 # judge: it gives each phase a little longer than all the entrants together could use.
@@ -30,6 +31,7 @@ class LocalExecutor:
     def __init__(self, tasks: TaskGroup, policy: Policy, idle_s: float) -> None:
         self._tasks, self._cache = tasks, policy.cache
         self._pool = Pool(tasks, policy, idle_s)
+        self._limits = KnownLimits(self._pool, policy.cache / "ceilings")
         self._lease: Lease | None = None
         self._fatal_trials: dict[int, set[str]] = defaultdict(set)  # by task
         # A build runs two compilers at once.
@@ -56,12 +58,13 @@ class LocalExecutor:
         async with anyio.create_task_group() as builds:
             for index in range(len(job.entrants)):
                 builds.start_soon(prebuild, index)
+        limits = await self._limits.of(machine, self._lease, observer) if job.method else None
         order = p.Evaluate(job=job, time_left_s=time_left_s)
         outcome, was_warm = await self._start_until_survived(self._lease, order, observer)
         if was_warm and outcome.failure and outcome.failure.status == "bad_task":
             # Some tasks cannot be loaded twice in a process. A failed job's crew is replaced.
             outcome, _ = await self._start_until_survived(self._lease, order, observer)
-        outcome.machine = machine
+        outcome.machine, outcome.limits = machine, limits
         return outcome
 
     def close(self) -> None:
@@ -121,7 +124,7 @@ class LocalExecutor:
         async with lease.held(observer.begin):
             crew = self._pool.take_crew(order.job.setup.task)
             runners = [self._runner_for(entrant, crew) for entrant in order.job.entrants]
-            self._pool.refill(crew_in_use=True)
+            self._pool.refill(crew)
             workers = {*crew.workers, *runners}
             for worker in workers:
                 worker.log_to(observer.write)
@@ -140,13 +143,13 @@ class LocalExecutor:
                     worker.kill()
                 for worker in workers:
                     await worker.stop()
-                self._pool.refill(crew_in_use=False)
+                self._pool.refill()
 
     def _runner_for(self, entrant: Entrant, crew: Crew) -> Worker:
-        if entrant.kind == "reference":
-            return self._pool.reference_of(crew)
+        if entrant.source is None:
+            return self._pool.baseline_of(crew, entrant.kind)
         runner = self._pool.take()
-        runner.lend_caches(crew.task.files, entrant.source and entrant.source.files)
+        runner.lend_caches(crew.task.files, entrant.source.files)
         return runner
 
 
@@ -210,10 +213,11 @@ def _judge_lost(ending: Ending, phase: str) -> Failure:
 
 
 async def _free_memory(crew: Crew) -> bool:
-    """Whether its workers are sound, and have let go of the job's tensors."""
+    """Whether its judge is sound, and all that remain of it have let go of the job's tensors."""
+    crew.baselines = {kind: each for kind, each in crew.baselines.items() if each.alive}
     with anyio.move_on_after(EXIT_LIMIT_S), contextlib.suppress(*_WORKER_LOST):
-        if crew.reference:
-            await crew.reference.channel.send_async(p.Release(everything=True))
+        for baseline in crew.baselines.values():
+            await baseline.channel.send_async(p.Release(everything=True))
         replies = [await each.channel.receive_async(p.REPLIES) for each in crew.workers]
         return all(isinstance(reply, p.Done) for reply in replies)
     return False

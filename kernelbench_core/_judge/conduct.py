@@ -45,7 +45,10 @@ class Conduct:
         self.engine.send(Progress(phase=phase, venture=venture))
 
     def warn(self, code: WarningCode, message: str) -> None:
-        warn_once(self.warnings, Notice(code=code, message=message))
+        self.note(Notice(code=code, message=message))
+
+    def note(self, notice: Notice) -> None:
+        warn_once(self.warnings, notice)
 
     def dismiss(self, entrant: int) -> Ending:
         """End a runner, and say how it ended once its GPU memory is free."""

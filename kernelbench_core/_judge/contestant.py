@@ -45,6 +45,10 @@ class Contestant:
     def in_play(self) -> bool:
         return self.outcome.failure is None
 
+    @property
+    def can_run(self) -> bool:
+        return self.in_play or self.outcome.is_timed_anyway
+
     def load(self) -> None:
         try:  # warming up is not on the kernel's time, nor its fault
             self._channel.send(p.Hello())
@@ -78,8 +82,12 @@ class Contestant:
         self.case = None
 
     def fail(self, failure: Failure) -> NoReturn:
-        self.outcome.failure, self.case = failure, None
-        self._conduct.dismiss(self._index)
+        method, outcome = self._conduct.job.method, self.outcome
+        wants_times = bool(method and method.time_incorrect) and not self.entrant.is_baseline
+        outcome.is_timed_anyway = wants_times and failure.status == "incorrect"
+        outcome.failure, self.case = outcome.failure or failure, None
+        if not outcome.is_timed_anyway:
+            self._conduct.dismiss(self._index)
         raise Dropped
 
     def reject(self, what_it_did: str) -> NoReturn:
@@ -146,7 +154,7 @@ class Contestant:
     def _make_room(self) -> None:
         free_cached_memory()
         for rival in self.rivals():
-            if rival.loaded and rival.in_play:
+            if rival.loaded and rival.can_run:
                 with contextlib.suppress(Dropped):
                     rival.ask(p.Release(everything=False), p.Done)
 

@@ -15,8 +15,10 @@ from .conduct import Conduct, bad_task
 from .contestant import Contestant, Dropped
 from .cpu_limits import too_large_for_cpu
 from .reference import Reference
+from .rounds import Rounds
 from .timing import CaseTimer
 from .trial import Standard
+from .work import describe_work
 
 
 class Evaluation:
@@ -37,7 +39,7 @@ class Evaluation:
             task = load_task(conduct.job.setup, conduct.task)
         # Untimed cases are the small, awkward ones, where most bugs show soonest.
         for index, case in sorted(enumerate(task.cases), key=lambda each: each[1].timed):
-            if not any(each.in_play for each in self._subjects):
+            if not any(each.can_run for each in self._subjects):
                 return
             try:
                 self._run_case(task, index, case)
@@ -77,9 +79,9 @@ class Evaluation:
         def enter(contestants: list[Contestant]) -> None:
             for contestant in contestants:
                 with contextlib.suppress(Dropped):
-                    self._enter(contestant, case, problem, prepare)
+                    self._enter(contestant, case, prepare)
 
-        enter(kernels)
+        enter([each for each in kernels if each.in_play])
         origin_seeds = origin.trial_seeds() if origin else None
         checker = CaseChecker(conduct, reference, standard, kernels, case.name)
         checker.run(origin_seeds)
@@ -87,31 +89,30 @@ class Evaluation:
             self._constant_cases.append(checker.is_constant)
 
         def can_be_timed(contestant: Contestant) -> bool:
-            waiting = contestant.entrant.kind != "kernel" and contestant.in_play
-            return waiting or bool(contestant.case and not contestant.outcome.interpreted)
+            is_waiting = contestant.entrant.kind != "kernel" or contestant.outcome.is_timed_anyway
+            is_ready = bool(contestant.case) or (is_waiting and contestant.can_run)
+            return is_ready and not contestant.outcome.interpreted
 
-        if case.timed and job.timing_budget_s and any(map(can_be_timed, self._subjects)):
-            enter([each for each in self._contestants if each.entrant.kind != "kernel"])
-            conduct.begin(f"timing case {case.name}")
+        if case.timed and job.method and any(map(can_be_timed, self._subjects)):
             field = list(filter(can_be_timed, self._contestants))
-            CaseTimer(
-                conduct, reference, standard, field, case.name, is_weak=checker.strength.is_weak
-            ).run()
+            enter([each for each in field if not each.case])
+            is_weak = checker.strength.is_weak
+            CaseTimer(Rounds(conduct, reference, standard, field, case.name, is_weak=is_weak)).run()
+            describe_work(conduct, reference, [each.case for each in field if each.case])
 
     def _load(self, contestant: Contestant) -> None:
         if contestant.in_play and not contestant.loaded:
             self._conduct.begin(f"importing {contestant.entrant.label}")
             contestant.load()
 
-    def _enter(self, contestant: Contestant, case: Case, problem: Problem, order: Prepare) -> None:
+    def _enter(self, contestant: Contestant, case: Case, order: Prepare) -> None:
         self._load(contestant)
-        if contestant.in_play:
-            contestant.case = CaseOutcome(
-                name=case.name, flops=problem.flops, bytes_moved=problem.bytes_moved
-            )
-            contestant.outcome.cases.append(contestant.case)
-            self._conduct.begin(f"constructing {contestant.entrant.label} for case {case.name}")
-            contestant.ask(order, Done)
+        cases = contestant.outcome.cases
+        if not cases or cases[-1].name != case.name:  # a wrong kernel enters again, to be timed
+            cases.append(CaseOutcome(name=case.name))
+        contestant.case = cases[-1]
+        self._conduct.begin(f"constructing {contestant.entrant.label} for case {case.name}")
+        contestant.ask(order, Done)
 
 
 def _standard(job: Job, task: Task, problem: Problem, origin: Origin | None) -> Standard:

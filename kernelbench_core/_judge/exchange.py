@@ -7,16 +7,16 @@ import torch
 
 from .._tensors import buffers
 from .._tensors.bundle import Bundle
-from .._tensors.device import POISON_BYTE, device, has_gpu, synchronize
+from .._tensors.device import POISON_BYTE, has_gpu, synchronize
 from .._tensors.layout import Layout
-from .._workers.protocol import BufferName, Staged
+from .._timing.surroundings import evict_l2, filler_bytes
+from .._workers.protocol import BufferName, Rehearsal, Staged
 
 
 class Exchange:
     def __init__(self) -> None:
         self.buffers: dict[BufferName, buffers.SharedBuffer] = {}
         self._staged: dict[BufferName, tuple[Layout, list[torch.Tensor]]] = {}
-        self._cache_filler: torch.Tensor | None = None
 
     @property
     def staged_inputs(self) -> list[torch.Tensor]:
@@ -34,11 +34,11 @@ class Exchange:
         layout = Layout.for_tensors(bundle.blocks, bundle.views)
         if into not in self._staged or self._staged[into][0] != layout:
             self._staged.pop(into, None)
-            self._staged[into] = layout, layout.tensors(self._fit(into, layout))
+            self._staged[into] = layout, layout.tensors(self._fit(into, layout.size_bytes))
         for shared, block in zip(self._staged[into][1], bundle.blocks, strict=True):
             shared.copy_(block)
         if cold and has_gpu():
-            self._evict_l2()
+            evict_l2(self._fit("filler", filler_bytes()).address)
         synchronize()
         return Staged(
             layout=layout.encode(),
@@ -46,28 +46,29 @@ class Exchange:
             unchanged_blocks=set(unchanged),
         )
 
+    def rehearsal(self, bundle: Bundle, *, unchanged: Iterable[int], cold: bool) -> Rehearsal:
+        """The real inputs must be staged as `upcoming`, and be laid out as `bundle` is."""
+        if cold := cold and has_gpu():
+            self._fit("filler", filler_bytes())
+        staged = self.stage(bundle, unchanged=unchanged)
+        size_bytes = self._staged["inputs"][0].size_bytes
+        return Rehearsal(inputs=staged, size_bytes=size_bytes, evict_l2=cold)
+
     @contextlib.contextmanager
     def outputs(self, like: Iterable[torch.Tensor]) -> Iterator[tuple[Layout, list[torch.Tensor]]]:
         """Room for one runner's outputs. It is wiped afterwards, so that no rival can copy them."""
         layout = Layout.for_tensors(like)
-        buffer = self._fit("outputs", layout)
+        buffer = self._fit("outputs", layout.size_bytes)
         try:
             yield layout, layout.tensors(buffer)
         finally:
             buffer.tensor(0, layout.size_bytes, torch.uint8).fill_(POISON_BYTE)
             synchronize()
 
-    def _fit(self, name: BufferName, layout: Layout) -> buffers.SharedBuffer:
-        if name not in self.buffers or self.buffers[name].size_bytes < layout.size_bytes:
+    def _fit(self, name: BufferName, size_bytes: int) -> buffers.SharedBuffer:
+        if name not in self.buffers or self.buffers[name].size_bytes < size_bytes:
             self.buffers.pop(name, None)
-            self.buffers[name] = buffer = buffers.allocate(layout.size_bytes)
+            self.buffers[name] = buffer = buffers.allocate(size_bytes)
             buffer.tensor(0, buffer.size_bytes, torch.uint8).fill_(POISON_BYTE)
             synchronize()
         return self.buffers[name]
-
-    def _evict_l2(self) -> None:
-        # By reading: writing would leave dirty lines, and the kernel would pay to write them back.
-        if self._cache_filler is None:
-            l2_bytes = torch.cuda.get_device_properties(device()).L2_cache_size
-            self._cache_filler = torch.zeros(3 * l2_bytes // torch.float.itemsize, device=device())
-        self._cache_filler.sum()

@@ -65,18 +65,37 @@ class Trial:
         second = Sketch.of(self.reference.answer(self._question).outputs.values())
         return second.passes_for(first, Rule())
 
-    def call(self, contestant: Contestant, manner: Manner, *, cold: bool = False) -> list[Reading]:
+    def call(
+        self,
+        contestant: Contestant,
+        manner: Manner,
+        *,
+        cold: bool = False,
+        rehearse_on: Bundle | None = None,
+    ) -> list[Reading]:
         """The forward pass, and any backward pass. Its gradients are staged only in between."""
-        stage = self.conduct.exchange.stage
+        exchange, unchanged = self.conduct.exchange, self.unchanged_blocks
         tracked = self.reference.tracked_views(self.inputs)
 
         def forward() -> Call:
-            staged = stage(self.inputs, unchanged=self.unchanged_blocks, cold=cold)
-            return Call(inputs=staged, seed=self.call_seed, manner=manner, tracked=tracked)
+            rehearsal = None
+            if rehearse_on:
+                rehearsal = exchange.rehearsal(rehearse_on, unchanged=unchanged, cold=cold)
+                staged = exchange.stage(self.inputs, "upcoming", unchanged=unchanged)
+            else:
+                staged = exchange.stage(self.inputs, unchanged=unchanged, cold=cold)
+            return Call(
+                inputs=staged,
+                rehearsal=rehearsal,
+                seed=self.call_seed,
+                manner=manner,
+                tracked=tracked,
+            )
 
         def backward() -> Backward:
             incoming = Bundle.pack([self.answer.incoming])
-            return Backward(gradients=stage(incoming, "gradients", cold=cold), manner=manner)
+            staged = exchange.stage(incoming, "gradients", cold=cold)
+            return Backward(gradients=staged, manner=manner)
 
         return contestant.call([forward, backward] if self.reference.backward else [forward])
 

@@ -8,8 +8,10 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from .requests import Dtype, ToleranceName
+from .requests import MAX_SAMPLES, CacheState, Dtype, ToleranceName
 from .results import Diagnostic, Gpu, Model, Notice, SkippedCase, Status, TimerName
+
+BuiltInBaseline = Literal["reference", "compile", "max-autotune"]
 
 
 class Source(Model):
@@ -29,7 +31,7 @@ class Entrant(Model):
     """Something to call on the task's inputs."""
 
     label: str
-    kind: Literal["kernel", "reference", "compile"] = "kernel"
+    kind: Literal["kernel"] | BuiltInBaseline = "kernel"
     source: Source | None = None
     is_baseline: bool = False
 
@@ -44,6 +46,38 @@ class Setup(Model):
     arch: str
 
 
+class Method(Model):
+    """How to time."""
+
+    timer: TimerName = "trace"
+    cache: CacheState = "cold"
+    budget_s: float  # for each entrant on each case
+    min_samples: int = 10
+    max_samples: int = 400
+    warmup: int = 1
+    time_incorrect: bool = False
+
+    @classmethod
+    def of(
+        cls,
+        timer: TimerName,
+        cache: CacheState,
+        budget_s: float | None,
+        samples: int | None,
+        default_budget_s: float,
+    ) -> "Method":
+        method = cls(timer=timer, cache=cache, budget_s=budget_s or default_budget_s)
+        if samples:
+            method.min_samples = method.max_samples = samples
+        elif budget_s:
+            method.max_samples = MAX_SAMPLES
+        return method
+
+    def sample_count(self, sample_s: float, budget_share: float = 1) -> int:
+        affordable = int(budget_share * self.budget_s / sample_s)
+        return max(self.min_samples, min(self.max_samples, affordable))
+
+
 class Job(Model):
     setup: Setup
     entrants: list[Entrant]
@@ -52,7 +86,7 @@ class Job(Model):
     backward: bool | None  # None leaves it to the task
     seed: int
     timeout_s: float
-    timing_budget_s: float  # for each entrant on each case; 0 checks only
+    method: Method | None  # None checks only
 
 
 class Recipe(Model):
@@ -109,7 +143,27 @@ class Timing(Model):
     samples_us: list[float]
     wall_samples_us: list[float]
     backward_samples_us: list[float] = []
+    host_us: float = 0
     launches: int | None = None
+    peak_memory_bytes: int | None = None
+    rehearsed: bool = False
+
+
+class Work(Model):
+    """What one forward pass must do, at the least."""
+
+    flops: float | None = None
+    bytes_moved: float | None = None
+    precision: str | None = None  # of most of the arithmetic
+
+
+class Limits(Model):
+    """What a GPU was measured to do at best. The lists pair up by position."""
+
+    copy_bytes: list[int]  # read plus written, rising
+    cold_copy_us: list[float]
+    warm_copy_us: list[float]
+    tflop_per_s: dict[str, float]  # by precision
 
 
 class Census(Model):
@@ -124,8 +178,8 @@ class Census(Model):
 
 class CaseOutcome(Model):
     name: str
-    flops: float | None = None
-    bytes_moved: float | None = None
+    dtype: str | None = None  # of its floating inputs
+    work: Work = Work()
     max_abs_error: float | None = None
     relative_rms_error: float | None = None
     timing: Timing | None = None
@@ -133,6 +187,7 @@ class CaseOutcome(Model):
 
 class EntrantOutcome(Model):
     failure: Failure | None = None
+    is_timed_anyway: bool = False  # it is wrong, and the job asks for its times
     interpreted: bool = False
     censuses: list[Census] = []
     cases: list[CaseOutcome] = []
@@ -146,6 +201,7 @@ class Outcome(Model):
     failure: Failure | None = None
     fatal_trial: str | None = None  # an added trial that the reference did not survive
     machine: Machine | None = None
+    limits: Limits | None = None
     tolerance: str | None = None
     entrants: list[EntrantOutcome] = []
     warnings: list[Notice] = []

@@ -10,19 +10,23 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 from pydantic.json_schema import SkipJsonSchema
 
 from .errors import RequestError, quote, suggest
+from .results import TimerName
 
 Dtype = Literal["task", "fp32", "tf32", "fp16", "bf16"]
 ToleranceName = Literal["guarded", "slack", "strict", "origin"]
+CacheState = Literal["cold", "warm"]
 
 DEFAULT_WAIT_S = 45.0  # several MCP clients give up on a call at 60 s
 MAX_WAIT_S = 86_400.0
 MAX_SEED = 2**32 - 1
+MAX_CASES = 32
+MAX_SAMPLES = 2000
 
 _KERNEL = (
     "Python source text, a path (optionally path::name), or run:ID. It defines kernel_function, "
     "or ModelNew for a KernelBench problem."
 )
-_BASELINE = "'reference', 'compile' (torch.compile of the reference), or any kernel"
+_BASELINE = "'reference', its torch.compile as 'compile' or 'max-autotune', or any kernel"
 
 
 class Request(BaseModel):
@@ -33,7 +37,7 @@ class Request(BaseModel):
     task: str = Field(description="A name from list_tasks, a file or folder, or source text.")
     cases: list[str] = Field(
         [],
-        max_length=32,
+        max_length=MAX_CASES,
         description="Sizes to use instead of the task's, each like 'rows=32,cols=4127'. For a "
         "KernelBench problem they override module globals.",
     )
@@ -91,7 +95,7 @@ class Request(BaseModel):
     @classmethod
     def _explain(cls, error: ValidationError) -> str:
         first = error.errors()[0]
-        if not first["loc"]:  # from `_refuse_unknown_names`
+        if not first["loc"]:  # from one of our own validators
             return first["msg"].removeprefix("Value error, ")
         name = str(first["loc"][0])
         field = cls.model_fields[name]
@@ -116,7 +120,41 @@ class BuildAndTestRequest(Request):
     timed: bool = Field(True, description="False: check only.")
 
 
-class BenchmarkRequest(Request):
+class MeasuringRequest(Request):
+    """What the calls that measure in depth take."""
+
+    sweep: str = Field(
+        "",
+        max_length=500,
+        description="Doubles a size, like 'n=2**10..2**24'. End with ':*4' or ':+256' for "
+        "other steps.",
+    )
+    timer: TimerName = Field("trace", description="trace is device time; wall adds the host's.")
+    cache: CacheState = Field("cold", description="The GPU's L2 before each call.")
+    budget_s: Annotated[float, Field(gt=0, le=60)] | SkipJsonSchema[None] = Field(
+        None, description="Timing for each kernel on each case."
+    )
+    samples: Annotated[int, Field(ge=5, le=MAX_SAMPLES)] | SkipJsonSchema[None] = Field(
+        None, description="A fixed count, in place of budget_s."
+    )
+    warmup: int = Field(1, ge=1, le=MAX_SAMPLES, description="Untimed calls first.")
+
+    @model_validator(mode="after")
+    def _refuse_contradictions(self) -> Self:
+        require_consistent(self.timer, self.cache, self.budget_s, self.samples)
+        return self
+
+
+def require_consistent(
+    timer: TimerName, cache: CacheState, budget_s: float | None, samples: int | None
+) -> None:
+    if budget_s and samples:
+        raise ValueError("Give budget_s or samples, not both.")
+    if timer == "do_bench" and cache == "warm":
+        raise ValueError("do_bench always clears the cache. Use another timer for a warm one.")
+
+
+class BenchmarkRequest(MeasuringRequest):
     """The arguments of `benchmark`."""
 
     kernel: str = Field("", description=f"{_KERNEL} Leave out to measure the baselines alone.")
@@ -126,9 +164,10 @@ class BenchmarkRequest(Request):
         max_length=8,
         description=f"Each is {_BASELINE}. The speedup is over the first.",
     )
+    time_incorrect: bool = Field(False, description="Time it even if it is wrong.")
 
 
-class CompareRequest(Request):
+class CompareRequest(MeasuringRequest):
     """The arguments of `compare`."""
 
     kernels: list[str] = Field(min_length=1, max_length=16, description=f"Each is: {_KERNEL}")

@@ -27,19 +27,22 @@ WarningCode = Literal[
     "no_custom_kernel",
     "no_float64",
     "no_gpu",
+    "noisy",
     "not_timed",
     "random_reference",
     "reduced_precision",
     "stateful_reference",
     "throttled",
     "timer_fallback",
+    "too_fast",
     "trial_skipped",
     "truncated",
     "weak_task",
     "weights_copied",
     "weights_unmatched",
 ]
-TimerName = Literal["trace", "events", "wall"]
+TimerName = Literal["trace", "events", "do_bench", "wall"]
+Bound = Literal["compute", "memory", "launch"]
 ExecutedOn = Literal["gpu", "cpu", "interpreter"]
 
 
@@ -80,6 +83,8 @@ class CaseResult(Model):
     samples: int | None = None
     kernel_spread: float | None = None
     baseline_spread: float | None = None
+    bound: Bound | None = None
+    roofline_share: float | None = None
     max_abs_error: float | None = None
     relative_rms_error: float | None = None
 
@@ -127,27 +132,64 @@ class Verdict(Speedup, Result):
     checked_by: Literal["judge", "package"] = "judge"
 
 
-class Measurement(Model):
-    """One kernel or baseline on one case."""
+class Times(Model):
+    """How long one call takes. `spread` is the interquartile range over the median."""
 
-    case: str
-    kernel: str
     timer: TimerName
     samples: int
     median_us: float
+    mean_us: float
+    std_us: float
     min_us: float
+    max_us: float
+    iqr_us: float
+    p20_us: float
+    p80_us: float
     spread: float
+    host_us: float
     with_host_us: float
+    launches: int | None = None
+    peak_memory_bytes: int | None = None
+
+
+class _Subject(Model):
+    case: str
+    kernel: str
+
+
+class Measurement(Speedup, Times, _Subject):
+    """One kernel or baseline on one case. Its speedup is over the first baseline."""
+
     forward_us: float | None = None
     backward_us: float | None = None
-    launches: int | None = None
     tflop_per_s: float | None = None
     tb_per_s: float | None = None
+    bound: Bound | None = None
+    roofline_share: float | None = None
+
+
+class _Standing(Model):
+    name: str
+    status: Status
+
+
+class BaselineResult(Speedup, _Standing):
+    """The kernel's speedup over one baseline. Any status but `passed` marks it as missing."""
+
+
+class Ceilings(Model):
+    """The best that this GPU was measured to do."""
+
+    tb_per_s: float
+    tflop_per_s: dict[str, float]
+    launch_us: float
 
 
 class BenchmarkVerdict(Verdict):
     """A verdict, with figures for the kernel and every baseline on every timed case."""
 
+    baselines: list[BaselineResult] = []
+    ceilings: Ceilings | None = None
     measurements: list[Measurement] = []
 
 
@@ -164,10 +206,38 @@ class RankedKernel(Speedup, _Placing):
     summary: str | None = None
 
 
+class CaseWinners(Model):
+    """The fastest kernel on one case, followed by those that tie with it."""
+
+    name: str
+    winners: list[str]
+    kernel_us: float
+    baseline_us: float | None = None
+
+
 class Comparison(Result):
     """Several kernels, fastest first. `status` is `passed` when at least one passed."""
 
     ranking: list[RankedKernel] = []
+    cases: list[CaseWinners] = []
+
+
+class Row(Model):
+    """One kernel or baseline on one case, as a line of a table. A failure has no figures."""
+
+    task: str
+    case: str = ""
+    kernel: str
+    dtype: str
+    status: Status
+    median_us: float | None = None
+    spread: float | None = None
+    tflop_per_s: float | None = None
+    tb_per_s: float | None = None
+    timer: TimerName | None = None
+    device: str | None
+    tag: str
+    command: str
 
 
 class RunReport(Model):

@@ -18,6 +18,7 @@ from .._tensors.bundle import assemble
 from .._tensors.device import device, has_gpu, seed_generators, synchronize
 from .._tensors.layout import Layout
 from .._timing.base import Timer
+from .._timing.surroundings import PeakMemory, collector_paused, evict_l2
 from .._timing.wall import WallTimer
 from .._workers import protocol as p
 from . import census
@@ -33,6 +34,7 @@ class _Call:
     model: Callable[..., Any]
     arguments: list[Any]
     tracked: dict[str, torch.Tensor]
+    peak: PeakMemory | None
     outputs: dict[str, Any] = field(default_factory=dict)
     gradients: dict[int, Any] = field(default_factory=dict)  # by the id of what each is for
     glimpses: list[tuple[torch.Tensor, torch.Tensor]] = field(default_factory=list)
@@ -51,9 +53,12 @@ class Caller:
 
     def forward(self, model: Callable[..., Any], order: p.Call) -> p.Reading:
         self._last = None  # so that its memory can be used again
+        if order.rehearsal:
+            self._rehearse(model, order.rehearsal)
         tensors = self._inputs.tensors(order.inputs, self.buffers["inputs"])
         tracked = gradients.track(tensors, self._inputs.views, order.tracked)
-        self._last = last = _Call(model, assemble(order.inputs.skeletons, tensors), tracked)
+        peak = PeakMemory() if order.manner.peak_memory and has_gpu() else None
+        self._last = last = _Call(model, assemble(order.inputs.skeletons, tensors), tracked, peak)
         seed_generators(order.seed)
 
         def call() -> dict[str, Any]:
@@ -111,6 +116,16 @@ class Caller:
         self._incoming.forget()
         self.buffers.clear()
 
+    def _rehearse(self, model: Callable[..., Any], rehearsal: p.Rehearsal) -> None:
+        """Bring the call's code into the CPU's and the GPU's instruction caches."""
+        model(*self.unpack(rehearsal.inputs))
+        _settle()
+        self.buffers["inputs"].copy_from(self.buffers["upcoming"], rehearsal.size_bytes)
+        if rehearsal.evict_l2:
+            synchronize()  # the kernel may have left another stream current
+            evict_l2(self.buffers["filler"].address)
+        synchronize()
+
     def _measure(
         self, call: Callable[[], Mapping[Any, Any]], manner: p.Manner, last: _Call
     ) -> p.Reading:
@@ -127,7 +142,7 @@ class Caller:
                     last.glimpses.append((tensor, outputs.glimpse(tensor)))
 
         def timed() -> None:
-            results.extend(call().values())
+            results[:] = call().values()
             if on_the_clock:
                 synchronize()
                 glimpse()
@@ -136,15 +151,22 @@ class Caller:
             if manner.poison:
                 stack.enter_context(poisoned_memory())
             counted = stack.enter_context(census.taken(self._context)) if manner.census else None
+            stack.enter_context(collector_paused())
             reading = self.timer.sample(timed, manner.gate_limit_us)
         self.timer.end_sample()
+        reading.peak_memory_bytes = last.peak.size_bytes if last.peak else None
         if not on_the_clock:
             glimpse()
-        if has_gpu():
-            driver.cuCtxResetPersistingL2Cache()  # or pinned lines would outlast the judge's flush
-        synchronize()
+        _settle()
         reading.interpreted, reading.census = self._context.interpreted, counted
         return reading
+
+
+def _settle() -> None:
+    synchronize()
+    if has_gpu():
+        driver.cuCtxResetPersistingL2Cache()  # or pinned lines would outlast the next flush
+        synchronize()
 
 
 def _named_gradients(last: _Call, weight_prints: Mapping[str, str]) -> tuple[dict[str, Any], int]:

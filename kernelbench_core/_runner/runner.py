@@ -26,9 +26,7 @@ from .._tensors.device import (
     synchronize,
 )
 from .._tensors.weights import adopt_weights, are_renamed
-from .._timing.base import Timer
-from .._timing.events import EventTimer
-from .._timing.trace import TraceTimer
+from .._timing.timers import TIMERS
 from .._timing.wall import NoTimer, WallTimer
 from .._workers import protocol as p
 from .._workers.channel import Channel
@@ -37,7 +35,8 @@ from .kernel import import_kernel
 from .memory import poisoned_memory, steady_host_allocator
 from .seal import Seal
 
-_TIMERS: dict[str, type[Timer]] = {"trace": TraceTimer, "events": EventTimer, "wall": WallTimer}
+# CUDA graphs would copy every input first, and the gate already keeps launches off the clock.
+_COMPILE_MODES = {"compile": "default", "max-autotune": "max-autotune-no-cudagraphs"}
 
 
 class Runner:
@@ -140,11 +139,12 @@ class Runner:
             if self._kernel and self._problem.shared_globals:  # it may have built the sizes in
                 self._import_kernel()
         self._release(everything=False)
-        self._prepared = order
+        self._prepared, self._varied = order, None
         with poisoned_memory():  # a baseline too, so that its weights lie as a kernel's do
             self._model = self._construct()
-        if self._entrant.kind == "compile":
-            self._model = torch.compile(self._model, dynamic=False)
+        if mode := _COMPILE_MODES.get(self._entrant.kind):
+            torch.compiler.reset()  # after eight sizes, it would silently stop compiling
+            self._model = torch.compile(self._model, dynamic=False, mode=mode)
         synchronize()
 
     def _construct(self) -> Callable[..., Any]:
@@ -176,7 +176,7 @@ class Runner:
 
     def _start_timer(self, order: p.StartTimer) -> p.TimerStarted:
         try:
-            self._caller.timer = _TIMERS[order.timer]()
+            self._caller.timer = TIMERS[order.timer]()
         except RuntimeError:  # there is no CUPTI, or something else is using it
             traceback.print_exc()
             self._caller.timer = NoTimer()

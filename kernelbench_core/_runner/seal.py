@@ -19,9 +19,9 @@ _OWN_PACKAGES = ("_runner", "_tensors", "_timing")
 _BORROWED: list[tuple[Any, str]] = [
     (time, "perf_counter_ns"),
     (threading, "active_count"),
-    (driver, "cuLaunchKernel cuMemsetD8 cuCtxResetPersistingL2Cache"),
+    (driver, "cuLaunchKernel cuMemcpyDtoD cuMemsetD8 cuCtxResetPersistingL2Cache"),
     (torch._C, "_cuda_synchronize"),
-    (torch.cuda, "synchronize current_stream memory_snapshot Event"),
+    (torch.cuda, "synchronize current_stream memory_snapshot Event get_device_properties"),
     (torch.cuda.Event, "record elapsed_time"),
     (torch.Tensor, "shape dtype device layout detach clone copy_ __getitem__"),
     (profiler, "profile"),

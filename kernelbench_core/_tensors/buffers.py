@@ -4,6 +4,7 @@ GPU memory is exported through the driver's virtual memory API. Unlike torch's C
 needs no shared namespace and no bookkeeping that a killed runner could leave half done.
 """
 
+import ctypes
 import mmap
 import os
 import weakref
@@ -21,6 +22,8 @@ _FD_HANDLE = driver.CUmemAllocationHandleType.CU_MEM_HANDLE_TYPE_POSIX_FILE_DESC
 class SharedBuffer(ABC):
     """Stays mapped while the object, or any tensor cut from it, is alive. It owns `fd`."""
 
+    address: int
+
     def __init__(self, fd: int, size_bytes: int) -> None:
         self.fd, self.size_bytes = fd, size_bytes
         weakref.finalize(self, os.close, fd)
@@ -30,6 +33,10 @@ class SharedBuffer(ABC):
         if numel == 0:
             return torch.empty(0, dtype=dtype, device=device())
         return self._bytes(offset_bytes, numel * dtype.itemsize).view(dtype)
+
+    @abstractmethod
+    def copy_from(self, source: "SharedBuffer", size_bytes: int) -> None:
+        """Without torch, which a kernel could have hooked."""
 
     @abstractmethod
     def _bytes(self, offset_bytes: int, size_bytes: int) -> torch.Tensor: ...
@@ -58,6 +65,10 @@ class _HostBuffer(SharedBuffer):
     def __init__(self, fd: int, size_bytes: int) -> None:
         super().__init__(fd, size_bytes)
         self._memory = mmap.mmap(fd, size_bytes)
+        self.address = ctypes.addressof(ctypes.c_char.from_buffer(self._memory))
+
+    def copy_from(self, source: SharedBuffer, size_bytes: int) -> None:
+        ctypes.memmove(self.address, source.address, size_bytes)
 
     def _bytes(self, offset_bytes: int, size_bytes: int) -> torch.Tensor:
         return torch.frombuffer(
@@ -98,6 +109,9 @@ class _GpuBuffer(SharedBuffer):
         access = _place_on_device(driver.CUmemAccessDesc())
         access.flags = driver.CUmemAccess_flags.CU_MEM_ACCESS_FLAGS_PROT_READWRITE
         checked(driver.cuMemSetAccess(self.address, size_bytes, [access], 1))
+
+    def copy_from(self, source: SharedBuffer, size_bytes: int) -> None:
+        checked(driver.cuMemcpyDtoD(self.address, source.address, size_bytes))
 
     def _bytes(self, offset_bytes: int, size_bytes: int) -> torch.Tensor:
         return torch.as_tensor(_GpuSpan(self, offset_bytes, size_bytes), device=device())

@@ -58,6 +58,10 @@ class Bundle:
     def size_bytes(self) -> int:
         return sum(block.nbytes for block in self.blocks)
 
+    def lies_like(self, other: "Bundle") -> bool:
+        sizes = ([(block.shape, block.dtype) for block in each.blocks] for each in (self, other))
+        return self.views == other.views and next(sizes) == next(sizes)
+
     def tensors(self) -> list[torch.Tensor]:
         return [view.of(self.blocks) for view in self.views]
 

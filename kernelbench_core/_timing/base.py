@@ -10,7 +10,7 @@ class Timer(ABC):
     """Times one call at a time. Constructing a timer starts it."""
 
     @abstractmethod
-    def sample(self, call: Callable[[], None], gate_limit_us: float) -> Reading:
+    def sample(self, call: Callable[[], object], gate_limit_us: float) -> Reading:
         """Make the call and wait for the device."""
 
     @abstractmethod

@@ -15,7 +15,7 @@ class EventTimer(Timer):
         self._start = torch.cuda.Event(enable_timing=True)
         self._end = torch.cuda.Event(enable_timing=True)
 
-    def sample(self, call: Callable[[], None], gate_limit_us: float) -> Reading:
+    def sample(self, call: Callable[[], object], gate_limit_us: float) -> Reading:
         def bracketed() -> None:
             self._start.record()
             call()

@@ -19,7 +19,7 @@ FENCE_KERNEL = "kernelbench_fence"
 
 # `flags` is two words of pinned host memory: the host sets the first to open the gate, and the
 # gate sets the second if it gives up.
-_GATE = f"""
+_GATE = ptx.Kernel(f"""
 .visible .entry {GATE_KERNEL}(.param .u64 flags_address, .param .u64 limit_ns)
 {{
     .reg .pred %p;
@@ -39,20 +39,26 @@ WAIT:
     st.volatile.u32 [%flags+4], 1;
     ret;
 }}
-"""
-_FENCE = f".visible .entry {FENCE_KERNEL}() {{ ret; }}"
+""")
+_FENCE = ptx.Kernel(f".visible .entry {FENCE_KERNEL}() {{ ret; }}")
+
+_MAX_LIMIT_US = 100_000
+
+
+def limit_for(host_us: float) -> float:
+    """How long the gate should wait for a call that usually returns in `host_us`."""
+    return min(_MAX_LIMIT_US, 4 * host_us + 2000)
 
 
 class Gate:
     def __init__(self) -> None:
         self._pinned = torch.zeros(2, dtype=torch.int32, pin_memory=True)
         self._flags = self._pinned.numpy()
-        self._gate, self._fence = ptx.load(_GATE, GATE_KERNEL), ptx.load(_FENCE, FENCE_KERNEL)
 
-    def run_behind(self, call: Callable[[], None], limit_us: float) -> Reading:
+    def run_behind(self, call: Callable[[], object], limit_us: float) -> Reading:
         """The reading's wall time runs from the opening of the gate until the device is idle."""
         self._flags[:] = 0
-        ptx.launch(self._gate, self._pinned.data_ptr(), int(limit_us * 1000))
+        _GATE.launch(self._pinned.data_ptr(), int(limit_us * 1000))
         try:
             call()
         finally:
@@ -62,9 +68,10 @@ class Gate:
         wall_us = (time.perf_counter_ns() - opened_ns) / 1000
         return Reading(wall_us=wall_us, outlasted_gate=bool(self._flags[1]))
 
-    def fence(self) -> None:
-        """Launch a kernel that does nothing but appear in a trace."""
-        ptx.launch(self._fence)
+
+def fence() -> None:
+    """Launch a kernel that does nothing but appear in a trace."""
+    _FENCE.launch()
 
 
 @functools.cache

@@ -2,17 +2,17 @@
 
 import contextlib
 import functools
+import time
 from typing import Any
 
 import pynvml
 import torch
 
-from .._tensors.device import device
 from . import ptx
 
 # Process lists are of no use in a container, and an idle tenant does no harm. So this reads the
 # GPU's clock in a loop, and adds up the gaps in which another process had the GPU.
-_PROBE = """
+_PROBE = ptx.Kernel("""
 .visible .entry kernelbench_probe(.param .u64 lost_address, .param .u64 span_ns)
 {
     .reg .pred %p;
@@ -33,9 +33,10 @@ READ:
     st.u64 [%address], %lost;
     ret;
 }
-"""
+""")
 _PROBE_NS = 5_000_000  # longer than a time slice
 _BUSY_SHARE = 0.25
+_PROBES_BEFORE_SHARED = 3
 _THROTTLES = {
     0x04: "its power limit",
     0x08: "a hardware slowdown",
@@ -43,18 +44,37 @@ _THROTTLES = {
     0x40: "its temperature",
     0x80: "its power supply",
 }
+_THROTTLE_PERIOD_S = 0.05
+
+
+class ThrottleWatch:
+    """Power limits come and go within milliseconds, so it looks throughout a measurement."""
+
+    def __init__(self) -> None:
+        self.cause = ""
+        self._next_look = 0.0
+
+    def look(self) -> None:
+        if not self.cause and time.monotonic() >= self._next_look:
+            self.cause = _throttled_by()
+            self._next_look = time.monotonic() + _THROTTLE_PERIOD_S
 
 
 def is_gpu_busy() -> bool:
-    lost_ns = torch.zeros((), dtype=torch.int64, device=device())
-    ptx.launch(_probe(), lost_ns.data_ptr(), _PROBE_NS)
+    lost_ns = torch.zeros((), dtype=torch.int64, device="cuda")
+    _PROBE.launch(lost_ns.data_ptr(), _PROBE_NS)
     return int(lost_ns) > _BUSY_SHARE * _PROBE_NS
 
 
-def throttled_by() -> str:
+def is_gpu_shared() -> bool:
+    return all(is_gpu_busy() for _ in range(_PROBES_BEFORE_SHARED))
+
+
+def _throttled_by() -> str:
     """What holds the GPU's clock down just now, if anything."""
     with contextlib.suppress(pynvml.NVMLError):
-        return describe_throttles(pynvml.nvmlDeviceGetCurrentClocksThrottleReasons(_handle()))
+        handle = _handle(torch.cuda.current_device())
+        return describe_throttles(pynvml.nvmlDeviceGetCurrentClocksThrottleReasons(handle))
     return ""
 
 
@@ -63,12 +83,7 @@ def describe_throttles(reasons: int) -> str:
 
 
 @functools.cache
-def _probe() -> Any:
-    return ptx.load(_PROBE, "kernelbench_probe")
-
-
-@functools.cache
-def _handle() -> Any:
+def _handle(device_index: int) -> Any:
     pynvml.nvmlInit()
-    uuid = torch.cuda.get_device_properties(device()).uuid
+    uuid = torch.cuda.get_device_properties(device_index).uuid
     return pynvml.nvmlDeviceGetHandleByUUID(f"GPU-{uuid}")

@@ -11,13 +11,22 @@ from .._tensors.device import checked
 _HEADER = ".version 7.0\n.target sm_70\n.address_size 64\n"
 
 
-def load(source: str, name: str) -> Any:
-    module = checked(driver.cuModuleLoadData(f"{_HEADER}{source}\0".encode()))
-    return checked(driver.cuModuleGetFunction(module, name.encode()))
+class Kernel:
+    """One entry point, whose arguments are 64-bit words. It is loaded when first launched."""
 
+    def __init__(self, source: str) -> None:
+        self.source = f"{_HEADER}{source}"
+        self._name = source.partition(".entry ")[2].partition("(")[0]
+        self._functions: dict[int, Any] = {}  # by device
 
-def launch(function: Any, *words: int) -> None:
-    """One thread on the current stream, with 64-bit arguments."""
-    stream = torch.cuda.current_stream().cuda_stream
-    parameters = (words, (ctypes.c_uint64,) * len(words)) if words else 0
-    checked(driver.cuLaunchKernel(function, 1, 1, 1, 1, 1, 1, 0, stream, parameters, 0))
+    def launch(self, *words: int, blocks: int = 1, threads: int = 1) -> None:
+        """On the current stream."""
+        stream = torch.cuda.current_stream()
+        if stream.device_index not in self._functions:
+            torch.cuda.synchronize()  # makes the device's context current in this thread
+            module = checked(driver.cuModuleLoadData(f"{self.source}\0".encode()))
+            loaded = checked(driver.cuModuleGetFunction(module, self._name.encode()))
+            self._functions[stream.device_index] = loaded
+        function, shape = self._functions[stream.device_index], (blocks, 1, 1, threads, 1, 1)
+        parameters = (words, (ctypes.c_uint64,) * len(words)) if words else 0
+        checked(driver.cuLaunchKernel(function, *shape, 0, stream.cuda_stream, parameters, 0))

@@ -1,18 +1,35 @@
-"""From paired samples to a speedup with an interval. Pure arithmetic: no torch, no device."""
+"""From samples to summaries, and to a speedup with an interval. No torch, no device.
+
+NumPy is imported where it is used, since it would add 0.1 s to the server's start.
+"""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import geometric_mean, median, quantiles
+from functools import cached_property
+from statistics import fmean, geometric_mean, median
+from typing import TYPE_CHECKING
 
 from .._models.job import Timing
+from .._models.results import TimerName, Times
+
+if TYPE_CHECKING:
+    import numpy as np
 
 _RESAMPLES = 1000
+_SIGNIFICANT_DIGITS = 4
 # Two processes running the same code differ by a constant that no number of pairs averages away.
 # Host time differs the most, since it depends on which core and which pages a process is given.
-_PROCESS_OFFSET = {"trace": 0.01, "events": 0.01, "wall": 0.05}
-# The tick of the GPU's timestamps, which matters for kernels of a few microseconds.
+_PROCESS_OFFSET: dict[TimerName, float] = {
+    "trace": 0.005,
+    "events": 0.005,
+    "do_bench": 0.05,
+    "wall": 0.05,
+}
+# On the device, part of it is a fixed time: how far away in memory a kernel's code happens to lie.
+_PLACEMENT_US = 0.15
 _DEVICE_TICK_US = 0.032
+_GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
 
 
 @dataclass(frozen=True)
@@ -24,31 +41,74 @@ class Ratio:
     high: float
 
 
-def spread(samples: Sequence[float]) -> float:
-    """The interquartile range as a share of the median."""
-    low, middle, high = quantiles(samples, method="inclusive")
-    return (high - low) / middle
+@dataclass(frozen=True)
+class Estimate:
+    """One entrant's time on one case."""
+
+    timing: Timing
+    case: str = ""
+
+    @cached_property
+    def median_us(self) -> float:
+        return median(self._smoothed_us)
+
+    @cached_property
+    def times(self) -> Times:
+        import numpy as np
+
+        timing, samples = self.timing, np.array(self.timing.samples_us)
+        p20, p25, p75, p80 = np.percentile(samples, [20, 25, 75, 80])
+        return Times(
+            timer=timing.timer,
+            samples=len(samples),
+            median_us=rounded(self.median_us),
+            mean_us=rounded(samples.mean()),
+            std_us=rounded(samples.std(ddof=1) if len(samples) > 1 else 0),
+            min_us=rounded(samples.min()),
+            max_us=rounded(samples.max()),
+            iqr_us=rounded(p75 - p25),
+            p20_us=rounded(min(p20, self.median_us)),
+            p80_us=rounded(max(p80, self.median_us)),
+            spread=round((p75 - p25) / self.median_us, 4),
+            host_us=rounded(timing.host_us),
+            with_host_us=rounded(median(timing.wall_samples_us)),
+            launches=timing.launches,
+            peak_memory_bytes=timing.peak_memory_bytes,
+        )
+
+    @cached_property
+    def resampled(self) -> "np.ndarray":
+        """Logarithms of medians. Entrants pick the same rounds, so drift that hit both cancels."""
+        import numpy as np
+
+        samples = np.log(self._smoothed_us, dtype=np.float32)
+        generator = np.random.default_rng([0, *self.case.encode()])
+        picks = generator.integers(len(samples), size=(_RESAMPLES, len(samples)), dtype=np.uint16)
+        medians: np.ndarray = np.median(samples[picks], axis=1)
+        return medians
+
+    @cached_property
+    def _smoothed_us(self) -> list[float]:
+        """Each sample is moved within its tick, or a 2 us median would jump in steps of 1.6%."""
+        samples = self.timing.samples_us
+        if self.timing.timer == "wall":
+            return samples
+        least, most = min(samples), max(samples)
+        shifts = ((number * _GOLDEN_RATIO % 1 - 0.5) for number in range(len(samples)))
+        moved = (
+            each + shift * _DEVICE_TICK_US for each, shift in zip(samples, shifts, strict=True)
+        )
+        return [min(max(each, least), most) for each in moved]
 
 
-def speedup(cases: Sequence[tuple[Timing, Timing]]) -> Ratio:
-    """The geometric mean over `(baseline, kernel)` cases of the ratio of their medians.
+def speedup(cases: Sequence[tuple[Estimate, Estimate]]) -> Ratio:
+    """The geometric mean over `(baseline, kernel)` cases of the ratio of their medians."""
+    import numpy as np
 
-    The bootstrap resamples whole rounds, so that drift which slowed both sides cancels.
-    """
-    import numpy as np  # here, since it would add 0.1 s to the server's start
-
-    generator = np.random.default_rng(0)
-    estimates, resampled, allowances = [], [], []
-    for baseline, kernel in cases:
-        pairs = np.log([baseline.samples_us, kernel.samples_us])
-        picks = generator.integers(pairs.shape[1], size=(_RESAMPLES, pairs.shape[1]))
-        resampled.append(np.subtract(*np.median(pairs[:, picks], axis=-1)))
-        baseline_us, kernel_us = median(baseline.samples_us), median(kernel.samples_us)
-        estimates.append(math.log(baseline_us / kernel_us))
-        tick = _DEVICE_TICK_US / min(baseline_us, kernel_us)
-        allowances.append(_PROCESS_OFFSET[kernel.timer] + tick)
-    centre, allowance = float(np.mean(estimates)), float(np.mean(allowances))
-    low, high = np.percentile(np.mean(resampled, axis=0), [2.5, 97.5])
+    centre = fmean(math.log(baseline.median_us / own.median_us) for baseline, own in cases)
+    resampled = np.mean([baseline.resampled - own.resampled for baseline, own in cases], axis=0)
+    low, high = np.percentile(resampled, [2.5, 97.5])
+    allowance = fmean(_allowance(*pair) for pair in cases)
     return Ratio(
         value=math.exp(centre),
         low=math.exp(min(low, centre) - allowance),
@@ -56,7 +116,18 @@ def speedup(cases: Sequence[tuple[Timing, Timing]]) -> Ratio:
     )
 
 
-def speedup_with_host(cases: Sequence[tuple[Timing, Timing]]) -> float:
+def speedup_with_host(cases: Sequence[tuple[Estimate, Estimate]]) -> float:
     return geometric_mean(
-        [median(baseline.wall_samples_us) / median(own.wall_samples_us) for baseline, own in cases]
+        median(baseline.timing.wall_samples_us) / median(own.timing.wall_samples_us)
+        for baseline, own in cases
+    )
+
+
+def rounded(value: float) -> float:
+    return float(f"{value:.{_SIGNIFICANT_DIGITS}g}")
+
+
+def _allowance(baseline: Estimate, own: Estimate) -> float:
+    return _PROCESS_OFFSET[own.timing.timer] + _PLACEMENT_US / min(
+        baseline.median_us, own.median_us
     )

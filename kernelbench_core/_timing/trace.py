@@ -8,7 +8,7 @@ from torch.autograd import profiler
 
 from .._workers.protocol import Reading, Samples
 from .base import Timer
-from .gate import FENCE_KERNEL, GATE_KERNEL, gate
+from .gate import FENCE_KERNEL, GATE_KERNEL, fence, gate
 
 
 class Activity(NamedTuple):
@@ -26,11 +26,11 @@ class TraceTimer(Timer):
         self._profile = profiler.profile(use_device="cuda", use_kineto=True, use_cpu=False)
         self._profile.__enter__()
 
-    def sample(self, call: Callable[[], None], gate_limit_us: float) -> Reading:
+    def sample(self, call: Callable[[], object], gate_limit_us: float) -> Reading:
         return gate().run_behind(call, gate_limit_us)
 
     def end_sample(self) -> None:
-        gate().fence()
+        fence()
 
     def stop(self) -> Samples:
         self._profile.__exit__(None, None, None)

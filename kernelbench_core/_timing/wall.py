@@ -6,23 +6,26 @@ from collections.abc import Callable
 from .._tensors.device import has_gpu, synchronize
 from .._workers.protocol import Reading, Samples
 from .base import Timer
-from .gate import gate
+from .gate import fence
 
 
 class WallTimer(Timer):
-    def __init__(self) -> None:
+    def __init__(self, *, host_only: bool = False) -> None:
+        self._on_gpu = not host_only and has_gpu()
         self._times_us: list[float] = []
 
-    def sample(self, call: Callable[[], None], gate_limit_us: float) -> Reading:
-        if has_gpu():
-            gate().fence()  # the GPU last served another process: switch back off the clock
+    def sample(self, call: Callable[[], object], gate_limit_us: float) -> Reading:
+        if self._on_gpu:
+            fence()  # the GPU may last have served another process: switch back off the clock
             synchronize()
         start_ns = time.perf_counter_ns()
         call()
-        host_us = (time.perf_counter_ns() - start_ns) / 1000
-        synchronize()
-        self._times_us.append((time.perf_counter_ns() - start_ns) / 1000)
-        return Reading(wall_us=self._times_us[-1], host_us=host_us)
+        host_us = wall_us = (time.perf_counter_ns() - start_ns) / 1000
+        if self._on_gpu:
+            synchronize()
+            wall_us = (time.perf_counter_ns() - start_ns) / 1000
+        self._times_us.append(wall_us)
+        return Reading(wall_us=wall_us, host_us=host_us)
 
     def stop(self) -> Samples:
         return Samples(times_us=self._times_us)

@@ -1,13 +1,14 @@
 """What the three kinds of result share."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
-from .._models.job import Entrant, EntrantOutcome, Failure, Job, Outcome, Timing
+from .._models.job import CaseOutcome, Entrant, EntrantOutcome, Failure, Job, Outcome
 from .._models.results import ExecutedOn, Notice, Speedup
 from .._timing import statistics
-
-_SIGNIFICANT_DIGITS = 4
+from .._timing.statistics import Estimate, rounded
+from .roofline import Roofline
 
 
 @dataclass(frozen=True)
@@ -33,10 +34,16 @@ class Entry:
         )
 
     @property
-    def timings(self) -> dict[str, Timing]:
-        """By case. The times of an entrant that failed later are not to be believed."""
-        cases = [] if self.failure else self.outcome.cases
-        return {case.name: case.timing for case in cases if case.timing}
+    def timed_cases(self) -> list[CaseOutcome]:
+        """The times of an entrant that failed later are not to be believed, unless asked for."""
+        is_believed = not self.failure or self.outcome.is_timed_anyway
+        return [case for case in self.outcome.cases if case.timing and is_believed]
+
+    @cached_property
+    def estimates(self) -> dict[str, Estimate]:
+        return {
+            case.name: Estimate(case.timing, case.name) for case in self.timed_cases if case.timing
+        }
 
     @property
     def custom_kernel_share(self) -> float | None:
@@ -58,12 +65,17 @@ class Entry:
         message = f"All of its work was done by PyTorch, torch.compile or a library. {cause}"
         return [Notice(code="no_custom_kernel", message=message)]
 
-    def paired_with(self, baseline: "Entry") -> list[tuple[Timing, Timing]]:
-        theirs = baseline.timings
-        return [(theirs[case], own) for case, own in self.timings.items() if case in theirs]
+    def paired_with(
+        self, baseline: "Entry", only_case: str | None = None
+    ) -> list[tuple[Estimate, Estimate]]:
+        return [
+            (baseline.estimates[case], own)
+            for case, own in self.estimates.items()
+            if case in baseline.estimates and only_case in (None, case)
+        ]
 
-    def speedup_over(self, baseline: "Entry | None") -> Speedup:
-        pairs = self.paired_with(baseline) if baseline else []
+    def speedup_over(self, baseline: "Entry | None", only_case: str | None = None) -> Speedup:
+        pairs = self.paired_with(baseline, only_case) if baseline and not self.failure else []
         if not pairs:
             return Speedup()
         ratio = statistics.speedup(pairs)
@@ -83,7 +95,7 @@ class Findings:
     outcome: Outcome
     run_fields: dict[str, Any]
 
-    @property
+    @cached_property
     def entries(self) -> list[Entry]:
         if self.outcome.failure:
             failed = EntrantOutcome(failure=self.outcome.failure)
@@ -102,6 +114,13 @@ class Findings:
     @property
     def baseline(self) -> Entry | None:
         return next(iter(self.baselines), None)
+
+    @cached_property
+    def roofline(self) -> Roofline | None:
+        machine, limits, method = self.outcome.machine, self.outcome.limits, self.job.method
+        if not (machine and machine.gpu and limits and method):
+            return None
+        return Roofline(limits, method.cache, machine.gpu.l2_bytes)
 
     @property
     def fields(self) -> dict[str, Any]:
@@ -147,10 +166,6 @@ class Findings:
         )
 
 
-def rounded(value: float) -> float:
-    return float(f"{value:.{_SIGNIFICANT_DIGITS}g}")
-
-
 def rounded_or_none(value: float | None) -> float | None:
     return None if value is None else rounded(value)
 
@@ -158,7 +173,8 @@ def rounded_or_none(value: float | None) -> float | None:
 def describe_speedup(speedup: Speedup, baseline: str) -> str:
     value, low, high = speedup.speedup, speedup.speedup_low, speedup.speedup_high
     assert value and low and high
-    interval = f"95% interval {low:.3g} to {high:.3g}"
+    digits = 4 if 0.995 <= low <= 1.005 or 0.995 <= high <= 1.005 else 3  # or an end would read 1
+    interval = f"95% interval {low:.{digits}g} to {high:.{digits}g}"
     if low > 1:
         return f"{value:.3g}x faster than {baseline} ({interval})"
     if high < 1:

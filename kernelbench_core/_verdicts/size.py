@@ -15,27 +15,27 @@ MAX_RESULT_BYTES = 6500
 
 # The last is for text outside ASCII, which takes up to six bytes a character.
 _TEXT_LIMITS_CHARS = (1000, 500, 250, 120, 60, 20)
-_ITEMS_KEPT = 3
-# Least important first. The ranking is never cut, only its texts.
-_LISTS = ("measurements", "cases_skipped", "cases", "diagnostics", "warnings")
-_TRUNCATED = Notice(
-    code="truncated",
-    message="This result was cut to stay under 8 kB. The whole of it ends the log in get_run.",
-)
+# Least important first, each with how many items it keeps. The ranking loses only text.
+_LISTS = {"measurements": 2, "cases_skipped": 3, "cases": 2, "diagnostics": 3, "warnings": 3}
+_BY_SIZE = ("measurements", "cases")  # these lose their middle, since a sweep's ends say the most
 
 
 def size_bytes(model: BaseModel) -> int:
     return len(model.model_dump_json().encode())
 
 
-def fit(result: R) -> R:
+def fit(result: R, log_offset: int | None) -> R:
     """The result itself if it fits. Otherwise long texts are shortened, then lists."""
     if size_bytes(result) <= MAX_RESULT_BYTES:
         return result
     fields = result.model_dump()
+    message = "This result was cut to fit."
+    if log_offset is not None:
+        message += f" get_run with log_offset={log_offset} has the whole."
+    truncated = Notice(code="truncated", message=message)
 
     def marked() -> R:
-        return result.model_validate(fields | {"warnings": [*fields["warnings"], _TRUNCATED]})
+        return result.model_validate(fields | {"warnings": [*fields["warnings"], truncated]})
 
     def fits() -> bool:
         return size_bytes(marked()) <= MAX_RESULT_BYTES
@@ -44,12 +44,18 @@ def fit(result: R) -> R:
         if len(fields["repro"]) > limit_chars:  # part of a command is of no use
             fields["repro"] = "# see the log"
         fields.update(_shortened(fields, limit_chars))
-        for name in _LISTS:
-            while len(fields.get(name, ())) > _ITEMS_KEPT and not fits():
-                fields[name].pop()
+        for name, kept in _LISTS.items():
+            while len(items := fields.get(name, [])) > kept and not fits():
+                items.pop(len(items) // 2 if name in _BY_SIZE else -1)
         if fits():
             break
     return marked()
+
+
+def without_lists(result: R) -> R:
+    """What `get_run` sends beside the pages that hold the whole of a cut result."""
+    names = [name for name in _LISTS if hasattr(result, name) and name != "warnings"]
+    return result.model_copy(update={name: [] for name in names})
 
 
 def _shortened(value: Any, limit_chars: int) -> Any:

@@ -3,7 +3,7 @@
 import contextlib
 import signal
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import anyio
 from anyio.abc import TaskGroup
@@ -17,7 +17,8 @@ from .processes import Worker, Zygote
 from .protocol import REPLIES, START_LIMIT_S, Hello, Ready
 
 # Each worker's CUDA context holds about 0.6 GB. Four is a warm task's judge and reference, and
-# two runners, so that one is ready while the other is being replaced.
+# two runners, so that one is ready while the other is being replaced. Compiled baselines take
+# the places of spares, down to the last.
 _IDLE_WORKERS = 4
 
 
@@ -27,12 +28,12 @@ class Crew:
 
     task: Source
     judge: Worker
-    reference: Worker | None = None  # until a job times it
+    baselines: dict[str, Worker] = field(default_factory=dict)  # by kind, once a job times them
     is_used: bool = False
 
     @property
     def workers(self) -> list[Worker]:
-        return [self.judge, self.reference] if self.reference else [self.judge]
+        return [self.judge, *self.baselines.values()]
 
 
 class Pool:
@@ -69,11 +70,11 @@ class Pool:
         crew.judge.lend_caches(task.files, "judge")
         return crew
 
-    def reference_of(self, crew: Crew) -> Worker:
-        if crew.reference is None:
-            crew.reference = self.take()
-            crew.reference.lend_caches(crew.task.files, "reference")
-        return crew.reference
+    def baseline_of(self, crew: Crew, kind: str) -> Worker:
+        if kind not in crew.baselines:
+            crew.baselines[kind] = self.take()
+            crew.baselines[kind].lend_caches(crew.task.files, kind)
+        return crew.baselines[kind]
 
     def keep_warm(self, crew: Crew) -> None:
         self._warm, crew.is_used = crew, True
@@ -85,11 +86,13 @@ class Pool:
         self._keep_spares(1)
         return self._spares.popleft()
 
-    def refill(self, *, crew_in_use: bool) -> None:
+    def refill(self, in_use: Crew | None = None) -> None:
         if self._closed:
             return
+        crew = in_use or self._warm
+        crew_size = max(2, len(crew.workers)) if crew else 0
         with contextlib.suppress(OSError):  # out of descriptors, say: the next job will report it
-            self._keep_spares(_IDLE_WORKERS - (2 if crew_in_use or self._warm else 0))
+            self._keep_spares(max(1, _IDLE_WORKERS - crew_size))
 
     def hush(self, *, quiet: bool) -> None:
         """Suspend or resume the spares, whose warm-up takes time slices from the GPU."""
@@ -133,7 +136,7 @@ class Pool:
             if self._warm is crew:
                 self._warm = None
                 self.discard(*crew.workers)
-                self.refill(crew_in_use=False)
+                self.refill()
 
     async def _probe(self) -> Machine:
         worker = self.take()

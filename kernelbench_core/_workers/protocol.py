@@ -14,6 +14,7 @@ from .._models.job import (
     Entrant,
     Failure,
     Job,
+    Limits,
     Machine,
     Outcome,
     Recipe,
@@ -28,7 +29,7 @@ MAX_BUILD_BYTES = 16 << 20  # a project's worth of sources
 START_LIMIT_S = 120
 
 Microseconds = Annotated[float, Field(ge=0, le=1e12)]
-BufferName = Literal["inputs", "gradients", "outputs"]
+BufferName = Literal["inputs", "gradients", "outputs", "upcoming", "filler"]
 
 
 class Message(Model):
@@ -77,6 +78,16 @@ class Hello(Message):
 class Ready(Message):
     op: Literal["ready"] = "ready"
     machine: Machine
+
+
+class MeasureLimits(Message):
+    op: Literal["measure_limits"] = "measure_limits"
+
+
+class Measured(Message):
+    op: Literal["measured"] = "measured"
+    limits: Limits
+    was_disturbed: bool
 
 
 class Prebuild(Message):
@@ -205,13 +216,23 @@ class Manner(Message):
 
     poison: bool = False  # fill free memory with NaN first
     census: bool = False
+    peak_memory: bool = False
     gate_limit_us: float = 0
     stay_awake_s: float = 0  # how long to spin, not sleep, while waiting for the next order
+
+
+class Rehearsal(Message):
+    """An untimed call on old inputs. The real ones wait in the `upcoming` buffer until it ends."""
+
+    inputs: Staged
+    size_bytes: int
+    evict_l2: bool  # afterwards, by reading the `filler` buffer
 
 
 class Call(Message):
     op: Literal["call"] = "call"
     inputs: Staged
+    rehearsal: Rehearsal | None = None
     seed: int
     manner: Manner
     tracked: list[int] | None = None  # if `Backward` follows, the views that need gradients
@@ -286,6 +307,7 @@ class Reading(Message):
     op: Literal["reading"] = "reading"
     wall_us: Microseconds
     host_us: Microseconds = 0
+    peak_memory_bytes: int | None = Field(default=None, ge=0, le=1 << 50)
     outlasted_gate: bool = False
     interpreted: bool = False
     census: Census | None = None
@@ -333,7 +355,7 @@ RunnerOrder = (
     | Release
 )
 ZygoteOrder = Spawn | Signal | Lend
-Order = Hello | Prebuild | Build | Evaluate | RunnerOrder
+Order = Hello | MeasureLimits | Prebuild | Build | Evaluate | RunnerOrder
 BuildReply = Built | BuildFailed | Failed
 Reply = (
     Ready
@@ -351,6 +373,7 @@ JudgeEvent = Progress | Dismiss | Hush | Finished
 
 _BY_OP = Field(discriminator="op")
 ZYGOTE_ORDERS: TypeAdapter[ZygoteOrder] = TypeAdapter(Annotated[ZygoteOrder, _BY_OP])
+LIMITS = TypeAdapter(Measured)
 BUILD_REQUESTS = TypeAdapter(Build)
 BUILD_REPLIES: TypeAdapter[BuildReply] = TypeAdapter(Annotated[BuildReply, _BY_OP])
 EXITS = TypeAdapter(Exited)

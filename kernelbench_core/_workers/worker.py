@@ -27,10 +27,12 @@ from .._models.results import Gpu
 from .._runner import census
 from .._runner.runner import Runner
 from .._tensors.device import device, has_gpu, seed_generators
+from .._timing.interference import is_gpu_busy
+from .._timing.limits import measure_limits
 from .._timing.trace import TraceTimer
 from . import building
 from .channel import Channel
-from .protocol import ORDERS, Backward, Build, Call, Evaluate, Hello, Ready
+from .protocol import ORDERS, Backward, Build, Call, Evaluate, Hello, Measured, MeasureLimits, Ready
 
 # The part of a scratch folder that is kept for the next worker that gets the same sources.
 KEPT_FOLDER = "kept"
@@ -66,6 +68,8 @@ def main(
         match channel.receive(ORDERS):
             case Hello():
                 channel.send(Ready(machine=machine))
+            case MeasureLimits():
+                channel.send(Measured(limits=measure_limits(), was_disturbed=is_gpu_busy()))
             case Evaluate() as order:
                 judge.evaluate(order)
             case Build(recipe=recipe):

@@ -1,0 +1,94 @@
+"""The command line that repeats a run, and a run's results as rows that each have their own."""
+
+import contextlib
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from .._models.errors import RequestError
+from .._models.job import Entrant, Job
+from .._models.requests import Request
+from .._models.results import Row
+from .._sources.cases import case_name, parse_case
+from .._verdicts.common import Entry, Findings
+from .._verdicts.measurements import measure
+
+_WRITTEN_APART = {"task", "kernel", "kernels", "baseline", "baselines", "cases", "sweep", "seed"}
+
+
+@dataclass(frozen=True)
+class Command:
+    verb: str
+    request: Request
+    job: Job
+
+    def __str__(self) -> str:
+        return self._written(self.verb, self.job.entrants, self._sizes())
+
+    def rows(self, findings: Findings) -> list[Row]:
+        """A baseline has rows only if it was measured, or failed by itself."""
+        return [
+            row
+            for entry in findings.entries
+            if entry.estimates
+            or not entry.entrant.is_baseline
+            or entry.outcome.failure
+            or not findings.kernels
+            for row in self._rows_of(findings, entry)
+        ]
+
+    def _rows_of(self, findings: Findings, entry: Entry) -> list[Row]:
+        entrant, dtype = entry.entrant, self.request.dtype
+        baselines = [each.entrant for each in findings.baselines[:1]]
+        verb, entrants = (
+            ("benchmark", [entrant]) if entrant.is_baseline else (self.verb, [entrant, *baselines])
+        )
+        unmeasured = Row(
+            task=self.job.setup.task.argument,
+            kernel=_argument(entrant),
+            dtype=dtype,
+            status=entry.failure.status if entry.failure else "passed",
+            device=findings.fields["device"],
+            tag=self.request.tag,
+            command=self._written(verb, entrants, self._sizes()),
+        )
+        rows = [
+            unmeasured.model_copy(
+                update=measured.model_dump(include={*Row.model_fields} - {"kernel"})
+                | {
+                    "dtype": dtype if dtype != "task" else case.dtype or dtype,
+                    "command": self._written(verb, entrants, self._sizes(only=case.name)),
+                }
+            )
+            for case, measured in zip(entry.timed_cases, measure(findings, entry), strict=True)
+        ]
+        return rows or [unmeasured]
+
+    def _sizes(self, only: str | None = None) -> list[str]:
+        """A task's own case may hold values that `--case` cannot name. Then all are repeated."""
+        with contextlib.suppress(RequestError):
+            if only and case_name(parse_case(only)) == only:
+                return ["--case", only]
+        words = [word for case in self.request.cases for word in ("--case", case)]
+        sweep = getattr(self.request, "sweep", "")
+        return [*words, "--sweep", sweep] if sweep else words
+
+    def _written(self, verb: str, entrants: Sequence[Entrant], sizes: list[str]) -> str:
+        words = ["kernelbench-mcp", verb, self.job.setup.task.argument]
+        words += [_argument(each) for each in entrants if not each.is_baseline]
+        baselines = [_argument(each) for each in entrants if each.is_baseline]
+        if baselines != ["reference"]:
+            words += [word for baseline in baselines for word in ("--baseline", baseline)]
+        words += sizes
+        left_out = {*_WRITTEN_APART, "wait_s"}
+        for name, value in self.request.model_dump(exclude=left_out, exclude_defaults=True).items():
+            flag = name.replace("_", "-")
+            if isinstance(value, bool):
+                words.append(f"--{flag}" if value else f"--no-{flag}")
+            else:
+                words += [f"--{flag}", str(value)]
+        return shlex.join([*words, "--seed", str(self.job.seed)])
+
+
+def _argument(entrant: Entrant) -> str:
+    return entrant.source.argument if entrant.source else entrant.kind

@@ -1,0 +1,22 @@
+"""The timers by name, and which stands in for which."""
+
+from .._models.results import TimerName
+from .base import Timer
+from .do_bench import DoBenchTimer
+from .events import EventTimer
+from .trace import TraceTimer
+from .wall import WallTimer
+
+TIMERS: dict[TimerName, type[Timer]] = {
+    "trace": TraceTimer,
+    "events": EventTimer,
+    "do_bench": DoBenchTimer,
+    "wall": WallTimer,
+}
+
+
+def device_timers(wanted: TimerName) -> list[TimerName]:
+    """Those to try in turn. Wall time comes after them all."""
+    if wanted == "trace":
+        return ["trace", "events"]
+    return [] if wanted == "wall" else [wanted]

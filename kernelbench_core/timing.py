@@ -1,0 +1,10 @@
+"""Timers for your own scripts, with no server. `docs/python.md` describes them.
+
+runtime = measure(torch.softmax, (x, -1))
+print(runtime.median_us, runtime.host_us)
+"""
+
+from ._timing.blocks import measure_runtime, measure_runtime_torch
+from ._timing.measure import Runtime, measure
+
+__all__ = ["Runtime", "measure", "measure_runtime", "measure_runtime_torch"]

@@ -1,0 +1,62 @@
+"""A command's parameters, made from its tool's request model so that the two cannot drift."""
+
+from inspect import Parameter, Signature
+from typing import Annotated, Any, Literal, get_args, get_origin
+
+import typer
+from pydantic import BaseModel
+from pydantic.fields import FieldInfo
+
+Json = Annotated[bool, typer.Option("--json", help="Print the tool's result as JSON.")]
+Log = Annotated[bool, typer.Option("--log", help="Print the run's log to standard error.")]
+Csv = Annotated[
+    str | None,
+    typer.Option(metavar="FILE", help="Add a row for each kernel and case to this CSV file."),
+]
+
+_KERNEL = "A Python file, optionally path::name."
+_POSITIONAL = {
+    "task": "A catalogue name, or a task's file or folder.",
+    "kernel": _KERNEL,
+    "kernels": _KERNEL,
+}
+_REPEATED_FLAGS = {"cases": "--case", "baselines": "--baseline"}
+
+
+def signature_for(request: type[BaseModel]) -> Signature:
+    """Every option defaults to None, which leaves its real default to the engine."""
+    parameters = [
+        _parameter(name, field) for name, field in request.model_fields.items() if name != "wait_s"
+    ]
+    for name, kind, default in (("csv", Csv, None), ("log", Log, False), ("as_json", Json, False)):
+        parameters.append(Parameter(name, Parameter.KEYWORD_ONLY, default=default, annotation=kind))
+    return Signature(parameters)
+
+
+def _parameter(name: str, field: FieldInfo) -> Parameter:
+    kind = _plain_type(field.annotation)
+    if name in _POSITIONAL:
+        declared = typer.Argument(help=_POSITIONAL[name])
+    else:
+        flag = _REPEATED_FLAGS.get(name, f"--{name.replace('_', '-')}")
+        if kind is bool:
+            flag += f"/--no-{flag[2:]}"
+        has_default = isinstance(field.default, str | int | float) and field.default != ""
+        default = f" Default: {field.default}." if has_default else ""
+        declared = typer.Option(
+            flag,
+            help=f"{field.description}{default}",
+            metavar="REPEATABLE" if name in _REPEATED_FLAGS else None,
+            show_default=False,
+        )
+    default_value = Parameter.empty if field.is_required() else None
+    annotation = Annotated[kind if field.is_required() else kind | None, declared]  # type: ignore[valid-type]
+    return Parameter(name, Parameter.KEYWORD_ONLY, default=default_value, annotation=annotation)
+
+
+def _plain_type(annotation: Any) -> Any:
+    """Without limits or choices: the engine checks those, and names the nearest valid one."""
+    origin = get_origin(annotation)
+    if origin is Literal:
+        return str
+    return annotation if origin in (None, list) else _plain_type(get_args(annotation)[0])
