@@ -43,9 +43,7 @@ class CaseTimer:
         self._conduct.engine.send(Hush(quiet=False))
         for each in self._field:
             assert each.case
-            each.case.timing = timed[each].as_timing(
-                timer, self._wall[each], rehearsed=rounds.rehearses
-            )
+            each.case.timing = timed[each].as_timing(timer, self._wall[each])
 
     def _warm_up(self) -> None:
         rounds = self._rounds

@@ -146,7 +146,6 @@ class Timing(Model):
     host_us: float = 0
     launches: int | None = None
     peak_memory_bytes: int | None = None
-    rehearsed: bool = False
 
 
 class Work(Model):

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -27,6 +28,7 @@ from .memory import poisoned_memory
 
 _MAX_OUTPUTS_REPORTED = 1000
 _MAX_OUTPUTS_GLIMPSED = 8
+_MAX_CALLS_HELD, _MAX_BYTES_HELD = 32, 64 << 20
 
 
 @dataclass
@@ -47,11 +49,14 @@ class Caller:
         self._context = context
         self._inputs, self._incoming = Inputs(), Inputs()
         self._last: _Call | None = None
+        self._held: deque[list[torch.Tensor]] = deque()
 
     def unpack(self, staged: p.Staged) -> list[Any]:
         return assemble(staged.skeletons, self._inputs.tensors(staged, self.buffers["inputs"]))
 
     def forward(self, model: Callable[..., Any], order: p.Call) -> p.Reading:
+        if order.rehearsal and self._last:
+            self._hold([tensor for tensor, _ in self._last.glimpses])
         self._last = None  # so that its memory can be used again
         if order.rehearsal:
             self._rehearse(model, order.rehearsal)
@@ -109,12 +114,21 @@ class Caller:
 
     def forget_call(self) -> None:
         self._last = None
+        self._held.clear()
 
     def forget_buffers(self) -> None:
         self.timer = WallTimer()
         self._inputs.forget()
         self._incoming.forget()
         self.buffers.clear()
+
+    def _hold(self, results: list[torch.Tensor]) -> None:
+        """Make the next outputs land elsewhere. One page can be 0.1 us slower than another."""
+        with _without_hooks():
+            size_bytes = sum(each.untyped_storage().nbytes() for each in results)
+        self._held.append(results)
+        while len(self._held) > min(_MAX_CALLS_HELD, _MAX_BYTES_HELD // max(1, size_bytes)):
+            self._held.popleft()
 
     def _rehearse(self, model: Callable[..., Any], rehearsal: p.Rehearsal) -> None:
         """Bring the call's code into the CPU's and the GPU's instruction caches."""

@@ -94,7 +94,7 @@ class Series:
             return f"the timer saw little or none of the work of {subject}"
         return None
 
-    def as_timing(self, timer: TimerName, wall: "Series", *, rehearsed: bool = False) -> Timing:
+    def as_timing(self, timer: TimerName, wall: "Series") -> Timing:
         on_wall = [each.wall_us for passes in self.rounds for each in passes]
         rounds_us = self._by_round(on_wall if timer == "wall" else self.samples.times_us)
         launches = [int(sum(each)) for each in self._by_round(self.samples.launches)]
@@ -106,7 +106,6 @@ class Series:
             host_us=wall.host_us,
             launches=statistics.median_low(launches) if launches else None,
             peak_memory_bytes=wall.peak_memory_bytes,
-            rehearsed=rehearsed,
         )
 
     def _by_round(self, values: Sequence[float]) -> list[Sequence[float]]:

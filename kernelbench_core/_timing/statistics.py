@@ -26,7 +26,7 @@ _PROCESS_OFFSET: dict[TimerName, float] = {
     "do_bench": 0.05,
     "wall": 0.05,
 }
-# On the device, part of it is a fixed time: how far away in memory a kernel's code happens to lie.
+# On the device, part of it is a fixed time: where in memory code and outputs happen to lie.
 _PLACEMENT_US = 0.15
 _DEVICE_TICK_US = 0.032
 _GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
