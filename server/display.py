@@ -6,7 +6,6 @@ from typing import Any
 from pydantic import BaseModel
 from rich import box
 from rich.console import Console
-from rich.syntax import Syntax
 from rich.table import Table
 from rich.text import Text
 
@@ -65,6 +64,8 @@ def _show(console: Console, result: BaseModel) -> None:
             rows = ((task.name, task.description, "\n".join(task.cases)) for task in result.tasks)
             _table(console, ["task", "description", "cases"], rows)
         case TaskDetails():
+            from rich.syntax import Syntax  # here, since it would add 40 ms to the server's start
+
             console.print(
                 plain(result.name, "bold"), plain(f"({result.format}) {result.description}")
             )

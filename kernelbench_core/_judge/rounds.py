@@ -5,9 +5,11 @@ import os
 import random
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
+
+import psutil
 
 from .._models.job import Method
 from .._tensors.bundle import Bundle
@@ -27,8 +29,9 @@ _BOOKKEEPING_US_A_TENSOR = 100
 _ROUNDS_FOR_EACH_CHECK = 10
 _MAX_SECRET_CHECKS = 3
 _MAX_REHEARSED_BYTES = 256 << 20  # since the inputs are then held twice more
+_MAX_TINY_BYTES = 8 << 20  # a few microseconds' worth
 # A runner that sleeps between calls wakes on a cold core, where a Triton launch takes 110 us
-# instead of 20. So runners spin between their turns, where there is a core for each.
+# instead of 20. So runners that do not rehearse spin between turns, if each has a core.
 _STAY_AWAKE_S = 0.05
 
 _secret = random.SystemRandom()
@@ -70,6 +73,7 @@ class Rounds:
         self._last_inputs: Bundle | None = None
         has_cores = len(contestants) < len(os.sched_getaffinity(0))
         self._stay_awake_s = _STAY_AWAKE_S if has_gpu() and has_cores else 0.0
+        self._core: int | None = None
 
     @property
     def field(self) -> list[Contestant]:
@@ -79,17 +83,34 @@ class Rounds:
     def can_rehearse(self) -> bool:
         return self._last_inputs is not None and not self.reference.backward
 
+    @contextlib.contextmanager
+    def on_one_core(self) -> Iterator[None]:
+        """Cores differ in speed by more than launches do. Rehearsals make up for sharing one."""
+        all_cores = os.sched_getaffinity(0)
+        if self.rehearses and has_gpu():
+            self._core, self._stay_awake_s = psutil.Process().cpu_num(), 0
+            os.sched_setaffinity(0, {self._core})
+        try:
+            yield
+        finally:
+            os.sched_setaffinity(0, all_cores)
+
+    @property
+    def is_tiny(self) -> bool:
+        last = self._last_inputs
+        return self.rehearses and last is not None and last.size_bytes <= _MAX_TINY_BYTES
+
     def warm_up(self, results: Pass, *, peak_memory: bool = False) -> None:
         self._round(results, "never", peak_memory=peak_memory)
 
-    def fill(self, results: Pass, budget_share: float) -> None:
+    def fill(self, results: Pass, budget_share: float, at_least: int = 0) -> None:
         """After one `warm_up`. A pilot fixes the count, so no result can decide when to stop."""
         while results.rounds <= PILOT_ROUNDS and self._can_go_on(results):
             self._round(results, "if fast")
         if not self._can_go_on(results):
             return
         sample_s = results[self.field[0]].round_s / len(self.field)
-        count = self.method.sample_count(sample_s, budget_share) - (results.rounds - 1)
+        count = max(at_least, self.method.sample_count(sample_s, budget_share)) - results.rounds + 1
         checks = max(1, min(_MAX_SECRET_CHECKS, count // _ROUNDS_FOR_EACH_CHECK))
         checked = _secret.sample(range(count), checks) if count > 0 else []
         for number in range(count):
@@ -114,6 +135,7 @@ class Rounds:
             manner = Manner(
                 peak_memory=peak_memory,
                 gate_limit_us=self.gate_limit_us[contestant],
+                core=self._core,
                 stay_awake_s=self._stay_awake_s,
             )
             cold = self.method.cache == "cold"

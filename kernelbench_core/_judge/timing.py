@@ -35,9 +35,10 @@ class CaseTimer:
         rounds = self._rounds
         self._warm_up()
         self._conduct.begin(f"timing case {rounds.case}")
-        timer, timed = self._time_on_device()
-        if timer == "wall":
-            self._time_on_wall(1)
+        with rounds.on_one_core():
+            timer, timed = self._time_on_device()
+            if timer == "wall":
+                self._time_on_wall(1)
         if has_gpu() and self._field:
             self._warn_of_interference()
         self._conduct.engine.send(Hush(quiet=False))
@@ -99,8 +100,10 @@ class CaseTimer:
 
         for_each(self._field, start)
         if any(started):
-            self._rounds.warm_up(timed)
-            self._rounds.fill(timed, 1 - WALL_SHARE)
+            rounds = self._rounds
+            is_tiny = rounds.is_tiny and timer != "do_bench"  # whose samples are many calls each
+            rounds.warm_up(timed)
+            rounds.fill(timed, 1 - WALL_SHARE, rounds.method.min_tiny_samples if is_tiny else 0)
         for_each(self._field, stop)
         return timed
 

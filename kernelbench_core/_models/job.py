@@ -54,6 +54,7 @@ class Method(Model):
     budget_s: float  # for each entrant on each case
     min_samples: int = 10
     max_samples: int = 400
+    min_tiny_samples: int = 64  # on the device, where chance is a few percent of each
     warmup: int = 1
     time_incorrect: bool = False
 
@@ -67,6 +68,8 @@ class Method(Model):
         default_budget_s: float,
     ) -> "Method":
         method = cls(timer=timer, cache=cache, budget_s=budget_s or default_budget_s)
+        if samples or budget_s:
+            method.min_tiny_samples = 0
         if samples:
             method.min_samples = method.max_samples = samples
         elif budget_s:

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
@@ -28,7 +29,7 @@ from .memory import poisoned_memory
 
 _MAX_OUTPUTS_REPORTED = 1000
 _MAX_OUTPUTS_GLIMPSED = 8
-_MAX_CALLS_HELD, _MAX_BYTES_HELD = 32, 64 << 20
+_MAX_CALLS_HELD, _MAX_BYTES_HELD = 64, 64 << 20
 
 
 @dataclass
@@ -50,11 +51,14 @@ class Caller:
         self._inputs, self._incoming = Inputs(), Inputs()
         self._last: _Call | None = None
         self._held: deque[list[torch.Tensor]] = deque()
+        self._all_cores = os.sched_getaffinity(0)
 
     def unpack(self, staged: p.Staged) -> list[Any]:
         return assemble(staged.skeletons, self._inputs.tensors(staged, self.buffers["inputs"]))
 
     def forward(self, model: Callable[..., Any], order: p.Call) -> p.Reading:
+        if order.manner.core is not None:
+            os.sched_setaffinity(0, {order.manner.core})
         if order.rehearsal and self._last:
             self._hold([tensor for tensor, _ in self._last.glimpses])
         self._last = None  # so that its memory can be used again
@@ -115,6 +119,7 @@ class Caller:
     def forget_call(self) -> None:
         self._last = None
         self._held.clear()
+        os.sched_setaffinity(0, self._all_cores)
 
     def forget_buffers(self) -> None:
         self.timer = WallTimer()

@@ -3,7 +3,7 @@
 from .._models.results import Notice, Times
 
 _MAX_SPREAD = 0.05
-_FEW_TICKS_US = 0.1  # of the GPU's clock: more than 5% of the shortest kernels, and no fault
+_LEAST_IQR_US = 0.2  # a quiet GPU scatters this much, which is over 5% of the shortest kernels
 
 GPU_SHARED = Notice(
     code="gpu_shared",
@@ -30,7 +30,7 @@ def throttled(cause: str) -> Notice:
 
 
 def is_noisy(times: Times) -> bool:
-    return times.spread > _MAX_SPREAD and (times.timer == "wall" or times.iqr_us > _FEW_TICKS_US)
+    return times.spread > _MAX_SPREAD and (times.timer == "wall" or times.iqr_us > _LEAST_IQR_US)
 
 
 def noisy(times: Times, subject: str) -> Notice:

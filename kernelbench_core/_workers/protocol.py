@@ -218,6 +218,7 @@ class Manner(Message):
     census: bool = False
     peak_memory: bool = False
     gate_limit_us: float = 0
+    core: int | None = None  # the CPU core to move to
     stay_awake_s: float = 0  # how long to spin, not sleep, while waiting for the next order
 
 
