@@ -102,8 +102,8 @@ def test_constant_inputs_stay_fixed_while_timing_and_others_do_not(server):
     kernel = function("print('saw', x[0].item(), w[0].item(), w._version)\nreturn x * w", "x, w")
     log = server.log(expect(server.test(task, kernel), "passed")["run_id"])
     timed = [line.split()[1:] for line in log.splitlines() if line.startswith("saw")]
-    timed = timed[:-20:-2]  # every other call may be a rehearsal, on the inputs before
-    assert [len(set(column)) for column in zip(*timed, strict=True)] == [10, 1, 1]
+    varying, *fixed = (len(set(column)) for column in zip(*timed[-10:], strict=True))
+    assert varying >= 4 and fixed == [1, 1]  # up to two calls in three rehearse on old inputs
 
 
 def test_a_generator_that_reseeds_itself_is_reported_and_its_values_varied(server):

@@ -58,7 +58,18 @@ def test_an_agent_is_told_when_to_stop_and_when_not(server, home):
 def test_a_time_that_the_hardware_rules_out_is_doubted(server):
     assert "too_fast" not in codes(benchmark(server, cases=LARGE))
     boastful = DOUBLE + "def bytes_moved(rows, cols):\n    return 80 * rows * cols\n"
-    assert "too_fast" in codes(benchmark(server, boastful, cases=LARGE))
+    result = benchmark(server, boastful, cases=LARGE)
+    assert "too_fast" in codes(result) and "Stop" not in result["next_step"]
+
+
+def test_work_that_a_mask_saves_is_not_counted_against_the_roofline(server):
+    def measured(reference):
+        task = DOUBLE.replace("randn(rows, cols)", "randn(1, 8, 128, 128).half()")
+        return benchmark(server, task.replace("x * 2", reference), "")["measurements"][0]
+
+    causal = measured("torch.nn.functional.scaled_dot_product_attention(x, x, x, is_causal=True)")
+    assert causal["tflop_per_s"] * causal["median_us"] * 1e6 == pytest.approx(16 * 128**3, rel=0.02)
+    assert measured("(x @ x).tril()")["roofline_share"] is None
 
 
 def test_benchmark_warns_when_launching_takes_longer_than_running(server):

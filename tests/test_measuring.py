@@ -44,15 +44,25 @@ def test_a_larger_budget_buys_more_samples_and_warm_up_calls_are_extra(server):
         ("R(8, 16), R(16)", "(x + y).relu().sum(1)", 3 * 128, 128 + 16 + 8),
         ("R(1, 2, 6, 6), R(4, 2, 3, 3)", "torch.conv2d(x, y)", 2 * 64 * 18, 72 + 72 + 64),
         ("R(1000, 8), torch.randperm(1000)[:4].int()", "x[y]", None, 32 + 4 + 32),
+        ("R(1000, 8), torch.randperm(1000)[:4].view(1, 4)", "F.embedding_bag(y, x)", None, 24),
+        ("R(1000), R(8)", "y * len(x)", 8, 16),
         ("R(100, 8), R(1).expand(8)", "x[:2] * x[:2] * y", 32, 16 + 1 + 16),
     ],
-    ids=["product", "fused-chain", "convolution", "gather", "slice-and-broadcast"],
+    ids=[
+        "product",
+        "fused-chain",
+        "convolution",
+        "gather",
+        "bag",
+        "only-a-shape",
+        "slice-and-broadcast",
+    ],
 )
 def test_operations_and_bytes_are_counted_where_the_task_declares_none(
     server, inputs, reference, flops, elements
 ):
     task = code(f"""
-        R = torch.randn
+        R, F = torch.randn, torch.nn.functional
         def make_inputs(): return {inputs}
         def reference(x, y): return {reference}
     """)
@@ -119,10 +129,11 @@ def test_a_method_that_cannot_be_followed_is_refused(server, options, phrase):
     assert phrase in server.error("benchmark", task=DOUBLE, **options)
 
 
-def test_a_long_sweep_keeps_its_ends_and_points_to_the_whole(server):
+def test_a_long_sweep_keeps_its_cases_and_points_to_the_whole(server):
     result = benchmark(server, sweep="rows=2..13:+1")
     names = [each["name"] for each in result["cases"]]
-    assert (names[0], names[-1]) == ("rows=2,cols=200", "rows=13,cols=200")
+    assert names == [f"rows={rows},cols=200" for rows in range(2, 14)]
+    assert len(result["measurements"]) % 2 == 0
     offset, text, pages = int(result["warnings"][-1]["message"].split("=")[1].split()[0]), "", 0
     while offset is not None:
         page = server.call("get_run", run_id=result["run_id"], log_offset=offset)
@@ -216,3 +227,54 @@ def test_compare_names_the_winner_of_each_case(server):
     result = server.finish("compare", task=DOUBLE, kernels=[*kernels, WRONG], **options)
     assert [each["winners"] for each in result["cases"]] == [["kernels[1]"], ["kernels[0]"]]
     expect(result, "passed", "choosing by size")
+
+
+def test_a_rehearsals_answer_is_of_no_use_to_the_timed_call(server):
+    kernel = code("""
+        answers = {}
+        def kernel_function(x):
+            key = x[0, 0].item()
+            if key in answers:  # only a rehearsal repeats inputs
+                answers["just rehearsed"] = answers[key]
+                return answers[key]
+            answers[key] = answers.pop("just rehearsed", x * 2)
+            return answers[key]
+    """)
+    expect(benchmark(server, kernel=kernel), "incorrect")
+
+
+@pytest.mark.parametrize("parity", [0, 1])
+def test_a_cost_in_every_other_call_cannot_hide_in_rehearsals(server, parity):
+    kernel = code(f"""
+        import itertools, time
+        calls = itertools.count({parity})
+        def kernel_function(x):
+            if next(calls) % 2:
+                time.sleep(0.0005)
+            return x * 2
+    """)
+    own = benchmark(server, kernel=kernel, timer="wall", samples=100)["measurements"][0]
+    assert own["min_us"] < 500 < own["p80_us"]
+
+
+def test_a_rehearsal_is_made_without_gradients_as_other_calls_are(server):
+    kernel = "import torch\ntorch.set_grad_enabled(True)\n" + function(
+        "assert not torch.is_grad_enabled()\nreturn x * 2"
+    )
+    expect(benchmark(server, kernel=kernel), "passed")
+
+
+def test_the_budget_is_not_charged_to_the_time_limit(server):
+    options = {"cases": ["rows=3", "rows=4", "rows=5"], "timeout_s": 1.5, "budget_s": 0.5}
+    kernel = function("import time\ntime.sleep(0.015)\nreturn x * 2")
+    expect(benchmark(server, kernel=kernel, timer="wall", **options), "passed")
+
+
+def test_random_sizes_get_no_rates(server):
+    task = DOUBLE.replace("randn(rows,", "randn(int(torch.randint(1, 999, ())),")
+    assert benchmark(server, task, "")["measurements"][0]["tb_per_s"] is None
+
+
+def test_a_tasks_own_case_is_repeated_as_it_stands(server):
+    task = DOUBLE.replace("}]", '}, {"rows": 3}]').replace("(rows, cols):", "(rows, cols=7):")
+    assert server.check(task, RIGHT, cases=["rows=3"])["cases"][0]["name"] == "rows=3"

@@ -107,6 +107,8 @@ def test_measure_runtime_gives_milliseconds_and_adds_them_to_output():
         ),
         ({"args": (np.ones(100),), "auto_replicate_inputs_size": 0}, 1),
         ({"args": ("no arrays",)}, 1),
+        ({"args": (torch.ones(100, 10)[0],), "auto_replicate_inputs_size": 8000}, 3),
+        ({"args": ([np.float32, re, torch.eye(2).to_sparse(), np.ones(1 << 23)],)}, 3),
         ({"args": [([],), ([],), ([],)], "kwargs": [{}] * 3}, 3),
     ],
 )

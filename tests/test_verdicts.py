@@ -37,7 +37,7 @@ def test_backward_is_timed_apart_and_can_be_switched_off(server):
     assert case["kernel_forward_us"] < case["kernel_backward_us"] < case["kernel_us"]
     assert case["baseline_backward_us"] < case["kernel_backward_us"] == own["backward_us"]
     forward_only = expect(server.test(task, kernel, backward=False), "passed")
-    assert forward_only["cases"][0]["kernel_backward_us"] is None
+    assert "kernel_backward_us" not in forward_only["cases"][0]
     assert "--no-backward" in forward_only["repro"]
 
 

@@ -40,7 +40,8 @@ def load(checkout: Checkout, cases: list[dict[str, Any]]) -> Task:
     timed, untimed = _case_list(names, "CASES"), _case_list(names, "UNTIMED")
     if cases:
         defaults = next(iter(timed + untimed), {})
-        timed, untimed = [defaults | case for case in cases], []
+        own = timed + untimed
+        timed, untimed = [case if case in own else defaults | case for case in cases], []
     by_name = {
         case_name(sizes): Case(case_name(sizes), is_timed, partial(_problem, names, sizes))
         for group, is_timed in ((timed if timed or untimed else [{}], True), (untimed, False))

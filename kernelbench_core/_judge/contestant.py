@@ -5,7 +5,7 @@ import signal
 import socket
 import time
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NoReturn, TypeVar
 
 import torch
@@ -71,6 +71,14 @@ class Contestant:
 
     def ask(self, order: p.RunnerOrder, expected: type[R]) -> R:
         return self._expect(self._exchange(order), expected)
+
+    @contextlib.contextmanager
+    def free_of_charge(self, time_s: float) -> Iterator[None]:
+        """What the block leaves of `time_s` is not kept."""
+        before_s = self._time_left_s
+        self._time_left_s += time_s
+        yield
+        self._time_left_s = min(before_s, self._time_left_s)
 
     def warn(self, code: WarningCode, message: str) -> None:
         warn_once(self.outcome.warnings, Notice(code=code, message=message))

@@ -97,8 +97,9 @@ class Evaluation:
             field = list(filter(can_be_timed, self._contestants))
             enter([each for each in field if not each.case])
             is_weak = checker.strength.is_weak
-            CaseTimer(Rounds(conduct, reference, standard, field, case.name, is_weak=is_weak)).run()
-            describe_work(conduct, reference, [each.case for each in field if each.case])
+            rounds = Rounds(conduct, reference, standard, field, case.name, is_weak=is_weak)
+            CaseTimer(rounds).run()
+            describe_work(rounds)
 
     def _load(self, contestant: Contestant) -> None:
         if contestant.in_play and not contestant.loaded:

@@ -1,6 +1,7 @@
 """The judge's side of the buffers that it shares with runners."""
 
 import contextlib
+import secrets
 from collections.abc import Iterable, Iterator
 
 import torch
@@ -52,7 +53,8 @@ class Exchange:
             self._fit("filler", filler_bytes())
         staged = self.stage(bundle, unchanged=unchanged)
         size_bytes = self._staged["inputs"][0].size_bytes
-        return Rehearsal(inputs=staged, size_bytes=size_bytes, evict_l2=cold)
+        calls = secrets.choice((1, 2))  # or a cost that comes every other call could go untimed
+        return Rehearsal(inputs=staged, calls=calls, size_bytes=size_bytes, evict_l2=cold)
 
     @contextlib.contextmanager
     def outputs(self, like: Iterable[torch.Tensor]) -> Iterator[tuple[Layout, list[torch.Tensor]]]:

@@ -20,7 +20,7 @@ class FreshInputs:
         self._first = self._draw()
         problem = reference.problem
         self._constant = self._first.blocks_of(problem.constant)
-        self._had_constants = False
+        self._had_constants = self.sizes_varied = False
         fixed = self._constant | self._first.blocks_of(problem.keep_range)
         self._scalable = {
             number
@@ -50,6 +50,7 @@ class FreshInputs:
         has_constants = inputs.views == self._first.views
         unchanged = self._constant if has_constants and self._had_constants else set()
         self._had_constants = has_constants
+        self.sizes_varied |= not has_constants
         return inputs, unchanged
 
     def _vary(self) -> Bundle:

@@ -80,6 +80,10 @@ class Rounds:
         return [each for each in self._contestants if each.case]
 
     @property
+    def sizes_varied(self) -> bool:
+        return self._inputs.sizes_varied
+
+    @property
     def can_rehearse(self) -> bool:
         return self._last_inputs is not None and not self.reference.backward
 
@@ -102,6 +106,13 @@ class Rounds:
 
     def warm_up(self, results: Pass, *, peak_memory: bool = False) -> None:
         self._round(results, "never", peak_memory=peak_memory)
+
+    def without_rehearsals(self, count: int) -> Pass:
+        results, rehearses, self.rehearses = Pass(), self.rehearses, False
+        for _ in range(count):
+            self._round(results, "never")
+        self.rehearses = rehearses
+        return results
 
     def fill(self, results: Pass, budget_share: float, at_least: int = 0) -> None:
         """After one `warm_up`. A pilot fixes the count, so no result can decide when to stop."""

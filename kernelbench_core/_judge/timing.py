@@ -4,6 +4,8 @@ Wall time comes first: it gives the host's share, and is the last fallback. On a
 timers are then tried in turn. `docs/timing.md` explains the method.
 """
 
+import contextlib
+
 from .._models.results import TimerName
 from .._tensors.device import has_gpu
 from .._timing import gate, interference, notices
@@ -18,6 +20,7 @@ from .rounds import Pass, Rounds
 _LONG_CALL_US = 300
 # Beyond this, cold instruction caches are too small a part of a call to be worth a second one.
 _MAX_REHEARSED_US = 2000
+_ROUNDS_BEFORE_REJECTING = 20
 
 _UNDERSTATED = "reported much less time than the judge's own clock saw"
 
@@ -35,7 +38,9 @@ class CaseTimer:
         rounds = self._rounds
         self._warm_up()
         self._conduct.begin(f"timing case {rounds.case}")
-        with rounds.on_one_core():
+        with rounds.on_one_core(), contextlib.ExitStack() as stack:
+            for each in self._field:  # the slowest may take nearly all of every round
+                stack.enter_context(each.free_of_charge(rounds.method.budget_s * len(self._field)))
             timer, timed = self._time_on_device()
             if timer == "wall":
                 self._time_on_wall(1)
@@ -62,6 +67,9 @@ class CaseTimer:
     def _time_on_wall(self, budget_share: float) -> None:
         self._rounds.fill(self._wall, budget_share)
         liars = [each for each in self._field if self._wall[each].understates_wall_time]
+        if liars and self._rounds.rehearses:  # those take time that the runner does not report
+            plain = self._rounds.without_rehearsals(_ROUNDS_BEFORE_REJECTING)
+            liars = [each for each in liars if each.case and plain[each].understates_wall_time]
         for_each(liars, lambda each: each.reject(_UNDERSTATED))
 
     def _time_on_device(self) -> tuple[TimerName, Pass]:

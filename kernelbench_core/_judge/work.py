@@ -1,6 +1,7 @@
 """Counting the least that a case must do, by watching one call of its reference.
 
 Where it must guess it guesses low, so that no kernel is told too soon that it is at the limit.
+It cannot know of work that the reference does and that a better algorithm would leave out.
 """
 
 import contextlib
@@ -15,11 +16,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 from torch.utils.flop_counter import flop_registry
 
-from .._models.job import CaseOutcome, Work
+from .._models.job import Work
 from .._tensors import outputs
 from .._tensors.bundle import Bundle
-from .conduct import Conduct
-from .reference import Reference
+from .rounds import Rounds
 
 _PRECISIONS = {
     torch.float64: "fp64",
@@ -29,10 +29,16 @@ _PRECISIONS = {
 }
 # These touch only as much of their first argument as their other tensors are large.
 _SPARSE = {
-    *("embedding", "gather", "index", "index_select", "nll_loss_forward", "take"),
-    *("index_add_", "index_copy_", "index_put_", "scatter_", "scatter_add_"),
+    *("embedding", "_embedding_bag", "_embedding_bag_forward_only", "nll_loss_forward"),
+    *("gather", "index", "index_select", "searchsorted", "take"),
+    *("cudnn_grid_sampler", "grid_sampler_2d", "grid_sampler_3d"),
+    *("upsample_nearest1d", "upsample_nearest2d", "upsample_nearest3d"),
+    *("index_add_", "index_copy_", "index_fill_", "index_put_", "index_reduce_"),
+    *("scatter_", "scatter_add_", "scatter_reduce_"),
 }
-_OVERWRITES = {"copy_", "fill_", "zero_", "index_copy_", "index_put_", "scatter_"}
+# An unknown part of a product next to one of these is known to be zero, or is thrown away.
+_TRIANGULAR = {"tril", "tril_", "triu", "triu_"}
+_OVERWRITES = {"copy_", "fill_", "zero_", "index_copy_", "index_fill_", "index_put_", "scatter_"}
 _NO_ARITHMETIC = {
     *_SPARSE,
     *_OVERWRITES,
@@ -41,19 +47,21 @@ _NO_ARITHMETIC = {
 }
 
 
-def describe_work(conduct: Conduct, reference: Reference, cases: Sequence[CaseOutcome]) -> None:
+def describe_work(rounds: Rounds) -> None:
     """The task's own counts win. It calls the reference, so comes after all checks."""
-    work, dtype = Work(), None
+    reference, work, dtype = rounds.reference, Work(), None
     with contextlib.suppress(Exception):  # there is no room, or an operator cannot be watched
-        inputs = reference.generator.draw(conduct.seed_for("work"))
+        inputs = reference.generator.draw(rounds.conduct.seed_for("work"))
         floats = (each.dtype for each in inputs.blocks if each.is_floating_point())
         dtype = next(map(_precision_name, floats), None)
-        work = _count(reference.model, inputs)
+        if not rounds.sizes_varied:  # or no one count would fit the median time
+            work = _count(reference.model, inputs)
     for name in ("flops", "bytes_moved"):
         if (declared := getattr(reference.problem, name)) is not None:
             setattr(work, name, declared)
-    for case in cases:
-        case.work, case.dtype = work, dtype
+    for each in rounds.field:
+        assert each.case
+        each.case.work, each.case.dtype = work, dtype
 
 
 def _count(model: Any, inputs: Bundle) -> Work:
@@ -61,17 +69,18 @@ def _count(model: Any, inputs: Bundle) -> Work:
     arguments = inputs.unpack()
     with _without_compiling(), _Tally([*inputs.blocks, *state]) as tally:
         results = outputs.flatten(model(*arguments))
-    # An input that no operator took has gone to code that cannot be watched, such as Triton's.
-    unseen = [each for each in inputs.tensors() if _storage(each) not in tally.seen]
-    for tensor in unseen:
-        tally.read.add(tensor)
+    if not tally.read.size_bytes:  # they went to code that cannot be watched, such as Triton's
+        for tensor in inputs.tensors():
+            tally.read.add(tensor)
     for result in _tensors(results):
         if _storage(result) not in tally.sources:
             tally.written.add(result)
     return Work(
         flops=tally.flops.total() or None,
         bytes_moved=tally.read.size_bytes + tally.written.size_bytes,
-        precision=tally.flops.most_common(1)[0][0] if tally.flops else None,
+        precision=tally.flops.most_common(1)[0][0]
+        if tally.flops and not tally.is_triangular
+        else None,
     )
 
 
@@ -110,7 +119,7 @@ class _Tally(TorchDispatchMode):
     def __init__(self, sources: Iterable[torch.Tensor]) -> None:
         TorchDispatchMode.__init__(self)
         self.sources = set(map(_storage, sources))
-        self.seen: set[int] = set()
+        self.is_triangular = False
         self.read, self.written = _Traffic(), _Traffic()
         self.flops = Counter[str]()  # by precision
 
@@ -121,11 +130,14 @@ class _Tally(TorchDispatchMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
         name, operands = func.overloadpacket.__name__, _tensors([args, kwargs])
+        self.is_triangular |= name in _TRIANGULAR
         only_shapes_matter = name.endswith("_like") or name.startswith("new_")
         if operands and not (func.is_view or only_shapes_matter):
             self._note_traffic(name, operands, _tensors(result))
             if formula := flop_registry.get(func.overloadpacket):
                 count = formula(*args, **(kwargs or {}), out_val=result)
+                if _is_causal(func, args, kwargs or {}):
+                    count //= 2
                 self.flops[_product_precision(name, operands[0].dtype)] += count
             elif name not in _NO_ARITHMETIC:
                 self._note_elementwise([*operands, *_tensors(result)])
@@ -139,7 +151,6 @@ class _Tally(TorchDispatchMode):
         for operand in operands:
             if _storage(operand) not in self.sources:
                 continue
-            self.seen.add(_storage(operand))
             at_most_bytes = math.inf
             if operand is first and name in _SPARSE:
                 at_most_bytes = max((each.numel() for each in others), default=0) * first.itemsize
@@ -152,6 +163,11 @@ class _Tally(TorchDispatchMode):
         largest = max(tensors, key=torch.Tensor.numel)
         if largest.is_floating_point():
             self.flops["fp64" if largest.dtype == torch.float64 else "fp32"] += largest.numel()
+
+
+def _is_causal(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
+    names = (each.name for each in func._schema.arguments)
+    return bool((dict(zip(names, args, strict=False)) | kwargs).get("is_causal"))
 
 
 def _product_precision(operator: str, dtype: torch.dtype) -> str:

@@ -156,7 +156,7 @@ class Work(Model):
 
     flops: float | None = None
     bytes_moved: float | None = None
-    precision: str | None = None  # of most of the arithmetic
+    precision: str | None = None  # of most of the arithmetic; None if no ceiling applies to it
 
 
 class Limits(Model):

@@ -1,8 +1,8 @@
 """What the calls return. These fields are the public contract; `docs/tools.md` describes them."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 Status = Literal[
     "passed",
@@ -44,6 +44,8 @@ WarningCode = Literal[
 TimerName = Literal["trace", "events", "do_bench", "wall"]
 Bound = Literal["compute", "memory", "launch"]
 ExecutedOn = Literal["gpu", "cpu", "interpreter"]
+# Left out without a backward pass, since nulls would crowd a sweep out of a result.
+_PassUs = Annotated[float | None, Field(exclude_if=lambda value: value is None)]
 
 
 class Model(BaseModel):
@@ -75,10 +77,10 @@ class CaseResult(Model):
     name: str
     kernel_us: float | None = None
     baseline_us: float | None = None
-    kernel_forward_us: float | None = None
-    kernel_backward_us: float | None = None
-    baseline_forward_us: float | None = None
-    baseline_backward_us: float | None = None
+    kernel_forward_us: _PassUs = None
+    kernel_backward_us: _PassUs = None
+    baseline_forward_us: _PassUs = None
+    baseline_backward_us: _PassUs = None
     timer: TimerName | None = None
     samples: int | None = None
     kernel_spread: float | None = None
@@ -160,8 +162,8 @@ class _Subject(Model):
 class Measurement(Speedup, Times, _Subject):
     """One kernel or baseline on one case. Its speedup is over the first baseline."""
 
-    forward_us: float | None = None
-    backward_us: float | None = None
+    forward_us: _PassUs = None
+    backward_us: _PassUs = None
     tflop_per_s: float | None = None
     tb_per_s: float | None = None
     bound: Bound | None = None

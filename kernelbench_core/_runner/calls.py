@@ -137,7 +137,9 @@ class Caller:
 
     def _rehearse(self, model: Callable[..., Any], rehearsal: p.Rehearsal) -> None:
         """Bring the call's code into the CPU's and the GPU's instruction caches."""
-        model(*self.unpack(rehearsal.inputs))
+        with torch.no_grad():
+            for _ in range(rehearsal.calls):
+                model(*self.unpack(rehearsal.inputs))
         _settle()
         self.buffers["inputs"].copy_from(self.buffers["upcoming"], rehearsal.size_bytes)
         if rehearsal.evict_l2:

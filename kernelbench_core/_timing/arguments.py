@@ -15,9 +15,14 @@ class Arguments(NamedTuple):
 
     @property
     def size_bytes(self) -> int:
-        """Of its torch, NumPy and CuPy arrays."""
-        leaves = tree_leaves([list(self.positional), dict(self.named)])
-        return sum(getattr(leaf, "nbytes", 0) for leaf in leaves)
+        """Of its torch, NumPy and CuPy arrays. A copy of a tensor takes its whole storage."""
+        sizes_bytes = {}
+        for leaf in tree_leaves([list(self.positional), dict(self.named)]):
+            if not isinstance(leaf, torch.Tensor):
+                sizes_bytes[id(leaf)] = getattr(leaf, "nbytes", 0)
+            elif leaf.layout == torch.strided:
+                sizes_bytes[leaf.untyped_storage()._cdata] = leaf.untyped_storage().nbytes()
+        return sum(each for each in sizes_bytes.values() if isinstance(each, int))
 
     def copy(self) -> "Arguments":
         memo: dict[int, Any] = {}  # one for all, so that arguments that alias still do
@@ -25,9 +30,17 @@ class Arguments(NamedTuple):
         def copied(leaf: Any) -> Any:
             if isinstance(leaf, torch.Tensor) and not leaf.is_leaf:  # `deepcopy` refuses these
                 return leaf.detach().clone().requires_grad_()
-            return copy.deepcopy(leaf, memo)
+            try:
+                return copy.deepcopy(leaf, memo)
+            except TypeError:  # a module, a stream or the like, which the copies can share
+                return leaf
 
         return Arguments(*tree_map(copied, [list(self.positional), dict(self.named)]))
+
+
+def require_tuple(args: object) -> None:
+    if not isinstance(args, tuple | list):  # a tensor would be taken apart into its rows
+        raise TypeError(f"args must be a tuple, like (x,), not a {type(args).__name__}.")
 
 
 def in_rotation(arguments: Arguments, sets: int) -> Iterator[Arguments]:

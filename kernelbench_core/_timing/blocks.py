@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from .arguments import Arguments, in_rotation
+from .arguments import Arguments, in_rotation, require_tuple
 from .surroundings import collector_paused
 
 _PROBES = 5
@@ -123,6 +123,7 @@ def measure_runtime_torch(
 
 
 def _argument_sets(args: Sequence[Any], kwargs: Any, fill_bytes: int) -> Iterator[Arguments]:
+    require_tuple(args)
     if kwargs is None or isinstance(kwargs, Mapping):
         arguments = Arguments(args, kwargs or {})
         size_bytes = arguments.size_bytes

@@ -14,7 +14,7 @@ from .._models.job import Method
 from .._models.requests import CacheState, require_consistent
 from .._models.results import Notice, TimerName, Times
 from . import gate, interference, notices
-from .arguments import Arguments, drawn, in_rotation
+from .arguments import Arguments, drawn, in_rotation, require_tuple
 from .base import Timer
 from .cupy_memory import cupy_peak
 from .series import PILOT_ROUNDS, WALL_SHARE, Series
@@ -269,8 +269,7 @@ def _argument_sets(
     make_inputs: Callable[[], Any] | None,
     rotate: int | None,
 ) -> Iterator[Arguments]:
-    if not isinstance(args, tuple | list):  # a tensor would be taken apart into its rows
-        raise TypeError(f"args must be a tuple, like (x,), not a {type(args).__name__}.")
+    require_tuple(args)
     if make_inputs is None:
         return in_rotation(Arguments(args, kwargs), rotate or 1)
     if args:

@@ -10,6 +10,7 @@ from .._timing.statistics import rounded
 from .common import Entry, Findings, rounded_or_none
 
 _LITTLE_HEADROOM = 0.9
+_BEYOND_THE_MODEL = 1.15  # it has a shortcut or faster arithmetic, so its own limit is unknown
 _REMEDIES: dict[Bound, str] = {
     "memory": "Move fewer bytes: fuse passes, read each input once, and keep loads wide and "
     "contiguous.",
@@ -104,7 +105,7 @@ def _too_fast(findings: Findings, entry: Entry) -> list[Notice]:
 def advice_to_stop(measured: list[Measurement]) -> str | None:
     """Only when every case is near its limit, and no backward pass lies outside the counts."""
     shares = [0 if each.backward_us else each.roofline_share or 0 for each in measured]
-    if min(shares, default=0) < _LITTLE_HEADROOM:
+    if min(shares, default=0) < _LITTLE_HEADROOM or max(shares) > _BEYOND_THE_MODEL:
         return None
     worst = measured[shares.index(min(shares))]
     return (
@@ -115,7 +116,7 @@ def advice_to_stop(measured: list[Measurement]) -> str | None:
 
 def advice_to_go_on(measured: list[Measurement]) -> str:
     worst = min(measured, key=lambda each: each.roofline_share or 1)
-    if not (worst.bound and worst.roofline_share) or worst.backward_us:
+    if not (worst.bound and worst.roofline_share) or worst.roofline_share > 1 or worst.backward_us:
         return _GENERAL_REMEDY
     return (
         f"On case {worst.case} it is bound by {worst.bound}, at {worst.roofline_share:.0%} of the "

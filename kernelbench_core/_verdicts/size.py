@@ -16,8 +16,7 @@ MAX_RESULT_BYTES = 6500
 # The last is for text outside ASCII, which takes up to six bytes a character.
 _TEXT_LIMITS_CHARS = (1000, 500, 250, 120, 60, 20)
 # Least important first, each with how many items it keeps. The ranking loses only text.
-_LISTS = {"measurements": 2, "cases_skipped": 3, "cases": 2, "diagnostics": 3, "warnings": 3}
-_BY_SIZE = ("measurements", "cases")  # these lose their middle, since a sweep's ends say the most
+_LISTS = {"measurements": 0, "cases_skipped": 3, "cases": 2, "diagnostics": 3, "warnings": 3}
 
 
 def size_bytes(model: BaseModel) -> int:
@@ -46,7 +45,7 @@ def fit(result: R, log_offset: int | None) -> R:
         fields.update(_shortened(fields, limit_chars))
         for name, kept in _LISTS.items():
             while len(items := fields.get(name, [])) > kept and not fits():
-                items.pop(len(items) // 2 if name in _BY_SIZE else -1)
+                _drop_one(name, items)
         if fits():
             break
     return marked()
@@ -56,6 +55,15 @@ def without_lists(result: R) -> R:
     """What `get_run` sends beside the pages that hold the whole of a cut result."""
     names = [name for name in _LISTS if hasattr(result, name) and name != "warnings"]
     return result.model_copy(update={name: [] for name in names})
+
+
+def _drop_one(name: str, items: list[dict[str, Any]]) -> None:
+    """A sweep's ends say the most, and a measurement says little without its rivals'."""
+    if name == "measurements":
+        middle = items[(len(items) - 1) // 2]["case"]
+        items[:] = [each for each in items if each["case"] != middle]
+    else:
+        items.pop(len(items) // 2 if name == "cases" else -1)
 
 
 def _shortened(value: Any, limit_chars: int) -> Any:

@@ -223,9 +223,10 @@ class Manner(Message):
 
 
 class Rehearsal(Message):
-    """An untimed call on old inputs. The real ones wait in the `upcoming` buffer until it ends."""
+    """Untimed calls on old inputs. The real ones wait in the `upcoming` buffer until they end."""
 
     inputs: Staged
+    calls: int
     size_bytes: int
     evict_l2: bool  # afterwards, by reading the `filler` buffer
 
