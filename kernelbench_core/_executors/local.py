@@ -162,9 +162,7 @@ async def _supervise(
     job, phase = order.job, "starting"
     venture: str | None = None
     timing_s = job.method.budget_s * len(job.entrants) if job.method else 0
-    limit_s = (job.timeout_s + timing_s) * len(
-        job.entrants
-    ) + _DEADLINE_GRACE_S
+    limit_s = (job.timeout_s + timing_s) * len(job.entrants) + _DEADLINE_GRACE_S
     try:
         with anyio.fail_after(p.START_LIMIT_S) as deadline:
             fds = [runner.channel.socket.fileno() for runner in runners]
