@@ -257,6 +257,19 @@ def test_a_cost_in_every_other_call_cannot_hide_in_rehearsals(server, parity):
     assert own["min_us"] < 500 < own["p80_us"]
 
 
+def test_time_spent_in_rehearsals_is_not_taken_for_a_forged_reading(server):
+    kernel = code("""
+        import time
+        seen = set()
+        def kernel_function(x):
+            if (key := x.sum().item()) in seen:  # only a rehearsal repeats inputs
+                time.sleep(0.02)
+            seen.add(key)
+            return x * 2
+    """)
+    expect(benchmark(server, kernel=kernel, timer="wall"), "passed")
+
+
 def test_a_rehearsal_is_made_without_gradients_as_other_calls_are(server):
     kernel = "import torch\ntorch.set_grad_enabled(True)\n" + function(
         "assert not torch.is_grad_enabled()\nreturn x * 2"

@@ -12,6 +12,40 @@ def test_a_failure_names_its_trial_and_a_seed_that_repeats_it(server):
     assert server.test(DOUBLE, kernel, seed=first["seed"])["summary"] == first["summary"]
 
 
+def test_a_trial_that_ends_the_reference_is_left_out_until_the_task_changes(server, tmp_path):
+    task, helper = tmp_path / "task.py", tmp_path / "domain.py"
+    positive = DOUBLE.replace("randn", "rand").replace("x * 2", "domain.checked(x) * 2")
+    task.write_text(f"import domain\n{positive}")
+    helper.write_text(
+        code("""
+            def checked(x):
+                if x.min() < 0:
+                    print("out of the domain", flush=True)
+                    __import__("os").abort()
+                return x
+        """)
+    )
+    kernel = function("return x.abs() * 2")
+    first, second = (expect(server.check(task, kernel), "passed") for _ in range(2))
+    assert "out of the domain" in server.log(first["run_id"])
+    assert "out of the domain" not in server.log(second["run_id"])
+    helper.write_text("def checked(x): return x")
+    expect(server.check(task, kernel), "incorrect")
+
+
+def test_an_added_trial_without_room_is_skipped_with_a_warning(server):
+    task = DOUBLE.replace("return x * 2", "return x * 2 if x.max() < 9 else no_room()")
+    task += "def no_room(): raise torch.OutOfMemoryError('CUDA out of memory')"
+    assert "trial_skipped" in codes(expect(server.check(task, RIGHT), "passed"))
+
+
+@pytest.mark.parametrize(("factor", "status"), [(2, "passed"), (3, "incorrect")])
+def test_float8_goes_in_and_comes_out(server, factor, status):
+    scaled = "(x.float() * {}).to(x.dtype)".format
+    task = DOUBLE.replace("cols),", "cols).to(torch.float8_e4m3fn),").replace("x * 2", scaled(2))
+    expect(server.test(task, function(f"return {scaled(factor)}"), cases=["rows=1024"]), status)
+
+
 def test_a_kernel_cannot_copy_a_rivals_output(server):
     thief = function("""
         import gc

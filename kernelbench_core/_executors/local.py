@@ -96,7 +96,8 @@ class LocalExecutor:
     ) -> tuple[Outcome, bool]:
         """Start again without any added trial that ends the judge, as a device assert does."""
         setup = order.job.setup
-        remembered = self._fatal_trials[hash((setup.task.text, setup.dtype, order.job.backward))]
+        task = hash((*setup.task.files.items(), setup.task.entry, setup.dtype, order.job.backward))
+        remembered = self._fatal_trials[task]
         order.fatal_trials = order.fatal_trials | remembered
         while True:
             outcome, was_warm = await self._start(lease, order, observer)
