@@ -110,6 +110,19 @@ def test_a_cuda_graph_can_rely_on_fixed_addresses(server):
     assert expect(server.test(DOUBLE, kernel), "passed")["cases"][0]["timer"] == "trace"
 
 
+@pytest.mark.parametrize("mode", ["default", "max-autotune-no-cudagraphs"])
+def test_a_compiled_kernel_still_works_from_another_workers_cache(server, mode):
+    kernel = code(f"""
+        compiled = torch.compile(lambda x: x + x, mode="{mode}")
+        def kernel_function(x):
+            out = compiled(x)
+            print("hits", torch._dynamo.utils.counters["inductor"]["fxgraph_cache_hit"])
+            return out
+    """)
+    first, second = (expect(server.check(DOUBLE, kernel), "passed") for _ in range(2))
+    assert "hits 0" in server.log(first["run_id"]) and "hits 1" in server.log(second["run_id"])
+
+
 def test_a_generator_that_needs_the_host_still_works(server):
     task = DOUBLE.replace(
         "torch.randn(rows, cols)", "torch.from_numpy(torch.randn(rows, cols).numpy())"

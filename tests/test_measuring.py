@@ -160,7 +160,8 @@ def test_every_size_is_compiled_and_only_once(server, home):
 
     def log_of_a_run():
         result = benchmark(server, task, baselines=["compile"], cases=["rows=8", "rows=16"])
-        assert [each["kernel"] for each in result["measurements"]] == ["kernel", "compile"] * 2
+        measured = [each["kernel"] for each in result["measurements"]]
+        assert measured == ["kernel", "compile"] * 2, result["warnings"]
         return server.log(result["run_id"])
 
     def kept():

@@ -43,4 +43,7 @@ def worker_environment() -> dict[str, str]:
         "OMP_WAIT_POLICY": "PASSIVE",
         # Inductor's pool of processes needs /dev/shm, which workers would share.
         "TORCHINDUCTOR_COMPILE_THREADS": "1",
+        # A bundled autotuner saves its choice in the folder of the worker that compiled it, which
+        # later workers may not write to. Triton's own cache moves with Inductor's, and suffices.
+        "TORCHINDUCTOR_BUNDLE_TRITON_INTO_FX_GRAPH_CACHE": "0",
     }
