@@ -47,7 +47,7 @@ class Command:
             task=self.job.setup.task.argument,
             kernel=_argument(entrant),
             dtype=dtype,
-            status=entry.failure.status if entry.failure else "passed",
+            status=entry.status,
             device=findings.fields["device"],
             tag=self.request.tag,
             command=self._written(verb, entrants, self._sizes()),

@@ -5,6 +5,9 @@ from .._models.results import Notice, Times
 _MAX_SPREAD = 0.05
 _LEAST_IQR_US = 0.2  # a quiet GPU scatters this much, which is over 5% of the shortest kernels
 
+HOST_BOUND_REMEDY = (
+    "An eager caller gains only with fewer launches, a lighter wrapper or a CUDA graph."
+)
 GPU_SHARED = Notice(
     code="gpu_shared",
     message="Another process is running work on this GPU, which lengthens and scatters the times. "
@@ -50,6 +53,5 @@ def host_bound(times: Times, subject: str) -> Notice:
     return Notice(
         code="host_bound",
         message=f"The host takes {times.host_us:g} us to launch {subject}, and the device "
-        f"{times.median_us:g} us to run it. An eager caller gains only with fewer launches, a "
-        "lighter wrapper or a CUDA graph.",
+        f"{times.median_us:g} us to run it. {HOST_BOUND_REMEDY}",
     )

@@ -17,6 +17,4 @@ TIMERS: dict[TimerName, type[Timer]] = {
 
 def device_timers(wanted: TimerName) -> list[TimerName]:
     """Those to try in turn. Wall time comes after them all."""
-    if wanted == "trace":
-        return ["trace", "events"]
-    return [] if wanted == "wall" else [wanted]
+    return ["trace", "events"] if wanted == "trace" else [wanted]

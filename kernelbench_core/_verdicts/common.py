@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any
 
 from .._models.job import CaseOutcome, Entrant, EntrantOutcome, Failure, Job, Outcome
-from .._models.results import ExecutedOn, Notice, Speedup
+from .._models.results import ExecutedOn, Notice, Speedup, Status
 from .._timing import statistics
 from .._timing.statistics import Estimate, rounded
 from .roofline import Roofline
@@ -32,6 +32,10 @@ class Entry:
             summary=f"No case is small enough for this machine. {skipped.name}: {skipped.reason}.",
             next_step="Pass smaller sizes in `cases`, or use a machine with a GPU.",
         )
+
+    @property
+    def status(self) -> Status:
+        return self.failure.status if self.failure else "passed"
 
     @property
     def timed_cases(self) -> list[CaseOutcome]:

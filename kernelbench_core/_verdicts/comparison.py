@@ -18,7 +18,7 @@ def comparison(findings: Findings) -> Comparison:
         ranking.append(
             RankedKernel(
                 kernel=entry.label,
-                status=failure.status if failure else "passed",
+                status=entry.status,
                 rank=rank,
                 custom_kernel_share=entry.custom_kernel_share,
                 summary=None if rank else failure.summary if failure else "Correct; not timed.",

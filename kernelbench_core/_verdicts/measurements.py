@@ -70,8 +70,7 @@ def timing_warnings(findings: Findings, entry: Entry, speedup: Speedup) -> list[
     if (speedup.speedup_low or 0) > 1 and (speedup.speedup_with_host or 0) <= 1:
         message = (
             f"It is faster on the device, but with launch and Python overhead the speedup is "
-            f"{speedup.speedup_with_host:.3g}. An eager caller gains only with fewer launches, a "
-            "lighter wrapper or a CUDA graph."
+            f"{speedup.speedup_with_host:.3g}. {notices.HOST_BOUND_REMEDY}"
         )
         warnings.append(Notice(code="host_bound", message=message))
     return warnings
@@ -89,8 +88,9 @@ def noise_warnings(entries: list[Entry]) -> list[Notice]:
 
 
 def _too_fast(findings: Findings, entry: Entry) -> list[Notice]:
-    for case in entry.timed_cases if findings.roofline else ():
-        assert findings.roofline
+    if not findings.roofline:
+        return []
+    for case in entry.timed_cases:
         time_us = entry.estimates[case.name].median_us
         if time_us < (least_us := findings.roofline.impossible_below_us(case.work)):
             message = (

@@ -26,7 +26,7 @@ def verdict(findings: Findings) -> Verdict:
     else:
         summary, next_step = _words_for_a_pass(findings, entry, speedup, own)
     return Verdict(
-        status=failure.status if failure else "passed",
+        status=entry.status,
         summary=summary,
         next_step=next_step,
         warnings=[
@@ -56,7 +56,7 @@ def benchmark_verdict(findings: Findings) -> BenchmarkVerdict:
     result.baselines = [
         BaselineResult(
             name=entry.label,
-            status=entry.failure.status if entry.failure else "passed",
+            status=entry.status,
             **dict(kernel.speedup_over(entry) if kernel else Speedup()),
         )
         for entry in findings.baselines
