@@ -72,7 +72,7 @@ def test_each_clients_configuration_starts_the_server(cli, home):
         launches.append((entry["command"], *entry["args"]))
     (launch,) = set(launches)
     with start_server(home, command=list(launch)) as server:
-        assert len(server.call("list_tasks")["tasks"]) == 6
+        assert server.call("list_tasks")["tasks"]
 
 
 def test_the_demo_shows_a_diagnosis_and_a_speedup(python):

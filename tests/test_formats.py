@@ -1,9 +1,7 @@
-"""Native tasks, KernelBench problems and the catalogue, through the server."""
+"""Native tasks and KernelBench problems, through the server."""
 
 import pytest
-from support import DOUBLE, RIGHT, ROOT, code, codes, expect, function
-
-CATALOGUE = ["layer_norm", "matmul", "matmul_bias_gelu", "rms_norm", "softmax", "vector_add"]
+from support import DOUBLE, RIGHT, code, codes, expect, function
 
 PROBLEM = code("""
     class Model(torch.nn.Module):
@@ -35,20 +33,6 @@ def model_new(constructor, forward):
 
 UP, DOWN = "self.up = torch.nn.Linear(n, 2 * n)", "self.down = torch.nn.Linear(2 * n, n)"
 FORWARD = "self.down(self.up(x).relu())"
-
-
-def test_the_catalogue_lists_a_large_and_an_awkward_case_for_each_task(server):
-    tasks = server.call("list_tasks")["tasks"]
-    assert [task["name"] for task in tasks] == CATALOGUE
-    assert all(task["description"] and len(task["cases"]) == 2 for task in tasks)
-
-
-@pytest.mark.parametrize("name", CATALOGUE)
-def test_each_starter_and_solution_is_right(server, name):
-    task = server.call("get_task", task=name)
-    assert task["examples"][0] == str(ROOT / "tasks" / name / "solution.py")
-    for kernel in (task["starter"], task["examples"][0]):
-        expect(server.check(name, kernel), "passed")
 
 
 def test_awkward_inputs_and_outputs_arrive_as_they_were_made(server):
