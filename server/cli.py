@@ -86,6 +86,7 @@ def run(
 @app.command()
 def tasks(
     task: Annotated[str | None, typer.Argument(help="Show this task instead of the list.")] = None,
+    match: Annotated[str, typer.Option(help="List only tasks whose names hold this.")] = "",
     starter: Annotated[bool, typer.Option("--starter", help="Print only its starter.")] = False,
     as_json: Json = False,
 ) -> None:
@@ -93,7 +94,7 @@ def tasks(
     if task is None:
         if starter:
             _refuse(RequestError("--starter needs a task, as in `tasks softmax --starter`."))
-        print_result(_run(Engine.list_tasks), as_json=as_json)
+        print_result(_run(Engine.list_tasks, match), as_json=as_json)
     elif starter:
         print(_run(Engine.get_task, task).starter, end="")
     else:

@@ -5,7 +5,8 @@ Builds, checks and times GPU kernels against a PyTorch reference. A Triton kerne
 verdict in about a second, so test every edit.
 
 The loop:
-1. Pick a task: a name from list_tasks, the path of a KernelBench problem, or your own source.
+1. Pick a task: a name from list_tasks, your own source, or the path of a KernelBench, \
+KernelFoundry, FlashInfer, SOL-ExecBench or GPU MODE task.
 2. get_task gives its calling convention and a starter.
 3. Send your kernel to build_and_test. Read status, summary and next_step.
 4. Edit and send again. baseline="run:ID" tells whether the edit beats an earlier run. compare \
@@ -40,7 +41,10 @@ summary says where, diagnostics gives the line, next_step the likely cause); bad
 task); unavailable (this machine cannot judge it); or running (call get_run with run_id). A pass \
 has speedup with a 95% interval, speedup_low to speedup_high, times in cases, and \
 custom_kernel_share: the part of its time that is not PyTorch's or a library's. resources \
-has each GPU kernel's registers, shared memory and spills. Read warnings."""
+has each GPU kernel's registers, shared memory and spills. Read warnings.
+
+For a KernelFoundry package, kernel replaces its EVOLVE block, and its own tests decide. For a \
+kernel in a repository, baseline="git:HEAD" times it against its last commit."""
 
 BENCHMARK = """\
 Check a kernel, then measure it in depth against several baselines in one interleaved run. Slower \
@@ -57,8 +61,8 @@ cases. Equal rank is a tie: the difference is within the noise. A failed kernel 
 a rank, with the reason. Kernels sent as text are named kernels[0], kernels[1] and so on."""
 
 LIST_TASKS = """\
-List the built-in tasks with their sizes. The other tools also take the path or source of your \
-own task, or of an unchanged KernelBench problem."""
+List the catalogue's tasks with their sizes. While next_offset is not null, pass it as offset to \
+read on. The other tools also take the path or source of your own task, or of another tool's."""
 
 GET_TASK = """\
 Read a task before writing a kernel for it: its source, its cases, the calling convention, and a \

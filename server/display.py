@@ -85,6 +85,8 @@ def _show_result(console: Console, result: Verdict | Comparison) -> None:
         for diagnostic in result.diagnostics:
             place = f"{diagnostic.file}:{diagnostic.line}: " if diagnostic.line else ""
             console.print(plain(f"  {place}{diagnostic.message}"), soft_wrap=True)
+        if result.binding:
+            console.print(plain(f"Called as {result.binding}"), soft_wrap=True)
         _show_cases(console, result)
     if isinstance(result, BenchmarkVerdict):
         _show_measurements(console, result)

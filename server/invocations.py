@@ -17,7 +17,7 @@ from kernelbench_core import (
     Verdict,
 )
 
-from . import display, spreadsheet
+from . import display, spreadsheet, traces
 
 BAD_REQUEST, OUR_SIDE = 2, 3
 _EXIT_CODES = {
@@ -58,6 +58,7 @@ class Invocation:
     verb: Verb
     arguments: dict[str, Any]
     csv: str | None
+    trace: str | None
     log: bool
     as_json: bool
     place: str = ""  # in a list
@@ -66,11 +67,14 @@ class Invocation:
     def of(cls, verb: str, parameters: dict[str, Any], place: str = "") -> "Invocation":
         """Refuses bad options now, so that a long list does not stop half-way for a typing slip."""
         given = {name: value for name, value in parameters.items() if value not in (None, (), [])}
-        csv, log, as_json = (given.pop(name, None) for name in ("csv", "log", "as_json"))
+        outputs = ("csv", "trace", "log", "as_json")
+        csv, trace, log, as_json = (given.pop(name, None) for name in outputs)
         VERBS[verb].request.parse(given)
         if csv is not None:
             spreadsheet.require_appendable(csv)
-        return cls(VERBS[verb], given, csv, bool(log), bool(as_json), place)
+        if trace is not None:
+            traces.require_appendable(trace, given)
+        return cls(VERBS[verb], given, csv, trace, bool(log), bool(as_json), place)
 
 
 async def run_all(invocations: Sequence[Invocation]) -> int:
@@ -89,6 +93,8 @@ async def run_all(invocations: Sequence[Invocation]) -> int:
 
 async def _run(engine: Engine, invocation: Invocation) -> int:
     errors = Console(stderr=True)
+    if invocation.trace is not None:
+        traces.require_definition(await engine.get_task(invocation.arguments["task"]))
     if invocation.place:
         errors.rule(display.plain(invocation.place), align="left")
     with errors.status("starting") as status:
@@ -105,4 +111,6 @@ async def _run(engine: Engine, invocation: Invocation) -> int:
     display.print_result(result, as_json=invocation.as_json)
     if invocation.csv is not None:
         spreadsheet.append(invocation.csv, engine.rows(result.run_id))
+    if invocation.trace is not None:
+        traces.append(invocation.trace, engine.traces(result.run_id))
     return _EXIT_CODES.get(result.status, OUR_SIDE)

@@ -13,8 +13,18 @@ Csv = Annotated[
     str | None,
     typer.Option(metavar="FILE", help="Add a row for each kernel and case to this CSV file."),
 ]
+Trace = Annotated[
+    str | None,
+    typer.Option(metavar="FILE", help="For a definition, add its trace lines to this file."),
+]
 
-_KERNEL = "A Python file, optionally path::name."
+_OUTPUTS = (
+    ("csv", Csv, None),
+    ("trace", Trace, None),
+    ("log", Log, False),
+    ("as_json", Json, False),
+)
+_KERNEL = "A source file, optionally path::name, or a solution's JSON."
 _POSITIONAL = {
     "task": "A catalogue name, or a task's file or folder.",
     "kernel": _KERNEL,
@@ -26,9 +36,11 @@ _REPEATED_FLAGS = {"cases": "--case", "baselines": "--baseline"}
 def signature_for(request: type[BaseModel]) -> Signature:
     """Every option defaults to None, which leaves its real default to the engine."""
     parameters = [
-        _parameter(name, field) for name, field in request.model_fields.items() if name != "wait_s"
+        _parameter(name, field)
+        for name, field in request.model_fields.items()
+        if name not in ("wait_s", "folder_path")
     ]
-    for name, kind, default in (("csv", Csv, None), ("log", Log, False), ("as_json", Json, False)):
+    for name, kind, default in _OUTPUTS:
         parameters.append(Parameter(name, Parameter.KEYWORD_ONLY, default=default, annotation=kind))
     return Signature(parameters)
 
@@ -49,8 +61,9 @@ def _parameter(name: str, field: FieldInfo) -> Parameter:
             metavar="REPEATABLE" if name in _REPEATED_FLAGS else None,
             show_default=False,
         )
-    default_value = Parameter.empty if field.is_required() else None
-    annotation = Annotated[kind if field.is_required() else kind | None, declared]  # type: ignore[valid-type]
+    is_required = field.is_required() or name == "task"
+    default_value = Parameter.empty if is_required else None
+    annotation = Annotated[kind if is_required else kind | None, declared]  # type: ignore[valid-type]
     return Parameter(name, Parameter.KEYWORD_ONLY, default=default_value, annotation=annotation)
 
 

@@ -2,52 +2,32 @@
 
 import codecs
 import csv
-import fcntl
 import io
-import os
 from collections.abc import Iterable
 from pathlib import Path
 
 from kernelbench_core import RequestError, Row
 
+from . import files
+
 _COLUMNS = list(Row.model_fields)
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
-_MAX_HEADER_BYTES = 4096
 
 
 def require_appendable(file: str) -> None:
-    """Before the run, so that no measurement is made only to be lost."""
-    path = Path(file).expanduser()
-    try:
-        if path.exists() and not path.is_file():
-            raise RequestError(f"--csv {file!r} is not a regular file. Name one, new or old.")
-        if not os.access(path if path.exists() else path.parent, os.W_OK):
-            raise RequestError(
-                f"Cannot write {path}. Name a file in a folder that you can write to."
-            )
-        if path.exists():
-            with path.open("rb") as table:
-                _columns_of(table.readline(_MAX_HEADER_BYTES), path)
-    except OSError as error:
-        raise RequestError(f"Cannot use {path} for --csv: {error.strerror}.") from None
+    _columns_of(files.first_line(file, "--csv"), Path(file).expanduser())
 
 
 def append(file: str, rows: Iterable[Row]) -> None:
-    path = Path(file).expanduser()
-    try:
-        with path.open("a+b") as table:
-            fcntl.flock(table, fcntl.LOCK_EX)
-            table.seek(0)
-            header, text = table.readline(_MAX_HEADER_BYTES), io.StringIO()
-            writer = csv.DictWriter(text, _columns_of(header, path), lineterminator="\n")
-            if not header:
-                writer.writeheader()
-            elif os.pread(table.fileno(), 1, path.stat().st_size - 1) != b"\n":
-                text.write("\n")
-            writer.writerows({name: _as_text(value) for name, value in row} for row in rows)
-            table.write(text.getvalue().encode(errors="backslashreplace"))
-    except OSError as error:
-        raise RequestError(f"Cannot write {path}: {error.strerror}.") from None
+    def lines(header: bytes) -> str:
+        text, columns = io.StringIO(), _columns_of(header, Path(file).expanduser())
+        writer = csv.DictWriter(text, columns, lineterminator="\n")
+        if not header:
+            writer.writeheader()
+        writer.writerows({name: _as_text(value) for name, value in row} for row in rows)
+        return text.getvalue()
+
+    files.append(file, lines)
 
 
 def _columns_of(header: bytes, path: Path) -> list[str]:

@@ -146,8 +146,11 @@ def _evaluating_tool(
     return tool
 
 
-async def list_tasks() -> TaskList:
-    return await Engine.list_tasks()
+async def list_tasks(
+    match: Annotated[str, Field(description="Only tasks whose names hold this.")] = "",
+    offset: Annotated[int, Field(description="The next_offset of the page before.")] = 0,
+) -> TaskList:
+    return await _answer(Engine.list_tasks(match, offset, compact=True))
 
 
 async def get_task(

@@ -9,7 +9,7 @@ import torch
 
 from .mismatch import Mismatch, locate
 from .noise import Noise, finite_part, row_squares, working_dtype
-from .rule import CLOSE_SHARE, SLACK_EPSILON, Rule
+from .rule import SLACK_EPSILON, Rule
 from .tiles import Tile, as_real, as_rows, same_bits, tiles
 
 # Two right results each carry the noise, so they differ by about 1.4 times it. Four times
@@ -17,6 +17,7 @@ from .tiles import Tile, as_real, as_rows, same_bits, tiles
 NOISE_FACTOR = 4
 STRICT_NOISE_FACTOR = 16
 REDUCED_PRECISION_FACTOR = 100
+_RELATIVE_EPSILON = 1e-8  # as FlashInfer Trace has it
 
 # For one tile: the elements that miss, of which a small share is forgiven, and those that fail
 # the output outright.
@@ -29,6 +30,7 @@ class Agreement:
 
     mismatch: Mismatch | None = None
     max_abs_error: float = 0.0
+    max_relative_error: float = 0.0
     relative_rms_error: float | None = 0.0  # None where the answer is all zeros
     times_noise: float = 0.0
     noise_assumed: bool = False
@@ -52,6 +54,8 @@ def compare(
     if expected.numel() == 0 or (rule.uses_noise and same_bits(actual, expected)):
         return Agreement()
     actual, expected = as_real(actual), as_real(expected)
+    if rule.name == "sol" and _is_all_zeros(actual) and not _is_all_zeros(expected):
+        rule = Rule("allclose", rtol=0)  # however small the answer is
     pair = _Pair(as_rows(actual), as_rows(expected), tuple(expected.shape), rule)
     noise = Noise.measure(pair.expected) if expected.is_floating_point() else None
     agreement = pair.agreement(noise)
@@ -81,7 +85,7 @@ class _Pair:
     ) -> Agreement:
         mark = partial(self._mark_floats, noise) if noise else partial(self._mark_integers, truth)
         sums = self.expected.new_zeros(3, dtype=torch.float64)
-        worst = self.expected.new_zeros((), dtype=working_dtype(self.expected.dtype))
+        worst = self.expected.new_zeros(2, dtype=working_dtype(self.expected.dtype))
         for tile in tiles(self.expected):
             missed, failed = mark(tile)
             got, want = self._floats(tile)
@@ -89,10 +93,12 @@ class _Pair:
             sums[0] += (missed | failed).sum()
             sums[1] += failed.sum()
             sums[2] += row_squares(error).sum()
-            worst = worst.maximum(error.abs().amax())
+            relative = finite_part(error.abs_() / want.abs().add_(_RELATIVE_EPSILON))
+            worst = worst.maximum(torch.stack([error.amax(), relative.amax()]))
+        max_abs_error, max_relative_error = worst.tolist()
         misses, failures, squared_error = sums.tolist()
         count = self.expected.numel()
-        too_many = count - misses <= CLOSE_SHARE * count and not self.rule.only_cap
+        too_many = not self.rule.forgives(misses, count)
 
         def wrong_elements() -> Iterator[torch.Tensor]:
             for missed, failed in map(mark, tiles(self.expected)):
@@ -103,7 +109,8 @@ class _Pair:
             mismatch=locate(wrong_elements(), self.actual, self.expected, self.shape)
             if failures or too_many
             else None,
-            max_abs_error=float(worst),
+            max_abs_error=max_abs_error,
+            max_relative_error=max_relative_error,
             relative_rms_error=_ratio(rms_error, noise.rms if noise else 0.0),
             times_noise=(_ratio(rms_error, noise.rms_noise) or 0.0)
             if noise and self.rule.uses_noise
@@ -152,11 +159,29 @@ def _mark_by_fixed_rule(got: torch.Tensor, want: torch.Tensor, rule: Rule) -> Ma
     if rule.name == "slack":
         missed = ~within_slack(got, want, rule.rtol)
         return missed, torch.zeros_like(missed)
+    if rule.share is not None:
+        return _mark_by_share_rule(got, want, rule)
     if rule.name == "origin":
         failed = ~torch.isclose(want, got, rule.rtol, rule.atol)
     else:
         failed = ~torch.isclose(got, want, rule.rtol, rule.atol, equal_nan=True)
     return failed, failed
+
+
+def _mark_by_share_rule(got: torch.Tensor, want: torch.Tensor, rule: Rule) -> Marks:
+    error = (got - want).abs()
+    if rule.name == "flashinfer":
+        relative = error / (want.abs() + _RELATIVE_EPSILON)
+        return (error > rule.atol) & (relative > rule.rtol), ~got.isfinite()
+    failed = ~error.isfinite() | (error > rule.max_error)
+    if rule.allows_negative_infinity:
+        failed &= ~(got.isneginf() & want.isneginf())
+    return error > rule.atol + rule.rtol * want.abs(), failed
+
+
+def _is_all_zeros(tensor: torch.Tensor) -> bool:
+    rows = as_rows(tensor)
+    return not any(rows[tile].to(working_dtype(rows.dtype)).any() for tile in tiles(rows))
 
 
 def _ratio(error: float, scale: float) -> float | None:

@@ -1,5 +1,6 @@
 """The tolerances, as data. `docs/correctness.md` gives the reasoning behind each."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
@@ -12,18 +13,32 @@ SLACK_EPSILON = 1e-7
 
 @dataclass(frozen=True)
 class Rule:
-    """`allclose` is a task's declared rule; `origin` is the same but relative to the kernel."""
+    """`allclose` is a task's declared rule; `origin` is the same but relative to the kernel.
 
-    name: Literal["guarded", "slack", "strict", "allclose", "origin"] = "guarded"
+    `flashinfer` and `sol` are those formats' own, which need only `share` of the elements.
+    """
+
+    name: Literal["guarded", "slack", "strict", "allclose", "origin", "flashinfer", "sol"] = (
+        "guarded"
+    )
     rtol: float = DEFAULT_RTOL
     atol: float = 0.0
     only_cap: bool = False  # drops the demand that most elements are close
+    share: float | None = None
+    max_error: float = math.inf
+    allows_negative_infinity: bool = False
 
     @property
     def uses_noise(self) -> bool:
         return self.name in ("guarded", "strict")
 
+    def forgives(self, misses: float, count: int) -> bool:
+        if self.share is not None:
+            return (count - misses) / count >= self.share
+        return self.only_cap or count - misses > CLOSE_SHARE * count
+
     def __str__(self) -> str:
-        if self.name in ("allclose", "origin"):
-            return f"{self.name} (rtol={self.rtol:g}, atol={self.atol:g})"
-        return self.name if self.rtol == DEFAULT_RTOL else f"{self.name} (rtol={self.rtol:g})"
+        if self.name in ("guarded", "slack", "strict"):
+            return self.name if self.rtol == DEFAULT_RTOL else f"{self.name} (rtol={self.rtol:g})"
+        share = "" if self.share is None else f", share={self.share:g}"
+        return f"{self.name} (rtol={self.rtol:g}, atol={self.atol:g}{share})"

@@ -75,8 +75,8 @@ class Variable:
 
 
 def holds_fractions(block: torch.Tensor) -> bool:
-    """Floats that hold only whole numbers are likely masks, labels or signs."""
-    return is_wide_float(block) and not sample(block).equal(sample(block).round())
+    """Floats that hold only whole numbers are likely masks, labels or signs, and NaN is unset."""
+    return is_wide_float(block) and bool(sample(block).frac().nan_to_num_(0).any())
 
 
 def find_variables(inputs: Bundle, kept_blocks: Collection[int]) -> list[Variable]:

@@ -85,7 +85,7 @@ def _python() -> Iterator[Path]:
 
 
 def _toolchains() -> Iterator[Path]:
-    variables = [*_SEARCH_PATHS.split(), "CUDA_HOME", "CUDA_PATH", "CMPLR_ROOT"]
+    variables = [*_SEARCH_PATHS.split(), "CUDA_HOME", "CUDA_PATH", "CMPLR_ROOT", "CUTLASS_DIR"]
     variables += [name for name in os.environ if name.startswith("TRITON_") and "PATH" in name]
     for variable in variables:
         yield from map(Path, filter(os.path.isabs, os.getenv(variable, "").split(os.pathsep)))

@@ -75,7 +75,7 @@ class Command:
 
     def _written(self, verb: str, entrants: Sequence[Entrant], sizes: list[str]) -> str:
         words = ["kernelbench-mcp", verb, self.job.setup.task.argument]
-        words += [_argument(each) for each in entrants if not each.is_baseline]
+        words += [_argument(each) for each in entrants if not each.is_baseline and _argument(each)]
         baselines = [_argument(each) for each in entrants if each.is_baseline]
         if baselines != ["reference"]:
             words += [word for baseline in baselines for word in ("--baseline", baseline)]
@@ -91,4 +91,4 @@ class Command:
 
 
 def _argument(entrant: Entrant) -> str:
-    return entrant.source.argument if entrant.source else entrant.kind
+    return entrant.source.argument if entrant.source and entrant.kind == "kernel" else entrant.kind

@@ -34,6 +34,7 @@ from .._models.results import (
 )
 from .._verdicts.common import Findings
 from .._verdicts.comparison import comparison
+from .._verdicts.traces import traces
 from .._verdicts.verdict import benchmark_verdict, verdict
 from . import tasks
 from .commands import Command
@@ -85,7 +86,12 @@ class Engine(anyio.AsyncContextManagerMixin):
             raise raised
 
     async def build_and_test(
-        self, task: str, kernel: str, *, progress: ProgressCallback | None = None, **options: Any
+        self,
+        task: str = "",
+        kernel: str = "",
+        *,
+        progress: ProgressCallback | None = None,
+        **options: Any,
     ) -> Verdict:
         """Build the kernel, check it against the task's reference, and time it."""
         request = BuildAndTestRequest.parse({"task": task, "kernel": kernel, **options})
@@ -150,6 +156,11 @@ class Engine(anyio.AsyncContextManagerMixin):
         """A finished run as a table: a row for each kernel or baseline on each timed case."""
         return self._runs.get(run_id).rows
 
+    def traces(self, run_id: str) -> list[dict[str, Any]]:
+        """A finished run on a definition, as FlashInfer's and SOL-ExecBench's trace lines."""
+        findings = self._runs.get(run_id).findings
+        return traces(findings) if findings else []
+
     async def environment(self) -> Environment:
         """The hardware and toolchains, with a fix for whatever is missing."""
         machine: Machine | Failure
@@ -160,9 +171,9 @@ class Engine(anyio.AsyncContextManagerMixin):
         return await anyio.to_thread.run_sync(describe_environment, machine, self._policy)
 
     @staticmethod
-    async def list_tasks() -> TaskList:
-        """The built-in catalogue. It needs no workers, so can be called on the class."""
-        return await anyio.to_thread.run_sync(tasks.list_tasks)
+    async def list_tasks(match: str = "", offset: int = 0, *, compact: bool = False) -> TaskList:
+        """The catalogue's tasks whose names hold `match`. It can be called on the class."""
+        return await anyio.to_thread.run_sync(tasks.list_tasks, match, offset, compact)
 
     @staticmethod
     async def get_task(task: str) -> TaskDetails:

@@ -6,16 +6,29 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import get_args
 
-from .. import _formats
+from .._formats import definition, kernelfoundry
+from .._formats.base import Outline
 from .._models.errors import RequestError, nearest, quote, suggest
 from .._models.job import BuiltInBaseline, Entrant, Job, Method, Setup, Source
 from .._models.requests import MAX_SEED, MeasuringRequest, Request
+from .._sources import blocks, history
 from .._sources.cases import parse_case, swept
-from .._sources.resolve import is_source_text, resolve_kernel, resolve_task
+from .._sources.documents import is_json
+from .._sources.resolve import from_text, is_source_text, read_file, resolve_kernel, to_path
 from .runs import Runs
+from .tasks import FoundTask, find_task
 
 _BUILT_IN_BASELINES = get_args(BuiltInBaseline)
 _MAX_LABEL_CHARS = 80
+_DECIDED_BY_A_PACKAGE = {
+    "cases",
+    "sweep",
+    "dtype",
+    "tolerance",
+    "rtol",
+    "backward",
+    "time_incorrect",
+}
 
 
 class JobMaker:
@@ -30,11 +43,17 @@ class JobMaker:
         method: Method | None,
     ) -> Job:
         """`kernels` and `baselines` map a label, used for source text, to each argument."""
-        entrants = [self._kernel(label, argument) for label, argument in kernels.items()]
-        entrants += [self._baseline(label, argument) for label, argument in baselines.items()]
+        task = find_task(request.task)
+        self._saved(task.source, request.task if is_json(request.task) else None)
+        outline = task.format.outline(task.source)
+        setup = _setup(request, task, outline)
+        kernels = {label: each or task.own_kernel() for label, each in kernels.items()}
+        current = next(filter(_is_path, kernels.values()), None)
+        entrants = [self._kernel(setup, *each, current) for each in kernels.items()]
+        entrants += [self._baseline(setup, *each, current) for each in baselines.items()]
         _make_labels_distinct(entrants)
         return Job(
-            setup=self._setup(request),
+            setup=setup,
             entrants=entrants,
             tolerance=request.tolerance,
             rtol=request.rtol,
@@ -42,35 +61,19 @@ class JobMaker:
             seed=secrets.randbelow(MAX_SEED + 1) if request.seed is None else request.seed,
             timeout_s=request.timeout_s,
             method=method,
+            scoring=None if setup.cases else outline.scoring,
         )
 
-    def _setup(self, request: Request) -> Setup:
-        task = self._saved(resolve_task(request.task))
-        reader, tree = _formats.recognise(task)
-        cases = list(dict.fromkeys(request.cases))
-        if isinstance(request, MeasuringRequest) and request.sweep:
-            cases = swept(cases, request.sweep)
-        known = reader.outline(tree).size_names if cases else None
-        for case in cases:
-            for name in parse_case(case):
-                if known is not None and name not in known:
-                    raise RequestError(f"The task has no size {name!r}. {suggest(name, known)}")
-        return Setup(
-            task=task,
-            format=reader.NAME,
-            cases=cases,
-            dtype=request.dtype,
-            arch=request.arch,
-            build=request.build,
-        )
-
-    def _baseline(self, label: str, argument: str) -> Entrant:
+    def _baseline(self, setup: Setup, label: str, argument: str, current: str | None) -> Entrant:
         if argument in _BUILT_IN_BASELINES:
+            if setup.is_package and argument != "reference":
+                raise RequestError(f"A package has no {argument} baseline. Use 'reference'.")
+            source = setup.task if setup.is_package else None  # which gets it a fresh runner
             return Entrant.model_validate(
-                {"label": argument, "kind": argument, "is_baseline": True}
+                {"label": argument, "kind": argument, "source": source, "is_baseline": True}
             )
         try:
-            return self._kernel(label, argument).model_copy(update={"is_baseline": True})
+            entrant = self._kernel(setup, label, argument or " ", current)
         except RequestError as error:
             if not argument.replace("-", "_").isidentifier():
                 raise RequestError(f"In the baseline: {error}") from None
@@ -79,16 +82,56 @@ class JobMaker:
                 f"Unknown baseline {quote(argument)}. Did you mean {guess!r}? A baseline is "
                 "'reference', 'compile', 'max-autotune', or any kernel."
             ) from None
+        return entrant.model_copy(update={"is_baseline": True})
 
-    def _kernel(self, label: str, argument: str) -> Entrant:
+    def _kernel(self, setup: Setup, label: str, argument: str, current: str | None) -> Entrant:
+        if setup.is_package:
+            source = self._package_with(setup.task, argument)
+            kernelfoundry.variants(source)  # it refuses too many
+        else:
+            source = self._source(argument, current)
+        if (
+            source.solution
+            and source.solution.passes_destinations
+            and setup.format != definition.NAME
+        ):
+            raise RequestError(
+                f"The solution {quote(source.solution.name)} fills outputs that are passed to it, "
+                "so its task must be a definition that declares them."
+            )
+        if argument and not is_source_text(argument):
+            is_short = len(argument) <= _MAX_LABEL_CHARS
+            label = argument if is_short else "..." + argument[-_MAX_LABEL_CHARS:]
+        return Entrant(label=label, source=source)
+
+    def _source(self, argument: str, current: str | None) -> Source:
         if is_source_text(argument):
-            return Entrant(label=label, source=self._saved(resolve_kernel(argument)))
+            source = resolve_kernel(argument)
+            return self._saved(source, argument if is_json(argument) else None)
         if argument.startswith("run:"):
-            return Entrant(label=argument, source=self._kernel_of_run(argument))
-        short = (
-            argument if len(argument) <= _MAX_LABEL_CHARS else "..." + argument[-_MAX_LABEL_CHARS:]
-        )
-        return Entrant(label=short, source=resolve_kernel(argument))
+            if (source := self._kernel_of_run(argument)).blocks:
+                raise RequestError(f"{argument} tested a package, so its kernel fits only one.")
+            return source
+        if argument.startswith(history.PREFIX):
+            return history.resolve_committed(argument, current)
+        return resolve_kernel(argument)
+
+    def _package_with(self, package: Source, argument: str) -> Source:
+        if not argument:
+            return package.model_copy(update={"argument": ""})
+        if is_source_text(argument):
+            kernel = from_text(argument, "kernel", "")
+        elif argument.startswith("run:"):
+            earlier = self._kernel_of_run(argument)
+            text = blocks.kernel_text(earlier) if earlier.blocks else earlier.text
+            kernel = from_text(text, "kernel", "")
+        elif argument.startswith(history.PREFIX):
+            raise RequestError("For a package, give an earlier kernel as run:ID, a file or text.")
+        else:
+            path = to_path(argument, "kernel")
+            files = {path.name: read_file(path, "kernel")}
+            kernel = Source(main=path.name, files=files, argument=str(path))
+        return blocks.with_kernel(package, self._saved(kernel))
 
     def _kernel_of_run(self, argument: str) -> Source:
         kernels = [each for each in self._runs.get(argument).job.entrants if not each.is_baseline]
@@ -99,14 +142,17 @@ class JobMaker:
             )
         return kernels[0].source
 
-    def _saved(self, source: Source) -> Source:
+    def _saved(self, source: Source, document: str | None = None) -> Source:
         """Give source text a file, so that the `repro` command has something to name."""
         if not source.argument:
-            path = self._saved_sources / f"{digest(source.text)}{Path(source.main).suffix}"
+            text, suffix = (
+                (document, ".json") if document else (source.text, Path(source.main).suffix)
+            )
+            path = self._saved_sources / f"{digest(text)}{suffix}"
             try:
                 path.parent.mkdir(parents=True, exist_ok=True)
                 if not path.exists():
-                    path.write_text(source.text, encoding="utf-8")
+                    path.write_text(text, encoding="utf-8")
             except OSError as error:
                 raise RequestError(
                     f"Cannot write {path}: {error.strerror}. Free some space, or set "
@@ -114,6 +160,34 @@ class JobMaker:
                 ) from None
             source.argument = str(path)
         return source
+
+
+def _setup(request: Request, task: FoundTask, outline: Outline) -> Setup:
+    if task.source.blocks:
+        for name in request.model_dump(include=_DECIDED_BY_A_PACKAGE, exclude_defaults=True):
+            raise RequestError(f"A package's own tests decide that. Leave out {name}.")
+    cases = list(dict.fromkeys(request.cases))
+    if isinstance(request, MeasuringRequest) and request.sweep:
+        cases = swept(cases, request.sweep)
+    parsed, known = list(map(parse_case, cases)), outline.size_names
+    for name in (name for case in parsed for name in case):
+        if known is not None and name not in known:
+            raise RequestError(f"The task has no size {name!r}. {suggest(name, known)}")
+    outline.require_valid(parsed)
+    return Setup(
+        task=task.source,
+        format=task.format.NAME,
+        cases=cases,
+        dtype=request.dtype,
+        arch=request.arch,
+        build=request.build,
+    )
+
+
+def _is_path(kernel: str) -> bool:
+    return bool(kernel) and not (
+        is_source_text(kernel) or kernel.startswith(("run:", history.PREFIX))
+    )
 
 
 def _make_labels_distinct(entrants: Sequence[Entrant]) -> None:

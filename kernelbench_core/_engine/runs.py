@@ -12,6 +12,7 @@ from .._models.job import Failure, Outcome
 from .._models.results import BenchmarkVerdict, Comparison, Row, RunReport, Verdict
 from .._verdicts.common import Findings
 from .._verdicts.size import MAX_REPLY_BYTES, fit, size_bytes, without_lists
+from .._verdicts.traces import has_traces
 from .._version import __version__
 from .commands import Command
 
@@ -54,6 +55,7 @@ class Run(Generic[R]):
         self.scope = anyio.CancelScope()
         self.log = Log()
         self.rows: list[Row] = []
+        self.findings: Findings | None = None  # kept only where trace lines can be made of it
         self._command, self._report, self._compact = command, report, compact
         self._whole_offset: int | None = None  # where the log has the whole of a cut result
         self._started = time.monotonic()
@@ -82,6 +84,7 @@ class Run(Generic[R]):
         findings = self._findings(outcome)
         whole = self._report(findings)
         self.rows = self._command.rows(findings)
+        self.findings = findings if has_traces(self.job) else None
         self.log.close(f"[{self.elapsed_s:.3f} s] {whole.status}\n")
         self._result = fit(whole, len(self.log.text)) if self._compact else whole
         if self._result is not whole:

@@ -3,6 +3,7 @@
 import contextlib
 import os
 from pathlib import Path
+from typing import Literal
 
 import platformdirs
 import psutil
@@ -22,6 +23,7 @@ class Settings(BaseSettings):
     home: Path | None = None
     idle_s: float = Field(default=600, ge=0)
     readable: str = ""
+    tasks: str = ""
     max_memory_gib: float | None = Field(default=None, ge=1, le=1e6)
     max_disk_gib: float = Field(default=4, ge=0.1, le=1e6)
     max_cache_gib: float = Field(default=8, ge=0.001, le=1e6)
@@ -35,18 +37,22 @@ class Settings(BaseSettings):
             variable = f"KERNELBENCH_{str(first['loc'][0]).upper()}"
             raise RequestError(f"Bad {variable} {first['input']!r}: {first['msg']}.") from None
 
-    def make_policy(self) -> Policy:
-        readable = [Path(each).expanduser() for each in self.readable.split(os.pathsep) if each]
-        for path in readable:
+    def paths_in(self, name: Literal["readable", "tasks"]) -> list[Path]:
+        listed = filter(None, getattr(self, name).split(os.pathsep))
+        paths = [Path(each).expanduser().resolve() for each in listed]
+        for path in paths:
             if not path.exists():
                 raise RequestError(
-                    f"KERNELBENCH_READABLE names {path}, which does not exist. It takes folders "
-                    "or files, separated by colons."
+                    f"KERNELBENCH_{name.upper()} names {path}, which does not exist. It takes "
+                    "paths, separated by colons."
                 )
+        return paths
+
+    def make_policy(self) -> Policy:
         memory_gib = self.max_memory_gib
         return Policy(
             cache=self._make_cache(),
-            readable=[path.resolve() for path in readable],
+            readable=self.paths_in("readable"),
             max_memory_bytes=int(memory_gib * _GIB) if memory_gib else _memory_bytes() * 3 // 4,
             max_disk_bytes=int(self.max_disk_gib * _GIB),
             max_cache_bytes=int(self.max_cache_gib * _GIB),

@@ -1,33 +1,103 @@
-"""Describing tasks from their text alone, with no worker."""
+"""Finding tasks, and describing them from their text alone, with no worker."""
 
-import ast
+from dataclasses import dataclass
 from pathlib import Path
 
 from .. import _formats
+from .._formats.base import Format
+from .._models.errors import RequestError, quote, shorten, suggest
+from .._models.job import Source
 from .._models.results import TaskDetails, TaskList, TaskSummary
-from .._sources import catalogue
-from .._sources.resolve import resolve_task
+from .._sources.resolve import is_source_text, to_path
+from .._verdicts.size import MAX_REPLY_BYTES, size_bytes
+from . import catalogue
+
+_MAX_DESCRIPTION_CHARS = 120
+_MAX_CASES_LISTED, _MAX_CASE_CHARS = 3, 150
+_PAGE_OVERHEAD_BYTES = 100
 
 
-def list_tasks() -> TaskList:
-    """The built-in catalogue."""
-    details = map(get_task, catalogue.task_folders())
-    return TaskList(tasks=[TaskSummary(**each.model_dump()) for each in details])
+@dataclass(frozen=True)
+class FoundTask:
+    format: Format
+    source: Source
+    path: Path | None = None
+
+    def own_kernel(self) -> str:
+        """The argument for the kernel that its folder holds. A package's is inside it."""
+        if self.source.blocks:
+            return ""
+        for pattern in self.format.KERNEL_FILES if self.path else ():
+            assert self.path
+            if len(found := sorted(self.path.glob(pattern))) > 1:
+                names = ", ".join(each.name for each in found)
+                raise RequestError(f"{self.path} holds several kernels: {names}. Name one.")
+            if found:
+                return str(found[0])
+        raise RequestError(
+            "Missing argument 'kernel'. Send its text or its path. It can be left out only where "
+            f"the task is a folder that holds {self.format.KERNEL_FILES[0]}."
+        )
 
 
-def get_task(task: str) -> TaskDetails:
+def find_task(argument: str) -> FoundTask:
+    if is_source_text(argument):
+        return FoundTask(*_formats.read_text(argument))
+    if folder := catalogue.built_in().get(argument):
+        reader, source = _formats.read_path(folder)
+        return FoundTask(reader, source.model_copy(update={"argument": argument}))
+    path = to_path(argument, "task")
+    if not path.exists():
+        if named := catalogue.find(argument):
+            path = named
+        elif "/" not in argument and "." not in argument:
+            names = catalogue.everything()
+            raise RequestError(f"Unknown task {quote(argument)}. {suggest(argument, names)}")
+    return FoundTask(*_formats.read_path(path), path)
+
+
+def list_tasks(match: str, offset: int, compact: bool) -> TaskList:
+    if offset < 0:
+        raise RequestError("offset must be 0 or more.")
+    tasks = [
+        each for each in catalogue.everything().items() if match.casefold() in each[0].casefold()
+    ]
+    page, page_bytes = TaskList(tasks=[], total=len(tasks)), _PAGE_OVERHEAD_BYTES
+    for name, path in tasks[offset:]:
+        summary = _summary(name, path)
+        page_bytes += size_bytes(summary) + 1
+        if compact and page.tasks and page_bytes > MAX_REPLY_BYTES:
+            page.next_offset = offset + len(page.tasks)
+            break
+        page.tasks.append(summary)
+    return page
+
+
+def get_task(argument: str) -> TaskDetails:
     """A task's source, calling convention and a kernel to start from."""
-    source = resolve_task(task)
-    reader, tree = _formats.recognise(source)
-    outline = reader.outline(tree)
-    folder = catalogue.task_folders().get(task)
+    task = find_task(argument)
+    outline, folder = task.format.outline(task.source), catalogue.built_in().get(argument)
     return TaskDetails(
-        name=task if folder else Path(source.main).stem,
-        description=(ast.get_docstring(tree) or "").partition("\n")[0],
+        name=task.path.stem if task.path else argument if folder else "task",
+        description=outline.description.strip().partition("\n")[0],
         cases=outline.cases,
-        format=reader.NAME,
+        format=task.format.NAME,
         calling_convention=outline.calling_convention,
-        source=source.text,
-        starter=(folder / catalogue.STARTER_FILE).read_text() if folder else outline.starter,
-        examples=[str(path) for path in catalogue.example_solutions(folder)] if folder else [],
+        source=task.source.text,
+        starter=(folder / "starter.py").read_text() if folder else outline.starter,
+        examples=[str(path) for path in sorted(folder.glob("solution*.*"))] if folder else [],
     )
+
+
+def _summary(name: str, path: Path) -> TaskSummary:
+    """One task that cannot be read hides no other."""
+    try:
+        reader, source = _formats.read_path(path)
+        outline = reader.outline(source)
+    except RequestError:
+        return TaskSummary(name=name, description="Unreadable. get_task says why.", cases=[])
+    cases = [shorten(each, _MAX_CASE_CHARS) for each in outline.cases[:_MAX_CASES_LISTED]]
+    if left_out := len(outline.cases) - len(cases):
+        cases.append(f"and {left_out} more")
+    description = shorten(outline.description.strip().partition("\n")[0], _MAX_DESCRIPTION_CHARS)
+    return TaskSummary(name=name, description=description, cases=cases)

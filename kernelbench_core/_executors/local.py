@@ -80,7 +80,9 @@ class LocalExecutor:
         """
         if not entrant.source or not _languages.wants_prebuild(entrant.source):
             return 0.0
-        what = hash((job.setup.arch, job.setup.build, *entrant.source.files.items()))
+        what = hash(
+            (job.setup.arch, job.setup.build, entrant.kind, entrant.source.model_dump_json())
+        )
         if what in self._prebuilt:
             return 0.0
         async with self._builds:
@@ -89,9 +91,7 @@ class LocalExecutor:
             worker = self._pool.spawn_without_gpu()
             try:
                 with anyio.move_on_after(job.timeout_s), contextlib.suppress(*_WORKER_LOST):
-                    await worker.channel.send_async(
-                        p.Prebuild(setup=job.setup, source=entrant.source)
-                    )
+                    await worker.channel.send_async(p.Prebuild(setup=job.setup, entrant=entrant))
                     if isinstance(await worker.channel.receive_async(p.REPLIES), p.Done):
                         self._prebuilt.append(what)
             finally:
@@ -185,6 +185,8 @@ async def _supervise(
                         await judge.channel.send_async(p.Exited(worker=entrant, ending=ending))
                     case p.Hush(quiet=quiet):
                         pool.hush(quiet=quiet)
+                    case p.OpenData(name=name):
+                        await _send_data(judge, job.setup.task.data.get(name, ""))
                     case p.Finished(outcome=outcome):
                         outcome.fatal_trial = venture
                         return outcome
@@ -204,6 +206,18 @@ async def _supervise(
         return Outcome(failure=_judge_lost(await judge.stop(), phase), fatal_trial=venture)
     finally:
         pool.hush(quiet=False)
+
+
+async def _send_data(judge: Worker, path: str) -> None:
+    try:
+        fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    except OSError as error:
+        await judge.channel.send_async(p.Opened(refusal=error.strerror))
+        return
+    try:
+        await judge.channel.send_async(p.Opened(), [fd])
+    finally:
+        os.close(fd)
 
 
 def _judge_lost(ending: Ending, phase: str) -> Failure:

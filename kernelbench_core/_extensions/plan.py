@@ -7,6 +7,7 @@ compilation get other headers, or come from the cache.
 import json
 import os
 import subprocess
+import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -107,5 +108,15 @@ def select_compilers(*, with_cuda: bool) -> None:
     os.environ["CUDA_HOME"] = cpp_extension.CUDA_HOME = str(nvcc.path.parent.parent)
     # A minimal toolkit lacks library headers that ATen includes. torch's own wheels have them.
     wheels = Path(torch.__file__).parent.parent / "nvidia"
-    headers = [os.environ.get("CPLUS_INCLUDE_PATH"), *map(str, sorted(wheels.glob("*/include")))]
-    os.environ["CPLUS_INCLUDE_PATH"] = os.pathsep.join(filter(None, headers))
+    _extend("CPLUS_INCLUDE_PATH", *sorted(wheels.glob("*/include")))
+    # They have the libraries too, but only under names that the linker does not look for.
+    links = Path(tempfile.mkdtemp())
+    for name, library in {
+        each.name.partition(".")[0]: each for each in wheels.glob("*/lib/*.so.*")
+    }.items():
+        (links / f"{name}.so").symlink_to(library)
+    _extend("LIBRARY_PATH", links, nvcc.path.parent.parent / "lib64" / "stubs")
+
+
+def _extend(variable: str, *folders: Path) -> None:
+    os.environ[variable] = os.pathsep.join(filter(None, [os.getenv(variable), *map(str, folders)]))

@@ -1,38 +1,88 @@
 """Task formats. To add one, write a module that satisfies `Format` and list it here."""
 
-import ast
+import os
+import re
+from pathlib import Path
 
 from .._models.errors import RequestError
 from .._models.job import Setup, Source
 from .._sources.cases import parse_case
+from .._sources.documents import is_json
 from .._sources.importing import Checkout
+from .._sources.resolve import from_text, read_file
+from .._sources.snapshot import snapshot
 from .._sources.syntax import global_names, parse
-from . import kernelbench, native
-from .base import Format, Task
+from . import definition, gpu_mode, kernelbench, kernelfoundry, native
+from .base import Case, Format, Judged, PythonFile, SeveralFiles
 
-_FORMATS: tuple[Format, ...] = (native, kernelbench)
+_PYTHON_FILES: tuple[PythonFile, ...] = (native, kernelbench)
+_SEVERAL_FILES: tuple[SeveralFiles, ...] = (gpu_mode, kernelfoundry, definition)
+_JUDGED: tuple[Judged, ...] = (*_PYTHON_FILES, gpu_mode, definition)
+_TASK_FILES = ("task.py", "problem.py")
 
 
-def recognise(source: Source) -> tuple[Format, ast.Module]:
+def read_text(text: str) -> tuple[Format, Source]:
+    if is_json(text):
+        return definition, definition.from_text(text)
+    return _recognised(from_text(text, "task"))
+
+
+def read_path(path: Path) -> tuple[Format, Source]:
+    for each in _SEVERAL_FILES:
+        if key_file := each.key_file(path):
+            return each, each.read(key_file).model_copy(update={"argument": str(path)})
+    if path.is_dir():
+        if not (found := _task_file(path)):
+            raise RequestError(
+                f"The folder {path} is not a task: it has no {', '.join(_TASK_FILES)}, task.yml "
+                "or definition.json. Name one task's own file or folder."
+            )
+        path = found
+    read_file(path, "task")
+    return _recognised(snapshot(path))
+
+
+def looks_like_task(path: Path) -> bool:
+    """A quick look, for going through folders that hold much else."""
     try:
-        tree = parse(source.text)
+        if any(each.key_file(path) for each in _SEVERAL_FILES):
+            return True
+        file = _task_file(path) if path.is_dir() else path
+        text = read_file(file, "task") if file and file.suffix == ".py" else ""
+    except (RequestError, OSError):
+        return False
+    defined = set(re.findall(r"^(?:def|class) +(\w+)", text, re.MULTILINE))
+    return "ModelNew" not in defined and any(
+        defined >= {*each.REQUIRED_NAMES} for each in _PYTHON_FILES
+    )
+
+
+def load_task(setup: Setup, checkout: Checkout) -> list[Case]:
+    reader = next(each for each in _JUDGED if setup.format == each.NAME)
+    return reader.load(checkout, [parse_case(case) for case in setup.cases])
+
+
+def _task_file(folder: Path) -> Path | None:
+    return next(filter(os.path.exists, (folder / name for name in _TASK_FILES)), None)
+
+
+def _recognised(source: Source) -> tuple[Format, Source]:
+    try:
+        names = global_names(parse(source.text))
     except SyntaxError as error:
         raise RequestError(
             f"The task is not valid Python: {source.main}, line {error.lineno}: {error.msg}."
         ) from None
-    names = global_names(tree)
     closest = max(
-        _FORMATS, key=lambda each: len(names & {*each.REQUIRED_NAMES}) / len(each.REQUIRED_NAMES)
+        _PYTHON_FILES,
+        key=lambda each: len(names & {*each.REQUIRED_NAMES}) / len(each.REQUIRED_NAMES),
     )
     if missing := [name for name in closest.REQUIRED_NAMES if name not in names]:
-        forms = "; ".join(f"{each.NAME}: {', '.join(each.REQUIRED_NAMES)}" for each in _FORMATS)
+        forms = "; ".join(
+            f"{each.NAME}: {', '.join(each.REQUIRED_NAMES)}" for each in _PYTHON_FILES
+        )
         raise RequestError(
             f"{source.main} is not a task: it defines no {' or '.join(missing)}. "
             f"Each format needs these names. {forms}."
         )
-    return closest, tree
-
-
-def load_task(setup: Setup, checkout: Checkout) -> Task:
-    reader = next(each for each in _FORMATS if setup.format == each.NAME)
-    return reader.load(checkout, [parse_case(case) for case in setup.cases])
+    return closest, source

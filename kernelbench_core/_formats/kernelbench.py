@@ -6,29 +6,39 @@ from functools import partial
 from typing import Any
 
 from .._checking.rule import Rule
+from .._models.job import Source
 from .._sources.cases import case_name
 from .._sources.importing import Checkout
-from .._sources.syntax import assigned_names, literals
-from .base import TASK_MODULE, Case, Origin, Outline, Problem, Task
+from .._sources.syntax import assigned_names, literals, parse
+from .base import TASK_MODULE, Case, Origin, Outline, Problem, as_imported
 from .declarations import declarations
 
 NAME: str = "kernelbench"
 REQUIRED_NAMES: tuple[str, ...] = ("Model", "get_inputs")
+KERNEL_FILES: tuple[str, ...] = ("kernel.py", "input.py")
 
 _ORIGIN_SEED = 42
 _ORIGIN_TRIALS = 5
 
 
-def outline(tree: ast.Module) -> Outline:
+def outline(source: Source) -> Outline:
+    tree = parse(source.text)
     return Outline(
+        description=ast.get_docstring(tree) or _docstring_of_model(tree),
         size_names=assigned_names(tree),
         cases=[case_name(literals(tree))],
         calling_convention="Define class ModelNew with the constructor and forward arguments of "
         "Model. Both are built under one seed, so create the same layers in the same order. "
-        "They run in training mode, with gradients only if backward is on. Where Model has no "
-        "weights, a plain kernel_function with forward's arguments works too.",
+        "They run in training mode, with gradients only if backward is on. Or define a plain "
+        "kernel_function with forward's arguments, then Model's weights by their names, with "
+        "underscores for dots, and any of the constructor's arguments.",
         starter=_starter(tree),
     )
+
+
+def _docstring_of_model(tree: ast.Module) -> str:
+    models = (node for node in tree.body if isinstance(node, ast.ClassDef) and node.name == "Model")
+    return next(map(ast.get_docstring, models), None) or ""
 
 
 def _starter(tree: ast.Module) -> str:
@@ -44,17 +54,16 @@ def _starter(tree: ast.Module) -> str:
     return ast.unparse(starter) + "\n"
 
 
-def load(checkout: Checkout, cases: list[dict[str, Any]]) -> Task:
-    return Task(
-        cases=[
-            Case(case_name(sizes), timed=True, open=partial(_problem, checkout, sizes))
-            for sizes in cases or [{}]
-        ],
-        origin=Origin(_ORIGIN_SEED, _origin_trial_seeds, _origin_rule),
-    )
+def load(checkout: Checkout, cases: list[dict[str, Any]]) -> list[Case]:
+    return [
+        Case(case_name(sizes), timed=True, open=partial(_problem, checkout, sizes))
+        for sizes in cases or [{}]
+    ]
 
 
 def _problem(checkout: Checkout, sizes: dict[str, Any], floats: Any) -> Problem:
+    from .binding import with_weights_of
+
     replaced: dict[str, Any] = {}
 
     def resize(names: dict[str, Any]) -> None:
@@ -62,11 +71,15 @@ def _problem(checkout: Checkout, sizes: dict[str, Any], floats: Any) -> Problem:
             if name in names and names[name] is not size:
                 replaced[name], names[name] = names[name], size
 
-    names = vars(checkout.load(TASK_MODULE, after_statement=resize))
+    module = checkout.load(TASK_MODULE, after_statement=resize)
+    names = vars(module)
     return Problem(
         draw_inputs=names["get_inputs"],
         reference=names["Model"],
         constructor_args=names.get("get_init_inputs", tuple),
+        adapt=partial(with_weights_of, names["Model"]),
+        origin=Origin(_origin_trial_seeds, _origin_rule, _ORIGIN_SEED, on_host=True),
+        modules=as_imported(module),
         # Candidates written for the original evaluator run in their problem's namespace.
         shared_globals={name: value for name, value in names.items() if not name.startswith("__")},
         replaced_globals=replaced,

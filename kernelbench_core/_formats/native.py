@@ -5,20 +5,24 @@ import inspect
 import math
 from collections.abc import Mapping, Sequence
 from functools import partial
+from types import ModuleType
 from typing import Any
 
 from .._checking.rule import Rule
+from .._models.job import Source
 from .._sources.cases import case_name
 from .._sources.importing import Checkout
-from .._sources.syntax import find_function, literals
-from .base import TASK_MODULE, Case, Outline, Problem, Task
+from .._sources.syntax import find_function, literals, parse
+from .base import TASK_MODULE, Case, Outline, Problem, as_imported, function_starter
 from .declarations import declarations
 
 NAME: str = "native"
 REQUIRED_NAMES: tuple[str, ...] = ("make_inputs", "reference")
+KERNEL_FILES: tuple[str, ...] = ("kernel.py",)
 
 
-def outline(tree: ast.Module) -> Outline:
+def outline(source: Source) -> Outline:
+    tree = parse(source.text)
     generator, reference = find_function(tree, "make_inputs"), find_function(tree, "reference")
     size_names = None
     if generator and not generator.args.kwarg:
@@ -27,27 +31,29 @@ def outline(tree: ast.Module) -> Outline:
     declared = map(literals(tree).get, ("CASES", "UNTIMED"))
     sizes = [case for cases in declared if isinstance(cases, list | tuple) for case in cases]
     return Outline(
+        description=ast.get_docstring(tree) or "",
         size_names=size_names,
         cases=list(dict.fromkeys(case_name(case) for case in sizes if isinstance(case, dict))),
         calling_convention=f"Define {signature}. It gets what make_inputs returns, on the "
         "device, and returns what reference returns: the same shapes and dtypes.",
-        starter=f"import torch\n\n\ndef {signature}:\n    raise NotImplementedError\n",
+        starter=function_starter(signature),
     )
 
 
-def load(checkout: Checkout, cases: list[dict[str, Any]]) -> Task:
-    names = vars(checkout.load(TASK_MODULE))
+def load(checkout: Checkout, cases: list[dict[str, Any]]) -> list[Case]:
+    module = checkout.load(TASK_MODULE)
+    names = vars(module)
     timed, untimed = _case_list(names, "CASES"), _case_list(names, "UNTIMED")
     if cases:
         defaults = next(iter(timed + untimed), {})
         own = timed + untimed
         timed, untimed = [case if case in own else defaults | case for case in cases], []
     by_name = {
-        case_name(sizes): Case(case_name(sizes), is_timed, partial(_problem, names, sizes))
+        case_name(sizes): Case(case_name(sizes), is_timed, partial(_problem, module, sizes))
         for group, is_timed in ((timed if timed or untimed else [{}], True), (untimed, False))
         for sizes in group
     }
-    return Task(cases=list(by_name.values()), rule=_declared_rule(names.get("TOLERANCE")))
+    return list(by_name.values())
 
 
 def _case_list(names: Mapping[str, Any], name: str) -> list[dict[str, Any]]:
@@ -57,7 +63,9 @@ def _case_list(names: Mapping[str, Any], name: str) -> list[dict[str, Any]]:
     return list(cases)
 
 
-def _problem(names: Mapping[str, Any], sizes: dict[str, Any], floats: Any) -> Problem:
+def _problem(module: ModuleType, sizes: dict[str, Any], floats: Any) -> Problem:
+    names = vars(module)
+
     def takes_dtype(name: str) -> bool:
         return "dtype" in inspect.signature(names[name]).parameters
 
@@ -81,7 +89,9 @@ def _problem(names: Mapping[str, Any], sizes: dict[str, Any], floats: Any) -> Pr
         draw_inputs=draw_inputs,
         reference=names["reference"],
         **declarations(names, lambda: [*inspect.signature(names["reference"]).parameters]),
+        rule=_declared_rule(names.get("TOLERANCE")),
         check=names.get("check"),
+        modules=as_imported(module),
         flops=count("flops"),
         bytes_moved=count("bytes_moved"),
     )

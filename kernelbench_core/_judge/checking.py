@@ -94,7 +94,8 @@ class CaseChecker:
             # is constructed is right as it stands, and copying plain ones over them would break it.
             if copy_weights(trial, contestant):
                 assert contestant.case
-                contestant.case.max_abs_error = contestant.case.relative_rms_error = None
+                case = contestant.case
+                case.max_abs_error = case.max_relative_error = case.relative_rms_error = None
                 fault = attempt(trial, contestant)
             elif not attempt(trial, contestant):
                 hint = _FIRST_CALL_ONLY

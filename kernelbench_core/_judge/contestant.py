@@ -6,7 +6,7 @@ import socket
 import time
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from typing import NoReturn, TypeVar
+from typing import BinaryIO, NoReturn, TypeVar
 
 import torch
 
@@ -71,6 +71,9 @@ class Contestant:
 
     def ask(self, order: p.RunnerOrder, expected: type[R]) -> R:
         return self._expect(self._exchange(order), expected)
+
+    def hand_file(self, name: str, file: BinaryIO) -> None:
+        self._expect(self._round_trip(p.CopyData(name=name), [file.fileno()]), p.Done)
 
     @contextlib.contextmanager
     def free_of_charge(self, time_s: float) -> Iterator[None]:

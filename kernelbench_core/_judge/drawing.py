@@ -2,13 +2,18 @@
 
 import math
 import time
+from collections.abc import Callable
+from typing import Any
 
 import torch
+from torch.overrides import TorchFunctionMode
 
 from .._formats.base import Problem
 from .._tensors.bundle import Bundle
-from .._tensors.device import device, has_gpu, seed_generators, synchronize
+from .._tensors.device import device, has_gpu, poisoned, seed_generators, synchronize
 from .conduct import Conduct
+
+_EMPTIES = ("empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided")
 
 
 class Generator:
@@ -40,8 +45,18 @@ class Generator:
 
     def _draw(self, seed: int) -> Bundle:
         seed_generators(seed)
-        with torch.device("cpu") if self._on_host else device():
+        with torch.device("cpu") if self._on_host else device(), _PoisoningEmpty():
             drawn = Bundle.pack(self._problem.draw_inputs())
         inputs = drawn.to(device(), self._floats)
         synchronize()
         return inputs
+
+
+class _PoisoningEmpty(TorchFunctionMode):
+    """An input left empty, as room for an output, could otherwise hold an earlier answer."""
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        result = func(*args, **(kwargs or {}))
+        return poisoned(result) if getattr(func, "__name__", "") in _EMPTIES else result

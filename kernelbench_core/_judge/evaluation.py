@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from .._checking.rule import Rule
 from .._formats import load_task
-from .._formats.base import Case, Origin, Problem, Task
+from .._formats.base import Case, Origin, Problem
 from .._languages.base import CaseTooLarge
 from .._models.job import CaseOutcome, Job
 from .._tensors.device import has_gpu, seed_for_import, set_precision
@@ -36,13 +36,13 @@ class Evaluation:
         conduct.begin("loading the task")
         seed_for_import()
         with conduct.blaming_task("Loading the task"):
-            task = load_task(conduct.job.setup, conduct.task)
+            cases = load_task(conduct.job.setup, conduct.task)
         # Untimed cases are the small, awkward ones, where most bugs show soonest.
-        for index, case in sorted(enumerate(task.cases), key=lambda each: each[1].timed):
+        for index, case in sorted(enumerate(cases), key=lambda each: each[1].timed):
             if not any(each.can_run for each in self._subjects):
                 return
             try:
-                self._run_case(task, index, case)
+                self._run_case(index, case)
             except CaseTooLarge as error:
                 for contestant in self._contestants:
                     contestant.skip(case.name, error.failure.summary)
@@ -55,15 +55,15 @@ class Evaluation:
                 "returns a constant would be right."
             )
 
-    def _run_case(self, task: Task, index: int, case: Case) -> None:
+    def _run_case(self, index: int, case: Case) -> None:
         conduct, job = self._conduct, self._conduct.job
         conduct.begin(f"setting up case {case.name}")
         floats = set_precision(job.setup.dtype)
         seed_for_import()
         with conduct.blaming_task(f"Setting up case {case.name}"):
             problem = case.open(floats)
-        origin = task.origin if job.tolerance == "origin" else None
-        standard = _standard(job, task, problem, origin)
+        origin = problem.origin if job.tolerance == "origin" else None
+        standard = _standard(job, problem, origin)
         self.tolerance = str(standard)
         kernels = [each for each in self._contestants if each.entrant.kind == "kernel"]
         if not has_gpu() and (reason := too_large_for_cpu(problem)):
@@ -116,13 +116,13 @@ class Evaluation:
         contestant.ask(order, Done)
 
 
-def _standard(job: Job, task: Task, problem: Problem, origin: Origin | None) -> Standard:
+def _standard(job: Job, problem: Problem, origin: Origin | None) -> Standard:
     """The caller's choice wins over the task's, and the task's over the default."""
     check = None
     if origin:
-        rule = origin.rule(job.setup.dtype)
+        rule, check = origin.rule(job.setup.dtype), problem.check
     elif job.tolerance is None or job.tolerance == "origin":
-        rule, check = task.rule or Rule(), problem.check
+        rule, check = problem.rule or Rule(), problem.check
     else:
         rule = Rule(job.tolerance)
     if job.rtol is not None:

@@ -15,6 +15,7 @@ class Fault:
     status: Status = "incorrect"
     is_certain: bool = True
     overflowed: bool = False
+    aspect: str | None = None
 
     def failure(self, trial: Trial, hint: str | None = None) -> Failure:
         """`hint` is what the choice of trial, or the calls around it, say of the cause."""
@@ -23,4 +24,5 @@ class Fault:
             status=self.status,
             summary=f"On {trial.name} with seed {trial.conduct.job.seed}, {self.what}.",
             next_step=" ".join(filter(None, advice)) or GENERAL_ADVICE,
+            aspect=self.aspect,
         )

@@ -11,6 +11,7 @@ from .reference import Reference
 
 # A generator that takes longer than this is run once, and later values are derived from that.
 _SLOW_DRAW_S = 0.02
+_SLOW_DRAW_WITHOUT_FLOATS_S = 1  # where none can be derived, so that every call would get the same
 
 
 class FreshInputs:
@@ -28,9 +29,10 @@ class FreshInputs:
             if number not in fixed and holds_fractions(block)
         }
         # Where fresh draws all have much the same answer, rescaling is what changes it.
+        slow_s = _SLOW_DRAW_S if self._scalable else _SLOW_DRAW_WITHOUT_FLOATS_S
         self._derives = (
             (is_weak and bool(self._scalable))
-            or reference.generator.fastest_draw_s > _SLOW_DRAW_S
+            or reference.generator.fastest_draw_s > slow_s
             or not self._draws_vary()
         )
         if not self._derives:  # only the constant blocks are needed again

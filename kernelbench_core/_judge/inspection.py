@@ -1,7 +1,9 @@
 """Whether an entrant's last call was right, and if not, what is wrong."""
 
+import contextlib
 import math
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 
@@ -16,7 +18,7 @@ from .._models.errors import shorten
 from .._sources.importing import describe_error
 from .._tensors.device import synchronize
 from .._tensors.gradients import gradient_name
-from .._tensors.outputs import kind_of
+from .._tensors.outputs import kind_of, stand_in
 from .._workers.protocol import Export, Exported, Manner, OutputKind
 from .conduct import bad_task
 from .contestant import Contestant
@@ -39,17 +41,24 @@ def attempt(trial: Trial, contestant: Contestant, *, census: bool = False) -> Fa
 
 
 def find_fault(trial: Trial, contestant: Contestant) -> Fault | None:
-    answer = trial.answer
-    with trial.conduct.exchange.outputs(answer.everything.values()) as (layout, slots):
+    with _exported(trial, contestant, trial.answer.everything) as inspection:
+        if not (own_kinds := inspection.other_kinds()):
+            return inspection.first_fault()
+    with _exported(trial, contestant, trial.answer.everything | own_kinds) as inspection:
+        return inspection.first_fault()
+
+
+@contextlib.contextmanager
+def _exported(trial: Trial, contestant: Contestant, like: Tensors) -> Iterator["_Inspection"]:
+    with trial.conduct.exchange.outputs(like.values()) as (layout, slots):
         order = Export(
             layout=layout.encode(),
-            names=list(answer.everything),
-            changed_arguments=sorted(answer.updated_arguments),
+            names=list(like),
+            changed_arguments=sorted(trial.answer.updated_arguments),
             weight_prints=trial.weight_prints,
         )
         exported = contestant.ask(order, Exported)
-        actual = dict(zip(answer.everything, slots, strict=True))
-        return _Inspection(trial, contestant, exported, actual).first_fault()
+        yield _Inspection(trial, contestant, exported, dict(zip(like, slots, strict=True)))
 
 
 @dataclass(frozen=True)
@@ -59,11 +68,25 @@ class _Inspection:
     exported: Exported
     actual: Tensors
 
+    def other_kinds(self) -> Tensors:
+        """Where the task's check rules on them, the shapes and dtypes that the kernel chose."""
+        if not (self.trial.standard.check and self.trial.reference.problem.checks_kinds):
+            return {}
+        kinds = self.exported.outputs
+        return {
+            name: like
+            for name, expected in self.trial.answer.outputs.items()
+            if name in kinds
+            and kinds[name] != kind_of(expected)
+            and (like := stand_in(kinds[name], at_most_elements=expected.numel())) is not None
+        }
+
     def first_fault(self) -> Fault | None:
+        slots = {name: self.actual[name] for name in self.trial.answer.outputs}
         return (
             self._late_work()
             or self._wrong_structure()
-            or _wrong_kind(self.exported.outputs, self.trial.answer.outputs)
+            or _wrong_kind(self.exported.outputs, slots)
             or self._wrong_outputs()
             or self._wrong_gradients()
             or self._overwritten_input()
@@ -83,7 +106,7 @@ class _Inspection:
         if names[0].keys() == names[1].keys():
             return None
         got, wanted = (shorten(", ".join(each) or "nothing", 200) for each in names)
-        return Fault(f"the kernel returned {got}; expected {wanted}", _SAME_KINDS)
+        return Fault(f"the kernel returned {got}; expected {wanted}", _SAME_KINDS, aspect="shape")
 
     def _wrong_outputs(self) -> Fault | None:
         expected = self.trial.answer.outputs
@@ -195,10 +218,11 @@ class _Inspection:
         trial, inputs = self.trial, self.trial.inputs
         if trial.standard.as_origin:
             return None
-        free = trial.answer.changed_blocks | inputs.blocks_of(trial.reference.problem.in_place)
+        problem = trial.reference.problem
+        free = trial.answer.changed_blocks | inputs.blocks_of(problem.in_place | problem.scratch)
         pairs = enumerate(zip(trial.conduct.exchange.staged_inputs, inputs.blocks, strict=True))
         written = {number for number, pair in pairs if number not in free and not same_bits(*pair)}
-        if not written:
+        if not written or self._left_its_output_in(written):
             return None
         return Fault(
             f"the kernel overwrote input {min(inputs.arguments_of(written))} (counting from 0), "
@@ -206,12 +230,30 @@ class _Inspection:
             "Write to a new tensor. If you already do, look for a store that runs out of bounds.",
         )
 
+    def _left_its_output_in(self, written: set[int]) -> bool:
+        """KernelAgent lets a plain function put its result in the place of its first input."""
+        inputs, output = self.trial.inputs, self.actual.get("output")
+        if not self.contestant.outcome.built.binding or inputs.arguments_of(written) != {0}:
+            return False
+        first = inputs.views[0].of(self.trial.conduct.exchange.staged_inputs)
+        if output is None or kind_of(first) != kind_of(output) or not first.is_contiguous():
+            return False
+        if is_output := same_bits(first, output):
+            self.contestant.warn(
+                "in_place",
+                "The kernel wrote its result over its first input, which the reference leaves "
+                "alone. Allocate the output if a caller needs that input again.",
+            )
+        return is_output
+
 
 def _wrong_kind(kinds: dict[str, OutputKind], wanted: Tensors) -> Fault | None:
     for name, expected in wanted.items():
         for aspect, right in kind_of(expected):
             if (got := getattr(kinds[name], aspect)) != right:
-                return Fault(f"{name} has {aspect} {got}; expected {right}", _SAME_KINDS)
+                return Fault(
+                    f"{name} has {aspect} {got}; expected {right}", _SAME_KINDS, aspect=aspect
+                )
     return None
 
 
@@ -221,6 +263,7 @@ def _record(name: str, dtype: torch.dtype, agreement: Agreement, contestant: Con
     assert case
     if math.isfinite(agreement.max_abs_error):
         case.max_abs_error = max(case.max_abs_error or 0.0, agreement.max_abs_error)
+    case.max_relative_error = max(case.max_relative_error or 0.0, agreement.max_relative_error)
     if error is not None:
         case.relative_rms_error = max(case.relative_rms_error or 0.0, error)
     if agreement.noise_assumed:

@@ -1,20 +1,23 @@
 """The judge's outer loop: take a job, report its outcome, and be clean for the next."""
 
 import gc
+import os
 import traceback
+from typing import BinaryIO
 
 import torch
 
 from .._languages.base import BuildContext
 from .._models.failures import JobFailed, internal_error
-from .._models.job import Machine, Outcome
+from .._models.job import Failure, Machine, Outcome
 from .._sources.importing import Checkout, describe_error
 from .._tensors.device import free_cached_memory
 from .._workers.channel import Channel
-from .._workers.protocol import Done, Evaluate, Finished
+from .._workers.protocol import OPENINGS, Done, Evaluate, Finished, OpenData
 from .conduct import NO_ROOM, Conduct
 from .contestant import Contestant
 from .evaluation import Evaluation
+from .packages import PackageEvaluation
 
 
 class Judge:
@@ -29,7 +32,7 @@ class Judge:
 
     def _conduct(self, order: Evaluate) -> None:
         context, setup = self._context, order.job.setup
-        task = Checkout(setup.task, context.scratch / "task").write()
+        task = Checkout(setup.task, context.scratch / "task", self._open_data).write()
         context.begin(setup, task)
         conduct = Conduct(order.job, self._engine, task, order.fatal_trials)
         runners = enumerate(zip(self._engine.take_fds(), order.time_left_s, strict=True))
@@ -40,8 +43,21 @@ class Judge:
         for contestant in contestants:
             contestant.close()
 
+    def _open_data(self, name: str) -> BinaryIO:
+        self._engine.send(OpenData(name=name))
+        if refusal := self._engine.receive(OPENINGS).refusal:
+            raise JobFailed(
+                Failure(
+                    status="bad_task",
+                    summary=f"The server cannot read the task's file {name}: {refusal}.",
+                    next_step="Put it back, readable, and send the request again.",
+                )
+            )
+        return os.fdopen(self._engine.take_fds()[0], "rb")
+
     def _outcome(self, conduct: Conduct, contestants: list[Contestant]) -> Outcome:
-        evaluation, failure = Evaluation(conduct, contestants), None
+        kind = PackageEvaluation if conduct.job.setup.is_package else Evaluation
+        evaluation, failure = kind(conduct, contestants), None
         try:
             evaluation.run()
         except JobFailed as error:

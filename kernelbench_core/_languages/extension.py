@@ -1,6 +1,7 @@
 """CUDA, C++ and SYCL as torch extensions."""
 
 import logging
+import os
 import re
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from . import toolchain
 from .base import BuildContext, Built, Language, build_error
 from .compiler_errors import BuildError, diagnose
 
+_NO_CUTLASS = re.compile(r"\b(cutlass|cute)/\S+: No such file")
 _NOT_LOADED = re.compile(
     r"undefined symbol: (?P<symbol>\w+)|cannot open shared object file|not define module export"
 )
@@ -25,7 +27,7 @@ class TorchExtension(Language):
         return toolchain.find_cxx(), toolchain.find_nvcc(), icpx, recipes.own_digest()
 
     def wants_prebuild(self, text: str) -> bool:
-        return "cpp_extension" in text or "load_inline" in text
+        return any(name in text for name in ("cpp_extension", "load_inline", "_torch_extension"))
 
     def install(self, context: BuildContext) -> None:
         # On import, the builder complains of a missing GPU. The verdict says that better.
@@ -41,6 +43,16 @@ class TorchExtension(Language):
         return building.build(context, recipe, folder)
 
     def explain(self, error: BaseException, checkout: Checkout) -> Failure | None:
+        if (
+            isinstance(error, BuildError)
+            and _NO_CUTLASS.search(str(error))
+            and not os.getenv("CUTLASS_DIR")
+        ):
+            return Failure(
+                status="unavailable",
+                summary="The kernel includes CUTLASS, whose headers the server does not have.",
+                next_step="Set CUTLASS_DIR to a checkout of it when starting the server.",
+            )
         if isinstance(error, BuildError):
             diagnostics = diagnose(str(error), checkout) or [checkout.diagnose(error)]
             return build_error("Compiling the extension", diagnostics)

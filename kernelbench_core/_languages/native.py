@@ -1,5 +1,6 @@
 """A kernel that is C-family source, with no Python file to build it."""
 
+import os
 import re
 from types import ModuleType
 from typing import Any
@@ -12,6 +13,13 @@ _BINDING = """
 #include <torch/extension.h>
 PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {{ m.def("{0}", torch::wrap_pybind_function({0})); }}
 """
+_LIBRARIES = {  # each with the names of its functions
+    "cuda": r"cu(Ctx|Device|Func|GetError|Launch|Mem|Module|Stream|TensorMap)\w+",
+    "cublas": r"cublas[A-Z]\w+",
+    "cublasLt": r"cublasLt\w+",
+    "cudnn": r"cudnn[A-Z]\w+",
+}
+_CUTLASS_HEADERS = ("include", "tools/util/include")
 
 
 def load(checkout: Checkout) -> ModuleType:
@@ -19,12 +27,17 @@ def load(checkout: Checkout) -> ModuleType:
     source = checkout.source
     text = "\n".join(map(without_comments, source.files.values()))
     openmp = ["-fopenmp"] if re.search(r"#\s*pragma\s+omp\b|<omp\.h>", text) else []
+    libraries = [f"-l{name}" for name, use in _LIBRARIES.items() if re.search(rf"\b{use}\(", text)]
     options: dict[str, Any] = {
         "extra_cflags": ["-O3", *openmp],
         "extra_cuda_cflags": ["-O3", *(f"-Xcompiler={each}" for each in openmp)],
-        "extra_ldflags": openmp,
+        "extra_ldflags": [*openmp, *libraries],
         "extra_include_paths": [str(checkout.root)],
     }
+    for name, flags in (source.solution.build_flags if source.solution else {}).items():
+        options[name] = [*options[name], *flags]
+    if (cutlass := os.getenv("CUTLASS_DIR")) and re.search(r"\b(cutlass|cute)/", text):
+        options["extra_include_paths"] += [f"{cutlass}/{each}" for each in _CUTLASS_HEADERS]
     if exported := native.TVM_FFI_EXPORT.findall(text):
         from tvm_ffi import cpp
 

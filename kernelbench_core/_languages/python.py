@@ -9,6 +9,8 @@ from .base import build_error, where
 # Packages that kernels and tasks rightly use. Any other missing module is more likely a mistake.
 _OPTIONAL_PACKAGES = {
     "cuda.core": "cuda-core",
+    "cuda.tile": "cuda-tile",
+    "cudnn": "nvidia-cudnn-frontend",
     "cupy": "cupy-cuda13x",
     "cutlass": "nvidia-cutlass-dsl",
     "einops": "einops",
@@ -43,6 +45,20 @@ def explain(error: BaseException, checkout: Checkout, *, loading: bool, has_gpu:
             summary=f"The package {error.name} is not installed on the server.",
             next_step=f"Do without it, or run `pip install {_OPTIONAL_PACKAGES[error.name]}` in "
             "the server's environment.",
+            diagnostics=[diagnostic],
+        )
+    if isinstance(error, ImportError) and (error.name or "").startswith("kernelfoundry."):
+        return Failure(
+            status="unavailable",
+            summary=f"That part of KernelFoundry is not served: {diagnostic.message}",
+            next_step="Packages for CUDA and Triton work. OpenCL, CM, Vulkan and oneDNN do not.",
+            diagnostics=[diagnostic],
+        )
+    if "not compiled with XPU" in diagnostic.message:
+        return Failure(
+            status="unavailable",
+            summary=f"The code insists on an Intel GPU{where(diagnostic)}.",
+            next_step="Only NVIDIA GPUs and the CPU are supported.",
             diagnostics=[diagnostic],
         )
     wants_cuda = _CUDA_IN_MESSAGE.search(diagnostic.message) or _CUDA_IN_CODE.search(

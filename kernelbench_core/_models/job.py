@@ -1,6 +1,6 @@
 """A job and its outcome: all that an executor needs, and all that it finds out.
 
-A job holds its sources as text, so it can run on a machine that shares no files with the server.
+A job holds its sources as text, so only an executor needs the server's files, for binary data.
 An outcome holds raw facts; statistics and wording come later, in `_verdicts`.
 """
 
@@ -24,6 +24,23 @@ from .results import (
 BuiltInBaseline = Literal["reference", "compile", "max-autotune"]
 NATIVE_SUFFIXES = (".cu", ".cpp", ".cc", ".cxx", ".sycl")
 MAX_KERNELS_NOTED = 64
+MAX_BINDING_CHARS = 1000
+
+
+class Solution(Model):
+    """What a FlashInfer or SOL-ExecBench solution file says beside its sources."""
+
+    name: str
+    passes_destinations: bool
+    build_flags: dict[str, list[str]] = {}  # by the names that torch's `load` has for them
+
+
+class Block(Model):
+    """The lines between a pair of EVOLVE markers in a package."""
+
+    file: str
+    lines: tuple[int, int]  # the first, and the one after the last
+    sent_as: tuple[str, int] | None = None  # the file and line of the kernel that replaced them
 
 
 class Source(Model):
@@ -33,6 +50,9 @@ class Source(Model):
     files: dict[str, str]
     entry: str | None = None
     argument: str = ""  # the command-line argument that names it again
+    data: dict[str, str] = {}  # the server's paths of binary files, which it opens on request
+    solution: Solution | None = None
+    blocks: list[Block] = []
 
     @property
     def text(self) -> str:
@@ -61,6 +81,11 @@ class Setup(Model):
     dtype: Dtype
     arch: str
     build: BuildChoice = "auto"
+
+    @property
+    def is_package(self) -> bool:
+        """Whether it tests itself, with no reference for the judge to call."""
+        return bool(self.task.blocks)
 
 
 class Method(Model):
@@ -98,6 +123,13 @@ class Method(Model):
         return max(self.min_samples, min(self.max_samples, affordable))
 
 
+class Scoring(Model):
+    """How a competition folds the mean times of its cases into one."""
+
+    mean: Literal["arithmetic", "geometric"]
+    cases: list[str]
+
+
 class Job(Model):
     setup: Setup
     entrants: list[Entrant]
@@ -107,6 +139,7 @@ class Job(Model):
     seed: int
     timeout_s: float
     method: Method | None  # None checks only
+    scoring: Scoring | None = None
 
 
 class Recipe(Model):
@@ -119,11 +152,12 @@ class Recipe(Model):
 
 
 class BuildNotes(Model):
-    """What became known in building a library, or all of an entrant's."""
+    """What became known in building a library, or in making an entrant callable."""
 
     headers: Headers | None = None
     why_full: str = Field(default="", max_length=1000)  # if the light headers did not serve
     kernels: list[KernelResources] = Field(default=[], max_length=MAX_KERNELS_NOTED)
+    binding: str | None = Field(default=None, max_length=MAX_BINDING_CHARS)
 
     def followed_by(self, later: "BuildNotes") -> "BuildNotes":
         new = [each for each in later.kernels if each not in self.kernels]
@@ -131,6 +165,7 @@ class BuildNotes(Model):
             headers="full" if self.headers == "full" else later.headers or self.headers,
             why_full=self.why_full or later.why_full,
             kernels=[*self.kernels, *new][-MAX_KERNELS_NOTED:],
+            binding=later.binding or self.binding,
         )
 
 
@@ -167,6 +202,7 @@ class Failure(Model):
     summary: str
     next_step: str
     diagnostics: list[Diagnostic] = []
+    aspect: str | None = None  # of an output that is of the wrong kind, like "shape" or "dtype"
 
 
 class Timing(Model):
@@ -217,6 +253,7 @@ class CaseOutcome(Model):
     dtype: str | None = None  # of its floating inputs
     work: Work = Work()
     max_abs_error: float | None = None
+    max_relative_error: float | None = None
     relative_rms_error: float | None = None
     timing: Timing | None = None
 
@@ -229,6 +266,8 @@ class EntrantOutcome(Model):
     censuses: list[Census] = []
     cases: list[CaseOutcome] = []
     skipped: list[SkippedCase] = []
+    tests_passed: int = 0  # of a package
+    test_log: str = ""
     warnings: list[Notice] = []
 
 

@@ -23,8 +23,9 @@ MAX_SEED = 2**32 - 1
 MAX_CASES = 32
 MAX_SAMPLES = 2000
 
+_TASK = "A name from list_tasks, a file or folder, or source text."
 _KERNEL = (
-    "Python, CUDA or C++ text, a path (optionally path::name), or run:ID. It defines "
+    "Python, CUDA or C++ text, a path (optionally path::name), run:ID or git:REV. It defines "
     "kernel_function, or ModelNew for a KernelBench problem."
 )
 _BASELINE = "'reference', its torch.compile as 'compile' or 'max-autotune', or any kernel"
@@ -35,7 +36,7 @@ class Request(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
-    task: str = Field(description="A name from list_tasks, a file or folder, or source text.")
+    task: str = Field(description=_TASK)
     cases: list[str] = Field(
         [],
         max_length=MAX_CASES,
@@ -117,9 +118,21 @@ def _literal_values(annotation: Any) -> list[str]:
 class BuildAndTestRequest(Request):
     """The arguments of `build_and_test`."""
 
-    kernel: str = Field(description=_KERNEL)
+    task: str = Field("", description=_TASK)
+    folder_path: str = Field("", description="Another name for task.")
+    kernel: str = Field("", description=f"{_KERNEL} Leave out if the task's folder holds it.")
     baseline: str = Field("reference", description=f"What to time against: {_BASELINE}.")
     timed: bool = Field(True, description="False: check only.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _take_either_name(cls, arguments: dict[str, Any]) -> dict[str, Any]:
+        task, folder = arguments.get("task"), arguments.get("folder_path")
+        if task and folder:
+            raise ValueError("folder_path is another name for task. Give only one of them.")
+        if not (task or folder):
+            raise ValueError(f"Missing argument 'task': {_TASK}")
+        return arguments | {"task": task or folder, "folder_path": ""}
 
 
 class MeasuringRequest(Request):

@@ -1,6 +1,6 @@
 """What the calls return. These fields are the public contract; `docs/tools.md` describes them."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -24,6 +24,7 @@ WarningCode = Literal[
     "full_build",
     "gpu_shared",
     "host_bound",
+    "in_place",
     "inputs_on_host",
     "no_custom_kernel",
     "no_float64",
@@ -46,8 +47,9 @@ TimerName = Literal["trace", "events", "do_bench", "wall"]
 Bound = Literal["compute", "memory", "launch"]
 Headers = Literal["light", "full"]
 ExecutedOn = Literal["gpu", "cpu", "interpreter"]
-# Left out without a backward pass, since nulls would crowd a sweep out of a result.
-_PassUs = Annotated[float | None, Field(exclude_if=lambda value: value is None)]
+_T = TypeVar("_T")
+# Left out where it does not apply, since nulls would crowd a sweep out of a result.
+_IfAny = Annotated[_T | None, Field(exclude_if=lambda value: value is None)]
 
 
 class Model(BaseModel):
@@ -79,10 +81,10 @@ class CaseResult(Model):
     name: str
     kernel_us: float | None = None
     baseline_us: float | None = None
-    kernel_forward_us: _PassUs = None
-    kernel_backward_us: _PassUs = None
-    baseline_forward_us: _PassUs = None
-    baseline_backward_us: _PassUs = None
+    kernel_forward_us: _IfAny[float] = None
+    kernel_backward_us: _IfAny[float] = None
+    baseline_forward_us: _IfAny[float] = None
+    baseline_backward_us: _IfAny[float] = None
     timer: TimerName | None = None
     samples: int | None = None
     kernel_spread: float | None = None
@@ -134,6 +136,19 @@ class Speedup(Model):
     speedup_with_host: float | None = None
 
 
+class RuntimeStats(Model):
+    """One of a package's benchmarks, in milliseconds. What was not measured is -1."""
+
+    mean: float
+    std: float
+    min: float
+    max: float
+    median: float
+    num_trials: int
+    ref_speed: float
+    speedup: float
+
+
 class Verdict(Speedup, Result):
     """Whether a kernel is right, how much faster it is, and what to try next."""
 
@@ -145,6 +160,11 @@ class Verdict(Speedup, Result):
     resources: list[KernelResources] = []
     executed_on: ExecutedOn | None = None
     checked_by: Literal["judge", "package"] = "judge"
+    binding: _IfAny[str] = None
+    score_s: _IfAny[float] = None
+    success: _IfAny[bool] = None
+    eval_log: _IfAny[str] = None
+    runtime_stats: _IfAny[dict[str, dict[str, RuntimeStats]]] = None
 
 
 class Times(Model):
@@ -175,8 +195,8 @@ class _Subject(Model):
 class Measurement(Speedup, Times, _Subject):
     """One kernel or baseline on one case. Its speedup is over the first baseline."""
 
-    forward_us: _PassUs = None
-    backward_us: _PassUs = None
+    forward_us: _IfAny[float] = None
+    backward_us: _IfAny[float] = None
     tflop_per_s: float | None = None
     tb_per_s: float | None = None
     bound: Bound | None = None
@@ -218,6 +238,7 @@ class RankedKernel(Speedup, _Placing):
     """Equal ranks are a tie. A kernel with no rank has the reason in `summary`."""
 
     custom_kernel_share: float | None = None
+    score_s: _IfAny[float] = None
     summary: str | None = None
 
 
@@ -272,7 +293,11 @@ class TaskSummary(Model):
 
 
 class TaskList(Model):
+    """A page of the tasks that match. `next_offset` is null on the last."""
+
     tasks: list[TaskSummary]
+    total: int
+    next_offset: int | None = None
 
 
 class TaskDetails(TaskSummary):

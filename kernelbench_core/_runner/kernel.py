@@ -1,22 +1,25 @@
 """Importing a kernel's file and finding the callable in it."""
 
 import functools
+import sys
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
+import torch
 from triton.runtime import KernelInterface
 
 from .._formats.base import Problem
 from .._languages import native
 from .._models.errors import suggest
+from .._models.job import Source
 from .._sources.importing import Checkout
 from .._sources.resolve import ENTRY_NAMES
 
 KERNEL_MODULE = "kernelbench_kernel"
 
 
-def import_kernel(checkout: Checkout, problem: Problem) -> Callable[..., Any]:
+def import_kernel(checkout: Checkout, problem: Problem, task: Source) -> Callable[..., Any]:
     """The entry point. Where the file repeats a size of the task's, it gets the case's too."""
 
     def resize(names: dict[str, Any]) -> None:
@@ -28,8 +31,26 @@ def import_kernel(checkout: Checkout, problem: Problem) -> Callable[..., Any]:
     if checkout.source.is_native:
         module = native.load(checkout)
         return _find_entry(module, entry or native.entry_of(module), problem)
-    module = checkout.load(KERNEL_MODULE, problem.shared_globals, resize)
+    _lend_modules(problem, task, checkout.source)
+    if name := _name_in_package(checkout.source):
+        module = checkout.import_module(name)  # its package may import it too, and it must run once
+    else:
+        module = checkout.load(KERNEL_MODULE, problem.shared_globals, resize)
     return _find_entry(module, entry, problem)
+
+
+def _lend_modules(problem: Problem, task: Source, kernel: Source) -> None:
+    """A kernel keeps a module of the same name only if that is no copy of the task's."""
+    for name, module in problem.modules.items():
+        own = kernel.files.get(f"{name}.py", kernel.files.get(f"{name}/__init__.py"))
+        if own is None or own in task.files.values() or f"{name}.py" in task.files:
+            sys.modules[name] = module
+
+
+def _name_in_package(source: Source) -> str | None:
+    parts = source.main.removesuffix(".py").removesuffix("/__init__").split("/")
+    is_importable = source.main.endswith(".py") and all(map(str.isidentifier, parts))
+    return ".".join(parts) if "/" in source.main and is_importable else None
 
 
 def _find_entry(
@@ -45,6 +66,8 @@ def _find_entry(
     else:
         candidates = [own[name] for name in ENTRY_NAMES if name in own]
     for candidate in candidates:
+        if isinstance(candidate, type) and issubclass(candidate, torch.autograd.Function):
+            return candidate.apply
         if callable(candidate) and not isinstance(candidate, KernelInterface):
             entry: Callable[..., Any] = candidate
             return entry

@@ -6,16 +6,16 @@ import traceback
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
-from typing import Any, assert_never
+from typing import TYPE_CHECKING, Any, assert_never
 
 import torch
 
 from .. import _languages
 from .._formats import load_task
-from .._formats.base import Problem, Task
+from .._formats.base import BindingError, Case, Problem
 from .._languages.base import BuildContext, CaseTooLarge
-from .._models.job import BuildNotes, Entrant, Setup
-from .._sources.importing import Checkout
+from .._models.job import BuildNotes, Entrant, Failure, Setup
+from .._sources.importing import Checkout, copy_file
 from .._tensors import buffers, models
 from .._tensors.constant_weights import Constants, construct_varied
 from .._tensors.device import (
@@ -35,13 +35,18 @@ from .kernel import import_kernel
 from .memory import poisoned_memory, steady_host_allocator
 from .seal import Seal
 
+if TYPE_CHECKING:
+    from .._packages.running import Package
+
 # CUDA graphs would copy every input first, and the gate already keeps launches off the clock.
 _COMPILE_MODES = {"compile": "default", "max-autotune": "max-autotune-no-cudagraphs"}
+_KERNEL_FOLDER = "kernel"
 
 
 class Runner:
     _checkout: Checkout
-    _task: Task
+    _cases: list[Case]
+    _package: "Package"
     _case: int
     _problem: Problem
     _entrant = Entrant(label="")
@@ -75,7 +80,7 @@ class Runner:
         match order:
             case p.Prebuild():
                 self._context.prebuilding = True
-                self._load(order.setup, Entrant(label="", source=order.source))
+                self._load(order.setup, order.entrant)
             case p.Load():
                 self._load(order.setup, order.entrant)
             case p.Prepare():
@@ -106,6 +111,11 @@ class Runner:
                 return self._stop_timer()
             case p.Release():
                 self._release(everything=order.everything)
+            case p.CopyData():
+                (fd,) = self._channel.take_fds()
+                copy_file(fd, self._context.scratch / _KERNEL_FOLDER / order.name)
+            case p.RunTests():
+                return self._package.test(order)
             case _:
                 assert_never(order)
         return None
@@ -116,27 +126,50 @@ class Runner:
         self._floats = set_precision(setup.dtype)
         if not context.has_gpu:
             steady_host_allocator()
+        if setup.is_package:
+            self._load_package(setup, entrant)
+            return
         self._checkout = Checkout(setup.task, context.scratch / "task").write()
         context.begin(setup, self._checkout)
         seed_for_import()
-        self._task = load_task(setup, self._checkout)
+        self._cases = load_task(setup, self._checkout)
         self._open_case(0)
         if entrant.source:
             self._checkout.forget_modules()
-            self._checkout = Checkout(entrant.source, context.scratch / "kernel").write()
+            self._checkout = Checkout(entrant.source, context.scratch / _KERNEL_FOLDER).write()
+            self._checkout.displace_installed()
             context.checkouts.append(self._checkout)
             context.notes = BuildNotes()  # what the task built is not the kernel's
             os.chdir(self._checkout.path.parent)
             _languages.expect(context, entrant.source)
             self._import_kernel()
 
+    def _load_package(self, setup: Setup, entrant: Entrant) -> None:
+        from .._packages.running import Package  # pytest is of no use to other runners
+
+        assert entrant.source
+        self._checkout = Checkout(entrant.source, self._context.scratch / _KERNEL_FOLDER).write()
+        self._context.begin(setup, self._checkout)
+        _languages.expect(self._context, entrant.source)
+        self._package = Package(
+            self._checkout, self._context, is_reference=entrant.kind != "kernel"
+        )
+        self._package.build()
+
     def _open_case(self, case: int) -> None:
         seed_for_import()
-        self._case, self._problem = case, self._task.cases[case].open(self._floats)
+        self._case, self._problem = case, self._cases[case].open(self._floats)
 
     def _import_kernel(self) -> None:
         seed_for_import()
-        self._kernel = import_kernel(self._checkout, self._problem)
+        context, problem = self._context, self._problem
+        self._kernel = import_kernel(self._checkout, problem, context.checkouts[0].source)
+        if problem.adapt:
+            self._kernel = problem.adapt(
+                self._kernel,
+                self._checkout.source,
+                lambda binding: context.note(BuildNotes(binding=binding)),
+            )
 
     def _prepare(self, order: p.Prepare) -> None:
         if order.case != self._case:
@@ -207,6 +240,9 @@ class Runner:
     def _failed(self, error: BaseException, *, loading: bool) -> p.Failed:
         if isinstance(error, CaseTooLarge):
             return p.Failed(failure=error.failure, cause="case_too_large")
+        if isinstance(error, BindingError):
+            failure = Failure(status="build_error", summary=str(error), next_step=error.remedy)
+            return p.Failed(failure=failure)
         if not self._context.prebuilding:
             traceback.print_exception(error)
         failure = _languages.explain(

@@ -5,17 +5,20 @@ import __future__
 import ast
 import importlib
 import importlib.machinery
+import os
+import shutil
 import sys
 import traceback
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from types import ModuleType
-from typing import Any
+from typing import Any, BinaryIO
 
 from .._models.errors import shorten
 from .._models.job import Source
 from .._models.results import Diagnostic
+from .projects import ALWAYS_INSTALLED
 
 _MAX_MESSAGE_CHARS = 600
 
@@ -26,6 +29,7 @@ class Checkout:
 
     source: Source
     root: Path
+    open_data: Callable[[str], BinaryIO] | None = None  # only a judge can ask the server
 
     @property
     def path(self) -> Path:
@@ -56,10 +60,17 @@ class Checkout:
             after_statement(vars(module))
         return module
 
-    def _new_module(self, name: str) -> ModuleType:
-        """An empty module for the main file, with its project first on the import path."""
+    def import_module(self, name: str) -> ModuleType:
+        self._put_first_on_path()
+        return importlib.import_module(name)
+
+    def _put_first_on_path(self) -> None:
         sys.path[:] = [str(self.root), *(entry for entry in sys.path if entry != str(self.root))]
         importlib.invalidate_caches()
+
+    def _new_module(self, name: str) -> ModuleType:
+        """An empty module for the main file, with its project first on the import path."""
+        self._put_first_on_path()
         package = ".".join(PurePosixPath(self.source.main).parent.parts)
         if package:
             importlib.import_module(package)
@@ -70,6 +81,14 @@ class Checkout:
         )
         sys.modules[name] = module
         return module
+
+    def displace_installed(self) -> None:
+        """Drop what the task imported from another copy of a package that this one holds."""
+        own = {
+            name.partition("/")[0] for name in self.source.files if "/" in name
+        } - ALWAYS_INSTALLED
+        for name in [name for name in sys.modules if name.partition(".")[0] in own]:
+            del sys.modules[name]
 
     def forget_modules(self) -> None:
         """Let another checkout import its own copies of files with the same names."""
@@ -127,6 +146,12 @@ def write_files(files: Mapping[str, str], root: Path) -> None:
     for name, text in files.items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).write_text(text, encoding="utf-8")
+
+
+def copy_file(fd: int, path: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with os.fdopen(fd, "rb") as shared, path.open("wb") as own:
+        shutil.copyfileobj(shared, own)
 
 
 def describe_error(error: BaseException) -> str:

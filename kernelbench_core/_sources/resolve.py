@@ -1,14 +1,15 @@
-"""Resolving the `task` and `kernel` arguments, refusing bad ones before any worker is used."""
+"""From arguments to paths and kernels, refusing bad ones before any worker is used."""
 
 from itertools import islice
 from pathlib import Path
 
 from .._models.errors import RequestError, nearest, quote, suggest
 from .._models.job import Source
-from . import catalogue, native
+from . import native, solutions
+from .documents import MAX_DOCUMENT_BYTES, is_json
 from .snapshot import snapshot, snapshot_folder
 from .syntax import global_names, parse
-from .text import clean_source
+from .text import MAX_SOURCE_BYTES, clean_source, read_source
 
 ENTRY_NAMES = ("kernel_function", "ModelNew", "custom_kernel", "run", "Model")
 
@@ -17,36 +18,37 @@ _MAX_NEIGHBOURS_SEARCHED = 2000
 
 
 def is_source_text(argument: str) -> bool:
-    return "\n" in argument or "\r" in argument
-
-
-def resolve_task(argument: str) -> Source:
-    if is_source_text(argument):
-        return _from_text(argument, "task")
-    folders = catalogue.task_folders()
-    if argument in folders:
-        source = snapshot(folders[argument] / catalogue.TASK_FILE)
-        return source.model_copy(update={"argument": argument})
-    path = _to_path(argument, "task")
-    if path.is_dir():
-        path /= catalogue.TASK_FILE
-    elif not path.exists() and "/" not in argument and "." not in argument:
-        raise RequestError(f"Unknown task {quote(argument)}. {suggest(argument, folders)}")
-    return _from_file(path, "task")
+    return "\n" in argument or "\r" in argument or argument.startswith('{"')
 
 
 def resolve_kernel(argument: str) -> Source:
     if is_source_text(argument):
-        source = _from_text(argument, "kernel", native.suffix_for(argument))
+        is_document = is_json(argument)
+        source = from_text(
+            argument, "kernel", ".json" if is_document else native.suffix_for(argument)
+        )
+        return _with_entry(solutions.read(source.text, None) if is_document else source)
+    location, entry = split_entry(argument)
+    path = to_path(location, "kernel")
+    if path.is_dir():
+        source = snapshot_folder(path, entry)
+    elif is_json(text := read_file(path, "kernel")):
+        source = solutions.read(text, path)
     else:
-        location, _, entry = argument.rpartition("::")
-        if not location or not all(part.isidentifier() for part in entry.split(".")):
-            location, entry = argument, ""
-        path = _to_path(location, "kernel")
-        source = snapshot_folder(path, entry) if path.is_dir() else _from_file(path, "kernel")
-        if entry:
-            source.entry = entry
-            source.argument += f"::{entry}"
+        source = snapshot(path)
+    if entry:
+        source.entry = entry
+        source.argument += f"::{entry}"
+    return _with_entry(source)
+
+
+def split_entry(argument: str) -> tuple[str, str]:
+    location, _, entry = argument.rpartition("::")
+    is_entry = location and all(part.isidentifier() for part in entry.split("."))
+    return (location, entry) if is_entry else (argument, "")
+
+
+def _with_entry(source: Source) -> Source:
     if source.is_native:
         _require_native_entry(source)
     else:
@@ -54,11 +56,11 @@ def resolve_kernel(argument: str) -> Source:
     return source
 
 
-def _from_text(text: str, role: str, suffix: str = ".py") -> Source:
+def from_text(text: str, role: str, suffix: str = ".py") -> Source:
     return Source(main=role + suffix, files={role + suffix: clean_source(text, f"The {role}")})
 
 
-def _to_path(argument: str, role: str) -> Path:
+def to_path(argument: str, role: str) -> Path:
     if not argument.strip():
         raise RequestError(f"The {role} is empty. Give a path, or source text.")
     try:
@@ -75,9 +77,9 @@ def _to_path(argument: str, role: str) -> Path:
     )
 
 
-def _from_file(path: Path, role: str) -> Source:
+def read_file(path: Path, role: str) -> str:
     if path.is_file():
-        return snapshot(path)
+        return read_source(path, MAX_DOCUMENT_BYTES if path.suffix == ".json" else MAX_SOURCE_BYTES)
     if path.exists():
         raise RequestError(f"The {role} {path} is not a regular file. Name a source file.")
     try:

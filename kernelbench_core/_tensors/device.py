@@ -22,6 +22,13 @@ def has_gpu() -> bool:
     return device().type == "cuda"
 
 
+def poisoned(empty: torch.Tensor, byte: int = POISON_BYTE) -> torch.Tensor:
+    """A new tensor, with every byte of its memory set."""
+    if empty.layout == torch.strided and not empty.is_meta:
+        empty.new_empty(0, dtype=torch.uint8).set_(empty.untyped_storage()).fill_(byte)
+    return empty
+
+
 def synchronize() -> None:
     """Wait for every stream."""
     if has_gpu():

@@ -1,5 +1,6 @@
 """Naming the tensors in whatever a call returned, the same way on both sides."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ from .._workers.protocol import OutputKind
 from .device import device
 
 _GLIMPSE_ELEMENTS = 256
+_MAX_DIMENSIONS = 64
 
 
 def flatten(returned: Any) -> dict[str, Any]:
@@ -53,6 +55,18 @@ def kind_of(value: Any) -> OutputKind:
         return OutputKind(type=type(value).__name__[:100])
     dtype = str(value.dtype).removeprefix("torch.")
     return OutputKind(dtype=dtype, shape=list(value.shape), device=value.device.type)
+
+
+def stand_in(kind: OutputKind, at_most_elements: int) -> torch.Tensor | None:
+    """A tensor with no memory, of a kind that a runner reported."""
+    dtype = vars(torch).get(kind.dtype)
+    is_shape = len(kind.shape) <= _MAX_DIMENSIONS and min(kind.shape, default=1) > 0
+    if (
+        not (isinstance(dtype, torch.dtype) and is_shape)
+        or math.prod(kind.shape) > at_most_elements
+    ):
+        return None
+    return torch.empty(kind.shape, dtype=dtype, device="meta")
 
 
 def glimpse(tensor: torch.Tensor) -> torch.Tensor:

@@ -51,8 +51,8 @@ def measure_runtime(
     take those sets in turn. Otherwise they take turns with copies that fill
     `auto_replicate_inputs_size` bytes. Host overhead is included; `measure` leaves it out.
     """
-    sets = _argument_sets(() if args is None else args, kwargs, auto_replicate_inputs_size)
-    profiler = _profiler() if reduce_iterations_for_external_profiler else None
+    sets = argument_sets(() if args is None else args, kwargs, auto_replicate_inputs_size)
+    profiler = detect_profiler() if reduce_iterations_for_external_profiler else None
 
     def block_s(calls: int) -> float:
         sync_fn()
@@ -122,7 +122,7 @@ def measure_runtime_torch(
     )
 
 
-def _argument_sets(args: Sequence[Any], kwargs: Any, fill_bytes: int) -> Iterator[Arguments]:
+def argument_sets(args: Sequence[Any], kwargs: Any, fill_bytes: int) -> Iterator[Arguments]:
     require_tuple(args)
     if kwargs is None or isinstance(kwargs, Mapping):
         arguments = Arguments(args, kwargs or {})
@@ -137,7 +137,8 @@ def _argument_sets(args: Sequence[Any], kwargs: Any, fill_bytes: int) -> Iterato
     return itertools.cycle(map(Arguments, args, kwargs))
 
 
-def _profiler() -> str | None:
+def detect_profiler() -> str | None:
+    """The name of the profiler that this process runs under, if any."""
     found = (name for variable, name in _PROFILER_VARIABLES.items() if variable in os.environ)
     return os.environ.get("KERNELFOUNDRY_PROFILER") or next(found, None)
 

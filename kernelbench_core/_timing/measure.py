@@ -10,7 +10,7 @@ from typing import Any, get_args
 import torch
 
 from .._models.errors import suggest
-from .._models.job import Method
+from .._models.job import Method, Timing
 from .._models.requests import CacheState, require_consistent
 from .._models.results import Notice, TimerName, Times
 from . import gate, interference, notices
@@ -89,6 +89,18 @@ def measure(
             return bench.run(calls, peak_bytes)
 
 
+def measure_with(
+    function: Callable[..., object], sets: Iterator[Arguments], method: Method, device: torch.device
+) -> Timing:
+    """`measure`, for a caller that has its method and wants the raw samples."""
+    bench = _Bench(function, sets, method, device)
+    for _ in range(method.warmup):
+        bench.call_once()
+    peak_bytes = bench.peak_memory_bytes()
+    with collector_paused():
+        return bench.time(bench.block_size(draws=False), peak_bytes)
+
+
 class _Bench:
     def __init__(
         self,
@@ -140,7 +152,7 @@ class _Bench:
             calls *= 2
         return calls
 
-    def run(self, calls: int, peak_bytes: int | None) -> Runtime:
+    def time(self, calls: int, peak_bytes: int | None) -> Timing:
         wall = Series()
         timer, timed = self._time_on_device(wall, calls)
         if timer == "wall":
@@ -150,6 +162,10 @@ class _Bench:
         timing.wall_samples_us = [each / calls for each in timing.wall_samples_us]
         timing.host_us, timing.peak_memory_bytes = timing.host_us / calls, peak_bytes
         timing.launches = timing.launches and timing.launches // calls
+        return timing
+
+    def run(self, calls: int, peak_bytes: int | None) -> Runtime:
+        timing = self.time(calls, peak_bytes)
         times = Estimate(timing).times
         self._warn_of_doubts(times)
         return Runtime(

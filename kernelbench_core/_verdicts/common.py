@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from statistics import fmean, geometric_mean
 from typing import Any
 
 from .._models.job import CaseOutcome, Entrant, EntrantOutcome, Failure, Job, Outcome
@@ -25,8 +26,12 @@ class Entry:
         return self.entrant.label
 
     @property
+    def has_run(self) -> bool:
+        return bool(self.outcome.cases or self.outcome.tests_passed)
+
+    @property
     def failure(self) -> Failure | None:
-        if self.outcome.failure or self.outcome.cases or not self.outcome.skipped:
+        if self.outcome.failure or self.has_run or not self.outcome.skipped:
             return self.outcome.failure
         skipped = self.outcome.skipped[0]
         return Failure(
@@ -156,8 +161,16 @@ class Findings:
             "seed": self.job.seed,
         }
 
+    def score_s(self, entry: Entry) -> float | None:
+        """Only where every case that counts was timed."""
+        scoring = self.job.scoring
+        if not scoring or entry.failure or not entry.estimates.keys() >= set(scoring.cases):
+            return None
+        fold = geometric_mean if scoring.mean == "geometric" else fmean
+        return rounded(fold(entry.estimates[case].times.mean_us for case in scoring.cases) / 1e6)
+
     def executed_on(self, entry: Entry) -> ExecutedOn | None:
-        if self.outcome.machine is None or not entry.outcome.cases:
+        if self.outcome.machine is None or not entry.has_run:
             return None
         if entry.outcome.interpreted:
             return "interpreter"
@@ -167,7 +180,7 @@ class Findings:
         """Those about the job as a whole."""
         warnings = list(self.outcome.warnings)
         machine = self.outcome.machine
-        if machine and not machine.gpu and any(entry.outcome.cases for entry in self.entries):
+        if machine and not machine.gpu and any(entry.has_run for entry in self.entries):
             warnings.append(Notice(code="no_gpu", message=self._without_gpu()))
         if any(not entry.failure for entry in self.kernels or self.baselines):
             for entry in self.baselines:

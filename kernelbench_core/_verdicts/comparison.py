@@ -21,6 +21,7 @@ def comparison(findings: Findings) -> Comparison:
                 status=entry.status,
                 rank=rank,
                 custom_kernel_share=entry.custom_kernel_share,
+                score_s=findings.score_s(entry),
                 summary=None if rank else failure.summary if failure else "Correct; not timed.",
                 **dict(speedup),
             )

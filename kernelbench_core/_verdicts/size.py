@@ -53,6 +53,9 @@ def fit(result: R, log_offset: int | None) -> R:
         for name, kept in _LISTS.items():
             while len(items := fields.get(name, [])) > kept and not fits():
                 _drop_one(name, items)
+        for benchmarks in fields.get("runtime_stats", {}).values():
+            while len(benchmarks) > 1 and not fits():
+                benchmarks.popitem()
         if fits():
             break
     return marked()

@@ -12,6 +12,7 @@ from .._models.results import (
 from .._timing import notices
 from .common import Entry, Findings, count, describe_speedup, rounded_or_none
 from .measurements import advice_to_go_on, advice_to_stop, measure, noise_warnings, timing_warnings
+from .packages import as_package_verdict
 
 
 def verdict(findings: Findings) -> Verdict:
@@ -25,7 +26,7 @@ def verdict(findings: Findings) -> Verdict:
         summary, next_step = failure.summary, failure.next_step
     else:
         summary, next_step = _words_for_a_pass(findings, entry, speedup, own)
-    return Verdict(
+    result = Verdict(
         status=entry.status,
         summary=summary,
         next_step=next_step,
@@ -44,9 +45,14 @@ def verdict(findings: Findings) -> Verdict:
         build=entry.outcome.built.headers,
         resources=entry.resources if findings.kernels else [],
         executed_on=findings.executed_on(entry),
+        binding=entry.outcome.built.binding,
+        score_s=findings.score_s(entry),
         **dict(speedup),
         **findings.fields,
     )
+    if result.score_s:
+        result.summary += f" Its score is {result.score_s:.4g} s."
+    return as_package_verdict(result, findings, entry) if findings.job.setup.is_package else result
 
 
 def benchmark_verdict(findings: Findings) -> BenchmarkVerdict:
@@ -80,6 +86,8 @@ def _words_for_a_pass(
         summary = f"Measured {baselines} on {count(len(entry.estimates), 'case')}."
         return summary, "These are the times to beat. Send a kernel to build_and_test."
     correct = f"Correct on {count(len(entry.outcome.cases), 'case')}"
+    if findings.job.setup.is_package:
+        correct = f"Passed the package's {count(entry.outcome.tests_passed, 'test')}"
     if entry.outcome.skipped:
         correct += f" ({len(entry.outcome.skipped)} skipped)"
     if entry.outcome.interpreted:

@@ -1,7 +1,5 @@
 """A worker's two parts in a shared build: asking for one, and being the builder."""
 
-import os
-import shutil
 import tempfile
 import threading
 from pathlib import Path
@@ -10,7 +8,7 @@ from typing import Any
 from .. import _languages
 from .._languages.base import BuildContext, Built, CompilerError, Unavailable
 from .._models.job import NATIVE_SUFFIXES, BuildNotes, Recipe
-from .._sources.importing import write_files
+from .._sources.importing import copy_file, write_files
 from . import protocol as p
 from .channel import Channel
 
@@ -35,8 +33,7 @@ def request(engine: Channel, context: BuildContext, recipe: Recipe) -> Built:
         write_files(reply.sources, context.scratch)  # diagnostics quote them
         raise CompilerError(reply.output.replace(_SCRATCH, scratch), reply.notes)
     library = Path(tempfile.mkdtemp()) / "library.so"
-    with os.fdopen(fds[0], "rb") as shared, library.open("wb") as own:
-        shutil.copyfileobj(shared, own)
+    copy_file(fds[0], library)
     return Built(library, reply.notes)
 
 

@@ -1,7 +1,7 @@
 """Every message between the engine, the zygote, the judge and the runners.
 
 A runner's replies come from a process that has run the kernel's code. They are validated data
-with bounded sizes, and nothing in them can mark a kernel as right.
+with bounded sizes, and nothing in them can mark a kernel as right, unless a package tests itself.
 """
 
 from typing import Annotated, Literal
@@ -17,12 +17,13 @@ from .._models.job import (
     Job,
     Limits,
     Machine,
+    Method,
     Outcome,
     Recipe,
     Setup,
-    Source,
+    Timing,
 )
-from .._models.results import Model, TimerName
+from .._models.results import Model, SkippedCase, TimerName
 
 MAX_REPLY_BYTES = 1 << 20
 MAX_BUILD_BYTES = 16 << 20  # a project's worth of sources
@@ -100,7 +101,7 @@ class Measured(Message):
 class Prebuild(Message):
     op: Literal["prebuild"] = "prebuild"
     setup: Setup
-    source: Source
+    entrant: Entrant
 
 
 # A worker to the engine to a builder, and back.
@@ -156,6 +157,19 @@ class Hush(Message):
 
     op: Literal["hush"] = "hush"
     quiet: bool
+
+
+class OpenData(Message):
+    """Asks the engine for one of the task's binary files, which no worker may open by its path."""
+
+    op: Literal["open_data"] = "open_data"
+    name: str
+
+
+class Opened(Message):
+    """Comes with the file's descriptor, unless it is refused."""
+
+    refusal: str | None = None
 
 
 class Finished(Message):
@@ -283,6 +297,22 @@ class Release(Message):
     everything: bool
 
 
+class CopyData(Message):
+    """Comes with the descriptor of a package's binary file, before `Load`."""
+
+    op: Literal["copy_data"] = "copy_data"
+    name: str
+
+
+class RunTests(Message):
+    """A package's benchmarks if there is a `method`, and otherwise all its other tests."""
+
+    op: Literal["run_tests"] = "run_tests"
+    method: Method | None = None
+    template_arguments: str | None = None
+    seed: int
+
+
 # Runner to judge.
 
 
@@ -351,6 +381,18 @@ class Exported(Answer):
     changed_after_return: bool = False
 
 
+class Tested(Answer):
+    """A package judges its own kernel, so this alone is taken on trust."""
+
+    op: Literal["tested"] = "tested"
+    failure: Failure | None = None
+    passed: list[str]
+    skipped: list[SkippedCase]
+    timings: dict[str, Timing]
+    interpreted: bool
+    log: str
+
+
 RunnerOrder = (
     Load
     | Prepare
@@ -364,6 +406,8 @@ RunnerOrder = (
     | StartTimer
     | StopTimer
     | Release
+    | CopyData
+    | RunTests
 )
 ZygoteOrder = Spawn | Signal | Lend
 Order = Hello | MeasureLimits | Prebuild | Build | Evaluate | RunnerOrder
@@ -379,8 +423,9 @@ Reply = (
     | TimerStarted
     | Samples
     | Exported
+    | Tested
 )
-JudgeEvent = Progress | Dismiss | Hush | Finished
+JudgeEvent = Progress | Dismiss | Hush | OpenData | Finished
 
 _BY_OP = Field(discriminator="op")
 ZYGOTE_ORDERS: TypeAdapter[ZygoteOrder] = TypeAdapter(Annotated[ZygoteOrder, _BY_OP])
@@ -388,6 +433,7 @@ LIMITS = TypeAdapter(Measured)
 BUILD_REQUESTS = TypeAdapter(Build)
 BUILD_REPLIES: TypeAdapter[BuildReply] = TypeAdapter(Annotated[BuildReply, _BY_OP])
 EXITS = TypeAdapter(Exited)
+OPENINGS = TypeAdapter(Opened)
 ORDERS: TypeAdapter[Order] = TypeAdapter(Annotated[Order, _BY_OP])
 REPLIES: TypeAdapter[Reply] = TypeAdapter(Annotated[Reply, _BY_OP])
 JUDGE_EVENTS: TypeAdapter[JudgeEvent] = TypeAdapter(Annotated[JudgeEvent, _BY_OP])

@@ -1,0 +1,188 @@
+"""KernelFoundry task packages: a folder that builds and tests its own kernel, through pytest."""
+
+import contextlib
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, JsonValue
+
+from .._models.errors import RequestError, quote
+from .._models.job import Source
+from .._sources import blocks
+from .._sources.documents import AnyCase, Document, malformed, read_yaml, validated
+from .._sources.snapshot import MAX_PROJECT_FILES, require_within_limits
+from .._sources.text import read_source
+from .base import Outline
+
+NAME: str = "kernelfoundry"
+KERNEL_FILES: tuple[str, ...] = ()
+TASK_FILE = "task.py"
+
+_SAVED_CONFIG = ".kernelbench-config.json"
+_CONFIG_FILES = ("config.yaml", "config.yml")
+_BASE_CLASS = re.compile(r"\b(TestBase|CustomTest)\b")
+_SKIPPED = re.compile(
+    r"\..*|__pycache__|__MACOSX|Thumbs\.db|overrides\.ya?ml|.*\.(py[co]|swp|so|o)"
+)
+_TEXT_SUFFIXES = re.compile(
+    r"\.(sycl|cu|cpp|cxx|cc|c|hpp|hxx|hh|h|inl|py|md|txt|cl|cm|comp|ya?ml|sh|ps1|json|toml|ini|cfg"
+    r"|cuh|cmake|bat|cmd)"
+)
+_INTERPOLATION = re.compile(r"\$\{([\w.]+)\}")
+_MAX_INTERPOLATIONS = 100
+_TEMPLATE_USE = re.compile(r"\bforward_templated\s*<([^<>;{}]{1,200})>")
+_MAX_VARIANTS = 64
+
+
+class _Hyperparameters(Document):
+    buildtime: dict[str, JsonValue] = {}
+    runtime: dict[str, JsonValue] = {}
+
+
+class Config(Document):
+    task_name: Annotated[str, BeforeValidator(str)] = ""
+    language: Annotated[Literal["cuda", "triton", "sycl"], AnyCase] | None = None
+    gpu_arch: Annotated[str, BeforeValidator(str)] = ""
+    has_build_step: bool = True
+    has_reference_build_step: bool = True
+    test_reference: bool = True
+    hyperparameters: _Hyperparameters = _Hyperparameters()
+
+
+def key_file(path: Path) -> Path | None:
+    task = (path.parent if path.name in (TASK_FILE, *_CONFIG_FILES) else path) / TASK_FILE
+    return task if os.path.isfile(task) and _BASE_CLASS.search(read_source(task)) else None  # noqa: PTH113 (never raises)
+
+
+def read(key_file: Path) -> Source:
+    folder = key_file.parent
+    files: dict[str, str] = {}
+    data: dict[str, str] = {}
+    for path in _walk(folder):
+        name = path.relative_to(folder).as_posix()
+        if (text := _text_of(path)) is None:
+            data[name] = str(path)
+        else:
+            files[name] = text
+        require_within_limits(files | dict.fromkeys(data, ""), folder)
+    if not (found := blocks.find_blocks(files)):
+        raise RequestError(
+            f"The package {folder} has no kernel. Put it between a line with [EVOLVE_START] and "
+            "one with [EVOLVE_END]."
+        )
+    files[_SAVED_CONFIG] = _read_config(folder, list(files)).model_dump_json()
+    return Source(main=TASK_FILE, files=files, data=data, blocks=found)
+
+
+def config_of(package: Source) -> Config:
+    return Config.model_validate_json(package.files[_SAVED_CONFIG])
+
+
+def outline(source: Source) -> Outline:
+    instructions = re.findall(
+        r"\[USER_INSTRUCTIONS_START\][^\n]*\n(.*?)[^\n]*\[USER_INSTRUCTIONS_END\]",
+        "\n".join(source.files.values()),
+        re.DOTALL,
+    )
+    files = ", ".join(dict.fromkeys(block.file for block in source.blocks))
+    return Outline(
+        description=config_of(source).task_name,
+        size_names=set(),
+        cases=[],
+        calling_convention="\n\n".join(
+            [
+                f"The package's own tests decide. A kernel replaces the EVOLVE block of {files}, "
+                "which the starter shows. Leave the kernel out to test the folder as it stands.",
+                *instructions,
+            ]
+        ),
+        starter=blocks.kernel_text(source),
+    )
+
+
+def variants(package: Source) -> dict[str, tuple[Any, ...]]:
+    """Each `forward_templated<...>` in its kernel, with its arguments."""
+    uses = _TEMPLATE_USE.findall(blocks.kernel_text(package))
+    listed = ([each.strip() for each in use.split(",")] for use in uses)
+    found = {f"forward_templated<{', '.join(each)}>": (*map(_literal, each),) for each in listed}
+    if len(found) > _MAX_VARIANTS:
+        raise RequestError(f"The kernel has over {_MAX_VARIANTS} template variants. Keep fewer.")
+    return found
+
+
+def _literal(text: str) -> Any:
+    with contextlib.suppress(ValueError):
+        return float(text.removesuffix("f")) if "." in text else int(text)
+    return {"true": True, "false": False}.get(text, text)
+
+
+def _text_of(path: Path) -> str | None:
+    """None for what is only copied: a binary file, a large table, notes in another encoding."""
+    if not _TEXT_SUFFIXES.fullmatch(path.suffix):
+        return None
+    try:
+        return read_source(path)
+    except RequestError:
+        if path.suffix in (".txt", ".md", ".json"):
+            return None
+        raise
+
+
+def _walk(folder: Path) -> Iterator[Path]:
+    """Hidden files, and what an earlier build left, stay behind."""
+    for visited, (parent, folders, names) in enumerate(os.walk(folder)):
+        if visited > MAX_PROJECT_FILES:
+            raise RequestError(f"{folder} has over {MAX_PROJECT_FILES} folders. Move some out.")
+        folders[:] = sorted(name for name in folders if not _SKIPPED.fullmatch(name))
+        paths = (Path(parent, name) for name in sorted(names) if not _SKIPPED.fullmatch(name))
+        for path in filter(Path.is_file, paths):
+            if not path.resolve().is_relative_to(folder):
+                raise RequestError(f"{path} is a link that leaves the package. Copy the file in.")
+            yield path
+
+
+def _read_config(folder: Path, names: list[str]) -> Config:
+    found = [name for name in names if Path(name).name in _CONFIG_FILES]
+    if len(found) != 1:
+        raise RequestError(
+            f"The package {folder} needs exactly one config.yaml, and has {len(found)}."
+        )
+    file = folder / found[0]
+    fields = read_yaml(file) or {}
+    if isinstance(fields, dict):
+        fields = {"task_name": fields.get("Op_Name")} | fields
+        resolver = _Resolver(fields, file)
+        fields = {name: resolver.resolved(fields.get(name), name) for name in Config.model_fields}
+    return validated(Config, fields, file)
+
+
+class _Resolver:
+    """Replaces each `${key}` with that key's value."""
+
+    def __init__(self, fields: dict[str, Any], file: Path) -> None:
+        self._fields, self._file, self._lookups = fields, file, 0
+
+    def resolved(self, value: Any, field: str) -> Any:
+        if isinstance(value, dict):
+            return {name: self.resolved(each, f"{field}.{name}") for name, each in value.items()}
+        if isinstance(value, list):
+            return [self.resolved(each, field) for each in value]
+        if not isinstance(value, str):
+            return value
+        if whole := _INTERPOLATION.fullmatch(value):
+            return self._value_of(whole[1], field)
+        return _INTERPOLATION.sub(lambda found: str(self._value_of(found[1], field)), value)
+
+    def _value_of(self, key: str, field: str) -> Any:
+        self._lookups += 1
+        if self._lookups > _MAX_INTERPOLATIONS:
+            raise malformed(self._file, field, f"${{{key}}} leads back to itself")
+        value: Any = self._fields
+        for part in key.split("."):
+            if not isinstance(value, dict) or part not in value:
+                raise malformed(self._file, field, f"there is no key {quote(key)} to put in")
+            value = value[part]
+        return self.resolved(value, field)

@@ -1,0 +1,199 @@
+"""KernelFoundry packages, which test themselves through pytest."""
+
+import json
+
+import pytest
+from support import code, codes, expect
+
+CONFIG = """\
+task_name: doubling
+job_name: ${task_name}_job
+language: Triton
+gpu_arch: Hopper
+max_iters: 3
+factor: 2
+hyperparameters:
+  buildtime: {note: "x${factor}"}
+  runtime:
+    factor: ${factor}
+"""
+TASK = code("""
+    import pytest
+    from pathlib import Path
+    from kernelfoundry import TestBase
+    from kernelfoundry.conftest import get_runtime_params_from_argv
+    from kernelfoundry.eval_pipeline.utils.performance import detect_profiler, profiler_session
+    from kernelfoundry.testing import assert_allclose
+
+    DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+    FACTOR = get_runtime_params_from_argv().get("factor", 2)
+
+    @pytest.fixture(scope="session")
+    def kernel(use_reference, template_args_wrapper):
+        if use_reference:
+            return lambda x: x * FACTOR
+        import doubling
+        return template_args_wrapper(doubling.forward)
+
+    class TestDoubling(TestBase):
+        def build(self, gpu_arch, note):
+            Path("built").write_text(f"{gpu_arch} {note}")
+
+        @pytest.mark.dependency()
+        def test_the_build_and_the_data(self, use_reference):
+            assert use_reference or Path("built").read_text() == "Hopper x2"
+            assert Path("data/table.bin").read_bytes() == bytes([0, 255])
+
+        @pytest.mark.dependency(depends=["TestDoubling::test_the_build_and_the_data"])
+        def test_values(self, kernel):
+            x = torch.randn(50, device=DEVICE, requires_grad=True)
+            assert_allclose(kernel(x), x + x)
+            kernel(x).sum().backward()
+
+        @pytest.mark.performance
+        @pytest.mark.parametrize("size", [10, 1000])
+        def test_speed(self, kernel, size, measure_runtime_torch):
+            with profiler_session(detect_profiler()):
+                measure_runtime_torch(kernel, DEVICE, args=(torch.randn(size, device=DEVICE),))
+
+        @pytest.mark.performance
+        def test_by_hand(self, request, profile_store, use_reference):
+            profile_store[request.node.nodeid] = [4.0 if use_reference else 1.0] * 3
+""")
+KERNEL = "import torch\n# [EVOLVE_START]\ndef forward(x):\n    return x + x\n# [EVOLVE_END]\n"
+BY_HAND = "task.py::TestDoubling::test_by_hand"
+
+
+def write(folder, **changes):
+    files = {
+        "config.yaml": CONFIG,
+        "task.py": TASK,
+        "conftest.py": "from kernelfoundry.conftest import *\n",
+        "doubling.py": KERNEL,
+    } | {name.replace("_", "."): text for name, text in changes.items()}
+    (folder / "data").mkdir(parents=True, exist_ok=True)
+    (folder / "data/table.bin").write_bytes(bytes([0, 255]))
+    for name, text in files.items():
+        if text is not None:
+            (folder / name).write_text(text, encoding="utf-8-sig", newline="\r\n")
+    return str(folder)
+
+
+def forward(body):
+    return f"def forward(x):\n    {body}\n"
+
+
+def test_a_package_is_built_tested_and_timed_as_it_stands(server, tmp_path):
+    verdict = server.finish("build_and_test", folder_path=write(tmp_path))
+    expect(verdict, "passed", "Passed the package's 5 tests")
+    assert verdict["success"] and verdict["checked_by"] == "package" and verdict["speedup"]
+    assert "Tests: 2 passed" in verdict["eval_log"]
+    stats = verdict["runtime_stats"]["Hopper"]
+    assert len(stats) == 3 and stats[BY_HAND]["speedup"] == 4 and stats[BY_HAND]["mean"] == 1
+    on_gpu = verdict["executed_on"] == "gpu"
+    assert verdict["cases"][0]["timer"] == ("trace" if on_gpu else "wall")
+    assert not (tmp_path / "built").exists()
+
+    slower = forward("return sum([x / 50] * 100)")
+    again = expect(server.test(tmp_path, slower, baseline=f"run:{verdict['run_id']}"), "passed")
+    assert again["cases"][0]["kernel_us"] > 3 * again["cases"][0]["baseline_us"]
+
+
+def test_a_wrong_kernel_fails_the_packages_own_test(server, tmp_path):
+    verdict = server.test(write(tmp_path, conftest_py=None), forward("return x * 3"))
+    expect(verdict, "incorrect", "TestDoubling::test_values failed at task.py line 31", "not close")
+    assert verdict["success"] is False and verdict["runtime_stats"] == {}
+    assert "FAILED task.py::TestDoubling::test_values" in verdict["eval_log"]
+
+
+@pytest.mark.parametrize(
+    ("body", "status"), [("return (", "build_error"), ("1 / 0", "runtime_error")]
+)
+def test_an_error_is_placed_in_the_text_that_was_sent(server, tmp_path, body, status):
+    verdict = expect(server.check(write(tmp_path), forward(body)), status, "at kernel line 2")
+    assert (verdict["diagnostics"][0]["file"], verdict["diagnostics"][0]["line"]) == ("kernel", 2)
+
+
+def test_a_package_whose_reference_fails_too_is_to_blame(server, tmp_path):
+    broken = write(tmp_path, task_py=TASK.replace("x + x)", "x + 1)"))
+    expect(server.finish("build_and_test", task=broken), "bad_task", "With --ref")
+
+
+def test_a_package_that_checks_nothing_passes_nothing(server, tmp_path):
+    skipping = TASK.replace("class TestDoubling", "@pytest.mark.skip('no')\nclass TestDoubling")
+    expect(server.check(write(tmp_path, task_py=skipping), ""), "unavailable", "skipped")
+    only_benchmarks = TASK.replace("test_values", "values").replace("def test_the", "def the")
+    expect(server.check(write(tmp_path, task_py=only_benchmarks), ""), "bad_task", "any kernel")
+
+
+def test_the_best_template_variant_that_is_right_is_reported(server, tmp_path):
+    kernel = (
+        "def forward(x, pieces, right):\n"
+        "    # forward_templated<100, true> forward_templated<1, false>\n"
+        "    # forward_templated<2,true>\n"
+        "    return sum([x / pieces] * pieces) * (2 if right else 3)\n"
+    )
+    config = f"{CONFIG}test_reference: false\n"
+    verdict = expect(server.test(write(tmp_path, config_yaml=config), kernel), "passed")
+    assert verdict["binding"] == "forward_templated<2, true>"
+    assert codes(verdict) >= {"trial_skipped", "baseline_failed"} and verdict["speedup"] is None
+    assert verdict["runtime_stats"]["Hopper"][BY_HAND]["ref_speed"] == -1
+
+
+def test_several_blocks_are_told_apart_by_label(server, tmp_path):
+    two = f"# [EVOLVE_START]\nTWO = 3\n# [EVOLVE_END]\n{KERNEL.replace('x + x', 'x * TWO')}"
+    package = write(tmp_path, doubling_py=two)
+    starter = server.call("get_task", task=package)["starter"]
+    assert starter.startswith("### Block: doubling.py#0 ###\nTWO = 3\n### Block: doubling.py#1")
+    assert "doubling.py#0, doubling.py#1" in server.error(
+        "build_and_test", task=package, kernel="a\n"
+    )
+    kernels = [starter.replace("TWO = 3", "\nTWO = 2"), two.replace("= 3", "= 2"), starter]
+    ranking = server.finish("compare", task=package, kernels=kernels, samples=5)["ranking"]
+    assert [each["status"] for each in ranking] == ["passed", "passed", "incorrect"]
+
+
+@pytest.mark.parametrize(
+    ("changes", "options", "cause"),
+    [
+        ({"doubling_py": "x = 1\n"}, {}, "has no kernel"),
+        ({"doubling_py": "\n# [EVOLVE_START]\n"}, {}, "doubling.py, line 2: [EVOLVE_START] has no"),
+        ({"doubling_py": "# [EVOLVE_END]\n"}, {}, "doubling.py, line 1: [EVOLVE_END] has no"),
+        ({"config_yaml": None}, {}, "needs exactly one config.yaml"),
+        ({"config_yaml": "language: vulkan"}, {}, "config.yaml, field language"),
+        ({"config_yaml": "gpu_arch: ${gpu_arch}"}, {}, "field gpu_arch: ${gpu_arch} leads back"),
+        ({"config_yaml": "gpu_arch: ${gone}"}, {}, "there is no key 'gone'"),
+        ({}, {"dtype": "fp16"}, "Leave out dtype"),
+        ({}, {"baseline": "compile"}, "no compile baseline"),
+        ({}, {"task": "softmax"}, "another name for task"),
+    ],
+)
+def test_a_malformed_package_or_request_is_refused(server, tmp_path, changes, options, cause):
+    assert cause in server.error(
+        "build_and_test", folder_path=write(tmp_path, **changes), **options
+    )
+
+
+def test_a_package_written_to_our_names_runs_under_plain_pytest_and_installs_no_other(
+    python, tmp_path
+):
+    ours = code("""
+        import importlib.util, pytest
+        from kernelbench_core.packages import TestBase
+
+        class TestIt(TestBase):
+            def test_flags(self, use_reference, template_args_wrapper):
+                assert use_reference and template_args_wrapper(max)(1) == 5
+                assert not importlib.util.find_spec("kernelfoundry")
+
+            @pytest.mark.performance
+            def test_speed(self, measure_runtime):
+                measure_runtime(sum, lambda: None, args=(range(100),))
+    """)
+    write(tmp_path, task_py=ours, conftest_py="from kernelbench_core.packages import *\n")
+    outputs = ["--performance-out", "times.json", "--correctness-out", "right.json"]
+    flags = ["--ref", "--is_templated", "--template_params=(5, 2)", "--strict-markers"]
+    finished = python("-m", "pytest", "task.py", *flags, *outputs)
+    assert finished.returncode == 0, finished.stdout
+    assert list(json.loads((tmp_path / "right.json").read_text()).values()) == [True, True]
+    assert min(json.loads((tmp_path / "times.json").read_text())["task.py::TestIt::test_speed"]) > 0
