@@ -1,4 +1,4 @@
-"""The three tools on the catalogue and on unchanged, full-size KernelBench problems. Needs a GPU.
+"""The three tools on unchanged, full-size KernelBench problems. Needs a GPU.
 
 python benchmarks/problems.py --kernelbench PATH_TO_A_CHECKOUT
 
@@ -64,9 +64,6 @@ async def run_all(problems: dict[str, tuple[Path, str | None]]) -> bool:
         print((await call(client, "environment"))["summary"], end="\n\n")
         print("| Task | Kernel | Verdict | Speedup | In depth | Time | Timer | Ranks | Warnings |")
         print("|---" * 9 + "|")
-        for task in (await call(client, "list_tasks"))["tasks"]:
-            solution = str(ROOT / "tasks" / task["name"] / "solution.py")
-            passed.append(await run_three_tools(client, task["name"], task["name"], solution))
         for name, (path, file) in problems.items():
             kernel = str(ROOT / "benchmarks/kernels" / file) if file else None
             passed.append(await run_three_tools(client, name, str(path), kernel))

@@ -88,6 +88,7 @@ def _recipe(
 def _includable(context: BuildContext, paths: set[Path]) -> Iterator[Path]:
     """Leaves out Python, so that editing the wrapper does not build the extension again."""
     wrappers = {each.path for each in context.checkouts if not each.source.is_native}
-    for path in paths - wrappers:
+    data = {each.root / name for each in context.checkouts for name in each.source.data}
+    for path in paths - wrappers - data:
         if path.suffix not in (".py", ".pyc", ".so", ".o") and path.is_file():
             yield path
