@@ -19,6 +19,7 @@ from mcp import Client
 from mutants import Mutant, mutants_of
 
 CAUGHT = ("incorrect", "runtime_error", "timeout")
+TASKS = ("layer_norm", "matmul", "matmul_bias_gelu", "rms_norm", "softmax", "vector_add")
 DRAWS = 3
 
 
@@ -34,7 +35,7 @@ async def find_survivors(servers: int) -> list[tuple[str, Mutant]]:
         if status == "passed":
             survivors.append(planted)
 
-    solutions = sorted(ROOT.glob("tasks/*/solution.py"))
+    solutions = [ROOT / "tasks" / name / "solution.py" for name in TASKS]
     planted = [(at.parent.name, each) for at in solutions for each in mutants_of(at.read_text())]
     await share_out(planted, run, servers)
     print(f"{len(planted)} mutants")
