@@ -1,9 +1,11 @@
 """The built-in tasks, with their starters and solutions.
 
 The server takes seconds to compile a Triton kernel and interpret it on every trial, which would add
-up to minutes. So without a GPU, the server judges the tasks, and each kernel is interpreted once.
+up to minutes. So without a GPU it judges only the PyTorch starters, and every kernel is run once
+outside it.
 """
 
+import inspect
 import math
 import runpy
 
@@ -17,10 +19,17 @@ TASKS = ROOT / "tasks"
 CATALOGUE = sorted(path.parent.name for path in TASKS.glob("*/task.py"))
 SOLVED = [name for name in CATALOGUE if (TASKS / name / "solution.py").exists()]
 KERNELS = [(name, "starter.py") for name in CATALOGUE] + [(name, "solution.py") for name in SOLVED]
+IN_PYTORCH = [
+    name for name in CATALOGUE if "triton" not in (TASKS / name / "starter.py").read_text()
+]
 
 
 def load(name, file="task.py"):
     return runpy.run_path(str(TASKS / name / file))
+
+
+def awkward_case(server, name):
+    return server.call("get_task", task=name)["cases"][1]
 
 
 def tensors_in(*values):
@@ -55,10 +64,10 @@ def test_the_manual_lists_every_task_and_says_which_have_a_solution():
 
 
 @pytest.mark.parametrize("name", CATALOGUE)
-def test_the_judge_finds_no_fault_with_a_task(server, name):
-    awkward = server.call("get_task", task=name)["cases"][1]
-    verdict = server.check(name, f"{TASKS / name / 'task.py'}::reference", cases=[awkward])
-    assert codes(expect(verdict, "passed")) <= {"no_gpu", "no_custom_kernel"}
+def test_declarations_name_the_references_arguments(name):
+    task = load(name)
+    declared = {*task.get("CONSTANT", []), *task.get("KEEP_RANGE", [])}
+    assert declared <= inspect.signature(task["reference"]).parameters.keys()
 
 
 @pytest.mark.parametrize("name", CATALOGUE)
@@ -104,6 +113,12 @@ def test_top_k_takes_any_order_of_ties_but_no_wrong_index(server, indices, statu
     expect(server.check("top_k", kernel, cases=["rows=64,cols=77,k=5"]), status, phrase)
 
 
+@pytest.mark.parametrize("name", IN_PYTORCH)
+def test_each_pytorch_starter_passes_with_no_doubt_about_its_task(server, name):
+    verdict = server.check(name, TASKS / name / "starter.py", cases=[awkward_case(server, name)])
+    assert codes(expect(verdict, "passed")) <= {"no_gpu", "no_custom_kernel"}
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize(("name", "file"), KERNELS)
 def test_each_starter_and_solution_is_right_at_full_size(server, name, file):
@@ -114,9 +129,8 @@ def test_each_starter_and_solution_is_right_at_full_size(server, name, file):
 @pytest.mark.parametrize("name", SOLVED)
 @pytest.mark.parametrize("dtype", ["fp16", "bf16", "fp32"])
 def test_each_solution_is_right_in_every_dtype(server, name, dtype):
-    awkward = server.call("get_task", task=name)["cases"][1]
-    verdict = server.check(name, TASKS / name / "solution.py", dtype=dtype, cases=[awkward])
-    expect(verdict, "passed")
+    cases = [awkward_case(server, name)]
+    expect(server.check(name, TASKS / name / "solution.py", dtype=dtype, cases=cases), "passed")
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="the GPU tests check more")

@@ -20,7 +20,7 @@ def batch_norm(
     for start in range(0, count, BLOCK):
         index = start + tl.arange(0, BLOCK)
         at = ((index // LENGTH).to(tl.int64) * channels + channel) * LENGTH + index % LENGTH
-        x = tl.load(x_ptr + at, mask=index < count, eviction_policy="evict_last")
+        x = tl.load(x_ptr + at, mask=index < count)
         moved = tl.where(index < count, x - pivot, 0.0)
         sums += moved
         squares += moved * moved

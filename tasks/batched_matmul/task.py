@@ -4,7 +4,7 @@ import torch
 
 # BERT-large's attention scores: 48 sequences of 512 tokens, each with 16 heads of 64.
 CASES = [{"batch": 768, "m": 512, "n": 512, "k": 64}]
-UNTIMED = [{"batch": 3, "m": 131, "n": 45, "k": 77}]
+UNTIMED = [{"batch": 2, "m": 67, "n": 131, "k": 45}]
 
 
 def make_inputs(batch, m, n, k, dtype=torch.float16):

@@ -4,7 +4,7 @@ import torch
 
 # The convolution in a block of Mamba-2.8B, on sequences of 2,048 tokens.
 CASES = [{"batch": 4, "channels": 5120, "length": 2048, "taps": 4}]
-UNTIMED = [{"batch": 2, "channels": 3, "length": 1031, "taps": 3}]
+UNTIMED = [{"batch": 2, "channels": 3, "length": 531, "taps": 3}]
 CONSTANT = ["weight", "bias"]
 
 

@@ -4,7 +4,7 @@ import torch
 
 # The convolution block of NeMo's Conformer-CTC Large, on 20 s utterances.
 CASES = [{"batch": 64, "channels": 512, "length": 512, "taps": 31}]
-UNTIMED = [{"batch": 2, "channels": 5, "length": 301, "taps": 9}]
+UNTIMED = [{"batch": 2, "channels": 3, "length": 261, "taps": 9}]
 CONSTANT = ["weight", "bias"]
 
 

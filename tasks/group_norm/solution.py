@@ -20,7 +20,7 @@ def group_norm(
     sums, squares = tl.zeros((BLOCK,), tl.float32), tl.zeros((BLOCK,), tl.float32)
     for start in range(0, count, BLOCK):
         at = start + tl.arange(0, BLOCK)
-        x = tl.load(x_ptr + at, mask=at < count, eviction_policy="evict_last")
+        x = tl.load(x_ptr + at, mask=at < count)
         moved = tl.where(at < count, x - pivot, 0.0)
         sums += moved
         squares += moved * moved
