@@ -34,22 +34,29 @@ def test_a_verdicts_repro_command_gives_the_same_verdict_as_json(cli, server):
         (["test", DOUBLE.replace("x * 2", "y"), RIGHT], 2, "bad_task"),
         (["test", DOUBLE, "import tilelang\n" + RIGHT], 3, "unavailable"),
         (["test", DOUBLE, function("raise ValueError('[/red] \\x1b[2J')")], 1, "[/red] ?[2J"),
-        (
-            ["benchmark", DOUBLE, RIGHT, "--baseline", "reference", "--baseline", RIGHT],
-            0,
-            "baselines[1]",
-        ),
-        (["compare", DOUBLE, RIGHT, WRONG], 0, "kernels[1]: On case"),
         (["doctor"], 0, "Triton"),
         (["config", "emacs"], 2, "claude-code"),
     ],
-    ids=["request", "task", "unavailable", "markup", "benchmark", "compare", "doctor", "client"],
+    ids=["request", "task", "unavailable", "markup", "doctor", "client"],
 )
 def test_exit_codes_and_readable_output(cli, arguments, exit_code, phrase):
     finished = cli(*arguments)
     assert finished.returncode == exit_code, finished
     assert phrase in finished.stdout + finished.stderr
     assert "Traceback" not in finished.stderr
+
+
+def test_measurements_and_rankings_are_readable(cli, tmp_path):
+    (tmp_path / "task.py").write_text(DOUBLE)
+    (tmp_path / "right.py").write_text(RIGHT)
+    (tmp_path / "wrong.py").write_text(WRONG)
+    (tmp_path / "list").write_text(
+        "benchmark task.py right.py --baseline reference --baseline ./right.py --samples 5\n"
+        "compare task.py right.py wrong.py --samples 5\n"
+    )
+    finished = cli("run", "list")
+    assert finished.returncode == 0, finished
+    assert "./right.py" in finished.stdout and "wrong.py: On case" in finished.stdout
 
 
 @pytest.mark.parametrize("command", ["doctor", "serve"])
@@ -75,6 +82,7 @@ def test_each_clients_configuration_starts_the_server(cli, home):
         assert server.call("list_tasks")["tasks"]
 
 
+@pytest.mark.slow
 def test_the_demo_shows_a_diagnosis_and_a_speedup(python):
     finished = python(ROOT / "examples/demo.py")
     assert finished.returncode == 0, finished

@@ -81,6 +81,7 @@ def test_load_inline_takes_the_light_build_once(cpu_server, home):
     assert libraries(home) == built
 
 
+@pytest.mark.slow
 def test_both_builds_give_the_same_answers_and_errors(cpu_server, tmp_path):
     shutil.copy(EXTENSIONS / "host_api.cpp", tmp_path)
     (tmp_path / "kernel.py").write_text(EXERCISE)
@@ -113,6 +114,7 @@ REFUSED = [
 LIGHT_ONLY = "#if !__has_include(<light/support.h>)\n#include <full_build>\n#endif"
 
 
+@pytest.mark.slow
 def test_the_full_build_refuses_each_mistake(cpu_server):
     verdict = cpu_server.check(DOUBLE, source_with("", after="\n".join(REFUSED)), build="full")
     log = cpu_server.log(expect(verdict, "build_error")["run_id"])
@@ -168,6 +170,7 @@ def test_what_only_the_real_headers_can_judge_is_left_to_them(cpu_server, right)
     assert expect(verdict, "build_error", "full_build")["build"] == "full"
 
 
+@pytest.mark.slow
 def test_what_the_light_headers_lack_falls_back_and_keeps_its_binding(cpu_server, home, tmp_path):
     for name in ("binding.cpp", "twice.h"):
         shutil.copy(EXTENSIONS / "several_files" / name, tmp_path)

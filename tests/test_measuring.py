@@ -149,6 +149,7 @@ def test_each_baseline_gets_a_speedup_or_is_marked_missing(server):
     assert (wrong["name"], wrong["status"], wrong["speedup"]) == ("baselines[2]", "incorrect", None)
 
 
+@pytest.mark.slow
 def test_every_size_is_compiled_and_only_once(server, home):
     task = DOUBLE + (
         "import sys\n"
