@@ -13,6 +13,7 @@ from .._checking import causes
 from .._checking.compare import Agreement, compare
 from .._checking.mismatch import Mismatch
 from .._checking.rule import DEFAULT_RTOL, Rule
+from .._checking.sketch import count_non_finite
 from .._checking.tiles import same_bits
 from .._models.errors import shorten
 from .._sources.importing import describe_error
@@ -197,8 +198,10 @@ class _Inspection:
             synchronize()
         if not objection:
             return None
-        advice = "Read `check` in the task's source, from get_task, for what it requires."
-        return Fault(f"the task's check refused the output: {objection}", advice)
+        advice = "Read the check in the task's source, from get_task, for what it requires."
+        if count_non_finite(self.actual.values()) > count_non_finite(expected.values()):
+            advice += " Memory that a kernel never sets, or adds to without setting, is NaN here."
+        return Fault(f"the task's check refused the output: {objection.rstrip('.')}", advice)
 
     def _objection(self, outputs: Tensors, catching: type[Exception] = Exception) -> str | None:
         assert self.trial.standard.check

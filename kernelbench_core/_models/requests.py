@@ -131,7 +131,7 @@ class BuildAndTestRequest(Request):
         if task and folder:
             raise ValueError("folder_path is another name for task. Give only one of them.")
         if not (task or folder):
-            raise ValueError(f"Missing argument 'task': {_TASK}")
+            raise ValueError(f"Missing argument 'task', or the task is empty: {_TASK}")
         return arguments | {"task": task or folder, "folder_path": ""}
 
 
