@@ -32,7 +32,7 @@ def resolve_kernel(argument: str) -> Source:
     path = to_path(location, "kernel")
     if path.is_dir():
         source = snapshot_folder(path, entry)
-    elif is_json(text := read_file(path, "kernel")):
+    elif is_json(text := read_file(path, "kernel")) or path.suffix == ".json":
         source = solutions.read(text, path)
     else:
         source = snapshot(path)
