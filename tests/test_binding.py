@@ -70,13 +70,38 @@ def kernel(signature, values, stride=2, scale=0.5):
             kernel("t, p, q, r, s, u=None", "t, p, q, r, s, u"),
             "t=input 0, p=conv.weight, q=conv.bias, r=norm.weight, s=norm.bias, u=bias",
         ),
-        (kernel("*args", "args"), f"input 0, {', '.join(WEIGHTS)}"),
+        (kernel("*args, block=64", "args"), f"input 0, {', '.join(WEIGHTS)}"),
     ],
     ids=["exact names", "short names", "in order", "varargs"],
 )
 def test_weights_and_settings_are_bound_and_the_binding_is_reported(server, source, binding):
     verdict = expect(server.check(PROBLEM, source), "passed")
     assert verdict["binding"] == f"kernel_function({binding})"
+
+
+def test_layers_lend_buffers_tuples_and_what_they_lack(server):
+    problem = code("""
+        class Model(torch.nn.Module):
+            def __init__(self, stride):
+                super().__init__()
+                self.conv = torch.nn.Conv2d(2, 2, 3, stride, bias=False)
+                self.norm = torch.nn.BatchNorm2d(2, affine=False)
+            def forward(self, x, y):
+                return self.norm(self.conv(x - y))
+        def get_inputs():
+            return [torch.randn(3, 2, 9, 9), torch.randn(3, 2, 9, 9)]
+        def get_init_inputs():
+            return [2]
+    """)
+    body = """
+        y = torch.nn.functional.conv2d(first - x, filters, bias, stride)
+        return torch.nn.functional.batch_norm(y, None, None, training=True)
+    """
+    source = function(body, "first, bias, x, running_var, out=None, filters=None, stride=(1, 1)")
+    assert expect(server.check(problem, source), "passed")["binding"] == (
+        "kernel_function(first=input 0, bias=None, x=input 1, running_var=norm.running_var, "
+        "filters=conv.weight, stride=(2, 2))"
+    )
 
 
 def test_one_binding_serves_gradients_and_timing(server):
@@ -97,6 +122,7 @@ def test_a_weight_that_starts_as_ones_must_be_used(server):
     [
         ("x, weight", "weight could be conv_weight or norm_weight"),
         ("x, stride", "stride could be conv_stride or pool_stride"),
+        ("x, w, bias, norm_weight, norm_bias, extra", "bias could be bias or conv_bias"),
         ("x, a, b", "it has a, b left, and the task has conv.weight, conv.bias,"),
     ],
 )

@@ -86,7 +86,9 @@ def test_solutions_of_either_style_are_ranked_together(server, tmp_path):
 
 def test_outputs_start_as_zeros_only_for_sol(server, tmp_path):
     kernel = write(tmp_path / "mine.json", solution(ACCUMULATES))
-    expect(server.test(sol_folder(tmp_path / "sol"), kernel, cases=["rows=3"]), "passed")
+    expect(
+        server.test(sol_folder(tmp_path / "definitions/sol"), kernel, cases=["rows=3"]), "passed"
+    )
     expect(server.check(flashinfer_tree(tmp_path / "trace"), kernel), "incorrect", "output[1]")
 
 
@@ -95,6 +97,16 @@ def test_a_solutions_files_may_import_one_another_and_lie_beside_it(server, tmp_
     document = solution("from .parts import fill\n", [{"path": "parts.py"}])
     write(sol_folder(tmp_path) / "solution_python.json", document)
     expect(server.finish("build_and_test", task=str(tmp_path), timed=False), "passed")
+
+
+def test_a_solutions_own_modules_lie_on_the_path(server, tmp_path):
+    sources = {"reference.py": FILLS, "lib/__init__.py": "from .inner import fill\n"}
+    sources["lib/inner.py"] = "from reference import fill\n"
+    listed = [{"path": path, "content": text} for path, text in sources.items()]
+    kernel = json.dumps(solution("from lib import fill\n", listed)).replace("{", "{ ", 1)
+    task = flashinfer_tree(tmp_path)
+    (tmp_path / "workloads/misc/scaled_sum.jsonl").rename(tmp_path / "workloads/decode.jsonl")
+    expect(server.check(task, kernel), "passed", "2 cases")
 
 
 def test_a_workloads_tolerance_wins_and_origin_is_the_formats_own(server, tmp_path):
@@ -174,7 +186,7 @@ def test_custom_inputs_come_from_the_references_own_generator(server, tmp_path):
 def test_untidy_files_give_the_same_task(server, tmp_path):
     clean = server.call("get_task", task=str(sol_folder(tmp_path / "clean" / "task")))
     definition = changed(changed(DEFINITION, "inputs.x.dtype", "Float32"), "axes.rows.type", "VAR")
-    text = json.dumps(definition | {"url": "a//b # c", "op_type": None}, indent=1)
+    text = json.dumps(definition | {"url": "a//b # c \ud83d", "op_type": None}, indent=1)
     text = "// made by hand\n" + text.replace('"axes"', '/* sizes */ "axes"')[:-2] + ",\n}"
     lines = "\n\n# another\n".join(json.dumps(each | {"note": 1}) for each in WORKLOADS)
     (untidy := tmp_path / "task").mkdir()
@@ -239,7 +251,7 @@ def test_results_are_written_as_trace_lines(cli, tmp_path):
     sol_folder(tmp_path / "task")
     bodies = {
         "PASSED": "return x * scale * (1 + 1e-6), x.sum(1)",
-        "INCORRECT_NUMERICAL": "return x * scale * 3, x.sum(1)",
+        "INCORRECT_NUMERICAL": "y = x * scale * 3\ny[0, 0] = torch.nan\nreturn y, x.sum(1)",
         "INCORRECT_SHAPE": "return x * scale, x.sum(0)",
         "INCORRECT_DTYPE": "return x * scale, x.sum(1).half()",
         "RUNTIME_ERROR": "raise ValueError",
@@ -259,4 +271,5 @@ def test_results_are_written_as_trace_lines(cli, tmp_path):
     passed, wrong = lines[0]["evaluation"], lines[2]["evaluation"]
     assert passed["performance"]["latency_ms"] > 0 and wrong["performance"] is None
     assert wrong["correctness"]["max_relative_error"] == pytest.approx(2, rel=1e-3)
+    assert wrong["correctness"]["has_nan"]
     assert lines[3]["evaluation"]["correctness"] is None

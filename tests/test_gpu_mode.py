@@ -112,6 +112,21 @@ def test_the_problems_own_checker_decides(server, problem, body, status):
     assert status == "passed" or "too far off" in verdict["summary"]
 
 
+def test_a_listed_case_is_run_as_listed_and_outputs_keep_their_structure(server, problem):
+    listed = TASK.replace("100, seed: 8, doubled: False", "100, seed: 8")
+    (problem / "task.yml").write_text(listed.replace("|\n  Running sums.", '"\\ud83d\\ude00"'))
+    nested = REFERENCE.replace("seed, doubled)", "seed, doubled=False)")
+    nested = nested.replace("return output.double()", "return {'sums': [None, output]}")
+    nested = nested.replace(
+        "wanted = ref_kernel(data)",
+        "wanted, output = ref_kernel(data)['sums'][1], output['sums'][1]",
+    )
+    (problem / "reference.py").write_text(nested)
+    never_doubles = submission("return {'sums': [None, x.cumsum(0)]}")
+    expect(server.check(problem, never_doubles, cases=["size=100"]), "passed")
+    expect(server.check(problem, never_doubles, cases=["size=101"]), "incorrect")
+
+
 def test_seeds_are_fresh_unless_origin_is_asked_for(server, problem):
     knows_the_seeds = submission("return x.cumsum(0) * settings.factor * (settings.seed in (7, 9))")
     expect(server.check(problem, knows_the_seeds), "incorrect")
@@ -126,6 +141,8 @@ def test_seeds_are_fresh_unless_origin_is_asked_for(server, problem):
         ("lang: py", "ranking_by: best", "field ranking_by"),
         ("lang: py", "\tlang: py", "line 7, is not valid YAML"),
         ("lang: py", "loop: &a [*a]", "stands for over 100,000 values"),
+        ("lang: py", "lang: !!bool abc", "is not valid YAML"),
+        ("size: 5", f"size: {'[' * 60}{']' * 60}", "nested too deeply"),
         ("../shared.py", "../gone.py", "field files[2].source: there is no file '../gone.py'"),
         ("name: utils.py", "name: ../utils.py", "field files[2].name: the path must be relative"),
         ("source: reference.py", "source: task.py", "defines no generate_input or ref_kernel"),

@@ -126,6 +126,32 @@ def test_a_package_that_checks_nothing_passes_nothing(server, tmp_path):
     expect(server.check(write(tmp_path, task_py=only_benchmarks), ""), "bad_task", "any kernel")
 
 
+def test_a_kernel_that_cannot_be_imported_is_not_skipped(server, tmp_path):
+    lenient = TASK.replace("import doubling", "doubling = pytest.importorskip('doubling')")
+    verdict = server.check(write(tmp_path, task_py=lenient), "import not_installed\n")
+    expect(verdict, "build_error", "not_installed")
+
+
+def test_scripts_data_and_pytests_settings_arrive_unchanged(server, tmp_path):
+    task = code("""
+        import pathlib, subprocess
+        from base import Base
+
+        class TestCopy(Base):
+            def build(self, gpu_arch, note):
+                subprocess.run(["./make.sh"], check=True)
+
+            def check_files(self):
+                assert pathlib.Path("made.txt").read_bytes().endswith(b"a\\r\\n")
+    """)
+    base = "from kernelfoundry.custom_test import CustomTest as Base\n"
+    write(tmp_path, task_py=task, base_py=base, lines_txt="a\n")
+    (tmp_path / "pytest.ini").write_text("[pytest]\npython_functions = check_*\n")
+    (tmp_path / "make.sh").write_text("#!/bin/sh\ncat lines.txt > made.txt\n")
+    (tmp_path / "make.sh").chmod(0o755)
+    expect(server.check(tmp_path, ""), "passed", "1 test")
+
+
 def test_the_best_template_variant_that_is_right_is_reported(server, tmp_path):
     kernel = (
         "def forward(x, pieces, right):\n"
@@ -161,8 +187,10 @@ def test_several_blocks_are_told_apart_by_label(server, tmp_path):
         ({"doubling_py": "# [EVOLVE_END]\n"}, {}, "doubling.py, line 1: [EVOLVE_END] has no"),
         ({"config_yaml": None}, {}, "needs exactly one config.yaml"),
         ({"config_yaml": "language: vulkan"}, {}, "config.yaml, field language"),
-        ({"config_yaml": "gpu_arch: ${gpu_arch}"}, {}, "field gpu_arch: ${gpu_arch} leads back"),
+        ({"config_yaml": "gpu_arch: ${gpu_arch}"}, {}, "field gpu_arch: a ${key} in it leads back"),
         ({"config_yaml": "gpu_arch: ${gone}"}, {}, "there is no key 'gone'"),
+        ({}, {"kernel": f"import math\n{KERNEL}"}, "Outside its EVOLVE blocks"),
+        ({}, {"kernel": "x = 1\n### Block: doubling.py ###\n"}, "belongs to no EVOLVE block"),
         ({}, {"dtype": "fp16"}, "Leave out dtype"),
         ({}, {"baseline": "compile"}, "no compile baseline"),
         ({}, {"task": "softmax"}, "another name for task"),

@@ -82,6 +82,29 @@ def test_a_version_that_git_does_not_have_is_refused(server, repository, tmp_pat
         assert cause in server.error("build_and_test", **arguments)
 
 
+def test_a_module_that_the_task_and_the_kernel_share_runs_once(server, tmp_path):
+    operators = function("return x + x") + "library = torch.library.Library('mine', 'DEF')\n"
+    task = DOUBLE + "import pkg.ops\n"
+    write(tmp_path, {"pkg/__init__.py": "", "pkg/ops.py": operators, "task.py": task})
+    write(tmp_path, {"task.yml": "run: nightly\n", "config.yaml": "# not a TestBase package\n"})
+    expect(server.check(tmp_path, tmp_path / "pkg/ops.py"), "passed")
+
+
+@pytest.mark.parametrize("package", ["kernels", "triton"])
+def test_a_kernel_in_a_package_follows_a_problems_sizes(server, tmp_path, package):
+    problem = code("""
+        size = 8
+        class Model(torch.nn.Module):
+            def forward(self, x):
+                return x * 2
+        def get_inputs():
+            return [torch.randn(size)]
+    """)
+    kernel = function("return x.view(size) * 2") + "size = 8\n"
+    write(tmp_path, {f"{package}/__init__.py": "", f"{package}/mine.py": kernel})
+    expect(server.check(problem, tmp_path / package / "mine.py", cases=["size=16"]), "passed")
+
+
 def test_a_kernel_may_import_its_task_and_keeps_its_own_module_of_that_name(server, tmp_path):
     both = function("import problem, reference\nreturn problem.reference(x) * reference.ONE")
     write(tmp_path, {"kernel.py": both, "reference.py": "ONE = 1\n"})

@@ -11,10 +11,7 @@ from .._models.errors import RequestError, quote, suggest
 from .settings import Settings
 
 _MAX_ENTRIES_SEARCHED = 50_000
-# Results and sources that lie beside tasks, often by the thousand.
-_SKIPPED = re.compile(
-    r"\..*|__pycache__|node_modules|site-packages|solutions|traces|workloads|blob"
-)
+_SKIPPED = re.compile(r"\..*|__pycache__|node_modules|site-packages")
 
 
 def built_in() -> dict[str, Path]:
@@ -58,7 +55,9 @@ def _tasks_under(top: Path) -> Iterator[Path]:
         if _formats.looks_like_task(path):
             yield path
         elif os.path.isdir(path) and os.access(path, os.R_OK | os.X_OK):  # noqa: PTH112 (never raises)
-            inside = (each for each in path.iterdir() if not _SKIPPED.fullmatch(each.name))
+            inside = [each for each in path.iterdir() if not _SKIPPED.fullmatch(each.name)]
+            if (path / "definitions").is_dir() and (path / "workloads").is_dir():
+                inside = [path / "definitions"]  # the rest of FlashInfer's tree is large
             followed = (each for each in inside if not _leads_back(each))
             pending += sorted(followed, key=_in_numeric_order, reverse=True)
 

@@ -47,7 +47,10 @@ class JobMaker:
         self._saved(task.source, request.task if is_json(request.task) else None)
         outline = task.format.outline(task.source)
         setup = _setup(request, task, outline)
-        kernels = {label: each or task.own_kernel() for label, each in kernels.items()}
+        if kernels == {"kernel": ""}:
+            kernels = {"kernel": task.own_kernel()}
+        elif "" in (*kernels.values(), *baselines.values()):
+            raise RequestError("A kernel or baseline is empty. Give a path, or source text.")
         current = next(filter(_is_path, kernels.values()), None)
         entrants = [self._kernel(setup, *each, current) for each in kernels.items()]
         entrants += [self._baseline(setup, *each, current) for each in baselines.items()]
@@ -73,7 +76,7 @@ class JobMaker:
                 {"label": argument, "kind": argument, "source": source, "is_baseline": True}
             )
         try:
-            entrant = self._kernel(setup, label, argument or " ", current)
+            entrant = self._kernel(setup, label, argument, current)
         except RequestError as error:
             if not argument.replace("-", "_").isidentifier():
                 raise RequestError(f"In the baseline: {error}") from None

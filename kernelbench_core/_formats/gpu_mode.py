@@ -1,6 +1,7 @@
 """GPU MODE problems: a `task.yml` that lists files and cases, judged by their own checker."""
 
 import os
+import re
 import sys
 from collections import Counter
 from functools import partial
@@ -32,6 +33,7 @@ NAME: str = "gpu-mode"
 KERNEL_FILES: tuple[str, ...] = ("submission.py",)
 
 _KEY_FILES = ("task.yml", "task.yaml")
+_OWN_KEYS = re.compile(r"""\b(files|benchmarks)["']?\s*:""")
 _SAVED = "task.yml"
 _REFERENCE = "reference.py"
 _REQUIRED_NAMES = ("generate_input", "ref_kernel", "check_implementation")
@@ -61,20 +63,28 @@ class _Problem(Document):
         """By name, with whether each is timed. A seed is named only where it alone differs."""
         ranked = self.benchmarks[-1:] if self.ranking_by == "last" else self.benchmarks
         listed = [(each, False) for each in self.tests] + [(each, True) for each in ranked]
-        repeats = Counter(_unseeded_name(sizes) for sizes, _ in listed)
+        repeats = Counter(case_name(_unseeded(sizes)) for sizes, _ in listed)
         return {
-            name if repeats[name := _unseeded_name(sizes)] == 1 else case_name(sizes): (
+            name if repeats[name := case_name(_unseeded(sizes))] == 1 else case_name(sizes): (
                 sizes,
                 timed,
             )
             for sizes, timed in listed
         }
 
+    def completed(self, sizes: _Sizes) -> _Sizes:
+        """A listed case is taken as it is, since the last may set keys that it leaves out."""
+        listed = (*self.benchmarks, *self.tests)
+        same = (each for each in listed if sizes in (each, _unseeded(each)))
+        return next(same, self.benchmarks[-1] | sizes)
+
 
 def key_file(path: Path) -> Path | None:
-    if path.name in (*_KEY_FILES, "task.py", _REFERENCE) and path.is_file():
-        path = path.parent
-    return next(filter(os.path.isfile, (path / name for name in _KEY_FILES)), None)
+    if path.name in _KEY_FILES and path.is_file():
+        return path
+    folder = path.parent if path.name in ("task.py", _REFERENCE) else path
+    found = next(filter(os.path.isfile, (folder / name for name in _KEY_FILES)), None)
+    return found if found and _OWN_KEYS.search(read_source(found)) else None
 
 
 def read(key_file: Path) -> Source:
@@ -130,7 +140,7 @@ def load(checkout: Checkout, cases: list[dict[str, Any]]) -> list[Case]:
     # Inputs may hold instances of the problem's classes, so a kernel must share its modules.
     stems = (name.removesuffix(".py") for name in checkout.source.files)
     modules = {name: sys.modules[name] for name in stems if name in sys.modules}
-    asked = {case_name(sizes): (problem.benchmarks[-1] | sizes, True) for sizes in cases}
+    asked = {case_name(sizes): (problem.completed(sizes), True) for sizes in cases}
     return [
         Case(name, timed, partial(_problem, reference, modules, sizes))
         for name, (sizes, timed) in (asked or problem.cases).items()
@@ -141,6 +151,7 @@ def _problem(
     reference: ModuleType, modules: dict[str, ModuleType], sizes: dict[str, Any], floats: Any
 ) -> Problem:
     import torch
+    from torch.utils._pytree import tree_map
 
     from .._tensors.bundle import Bundle
 
@@ -153,8 +164,13 @@ def _problem(
             return (reference.generate_input(**sizes | reseeded),)
 
     def check(actual: Any, expected: Any, data: Any) -> None:
-        (own,) = Bundle.pack([data]).map(torch.clone).unpack()  # the checker may write to it
-        verdict = reference.check_implementation(own, actual)
+        def own_copy() -> Any:  # the checker may write to it, and so may the reference
+            return Bundle.pack([data]).map(torch.clone).unpack()[0]
+
+        if isinstance(actual, tuple):  # it arrives flat
+            leaves, nested = iter(actual), reference.ref_kernel(own_copy())
+            actual = tree_map(lambda leaf: None if leaf is None else next(leaves), nested)
+        verdict = reference.check_implementation(own_copy(), actual)
         is_right, message = (not verdict, verdict) if isinstance(verdict, str) else verdict
         if not is_right:
             raise AssertionError(message)
@@ -171,5 +187,5 @@ def _problem(
     )
 
 
-def _unseeded_name(sizes: _Sizes) -> str:
-    return case_name({name: value for name, value in sizes.items() if name != "seed"})
+def _unseeded(sizes: _Sizes) -> _Sizes:
+    return {name: value for name, value in sizes.items() if name != "seed"}

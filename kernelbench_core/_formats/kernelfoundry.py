@@ -23,16 +23,15 @@ TASK_FILE = "task.py"
 
 _SAVED_CONFIG = ".kernelbench-config.json"
 _CONFIG_FILES = ("config.yaml", "config.yml")
-_BASE_CLASS = re.compile(r"\b(TestBase|CustomTest)\b")
+_TEST_CLASS = re.compile(r"^class \w+\([\w., ]*\b(TestBase|CustomTest)\b", re.MULTILINE)
+_TEST = re.compile(r"^class Test|^class \w+\(.*\b(TestBase|CustomTest)\b", re.MULTILINE)
 _SKIPPED = re.compile(
     r"\..*|__pycache__|__MACOSX|Thumbs\.db|overrides\.ya?ml|.*\.(py[co]|swp|so|o)"
 )
-_TEXT_SUFFIXES = re.compile(
-    r"\.(sycl|cu|cpp|cxx|cc|c|hpp|hxx|hh|h|inl|py|md|txt|cl|cm|comp|ya?ml|sh|ps1|json|toml|ini|cfg"
-    r"|cuh|cmake|bat|cmd)"
-)
+_SOURCE_SUFFIXES = re.compile(r"\.(py|sycl|cuh?|c|cc|cpp|cxx|h|hh|hpp|hxx|inl|inc)")
+_MARKED_SUFFIXES = re.compile(r"\.(md|txt|cl|cm|comp|ya?ml|sh|ps1|json|toml|ini|cfg|cmake|bat|cmd)")
 _INTERPOLATION = re.compile(r"\$\{([\w.]+)\}")
-_MAX_INTERPOLATIONS = 100
+_MAX_LOOKUPS, _MAX_VALUE_CHARS = 10_000, 10_000
 _TEMPLATE_USE = re.compile(r"\bforward_templated\s*<([^<>;{}]{1,200})>")
 _MAX_VARIANTS = 64
 
@@ -53,27 +52,32 @@ class Config(Document):
 
 
 def key_file(path: Path) -> Path | None:
-    task = (path.parent if path.name in (TASK_FILE, *_CONFIG_FILES) else path) / TASK_FILE
-    return task if os.path.isfile(task) and _BASE_CLASS.search(read_source(task)) else None  # noqa: PTH113 (never raises)
+    folder = path.parent if path.name in (TASK_FILE, *_CONFIG_FILES) else path
+    if not os.path.isfile(task := folder / TASK_FILE):  # noqa: PTH113 (never raises)
+        return None
+    has_config = any((folder / name).exists() for name in _CONFIG_FILES)
+    return task if (_TEST if has_config else _TEST_CLASS).search(read_source(task)) else None
 
 
 def read(key_file: Path) -> Source:
+    """What is compiled, imported or marked is read as text. The rest is copied as it is."""
     folder = key_file.parent
     files: dict[str, str] = {}
     data: dict[str, str] = {}
     for path in _walk(folder):
         name = path.relative_to(folder).as_posix()
-        if (text := _text_of(path)) is None:
-            data[name] = str(path)
+        if _SOURCE_SUFFIXES.fullmatch(path.suffix) or _has_markers(path):
+            files[name] = read_source(path)
         else:
-            files[name] = text
+            data[name] = str(path)
         require_within_limits(files | dict.fromkeys(data, ""), folder)
-    if not (found := blocks.find_blocks(files)):
+    marked = {name: text for name, text in files.items() if not name.endswith(".cuh")}
+    if not (found := blocks.find_blocks(marked)):
         raise RequestError(
             f"The package {folder} has no kernel. Put it between a line with [EVOLVE_START] and "
             "one with [EVOLVE_END]."
         )
-    files[_SAVED_CONFIG] = _read_config(folder, list(files)).model_dump_json()
+    files[_SAVED_CONFIG] = _read_config(folder, [*files, *data]).model_dump_json()
     return Source(main=TASK_FILE, files=files, data=data, blocks=found)
 
 
@@ -119,16 +123,13 @@ def _literal(text: str) -> Any:
     return {"true": True, "false": False}.get(text, text)
 
 
-def _text_of(path: Path) -> str | None:
-    """None for what is only copied: a binary file, a large table, notes in another encoding."""
-    if not _TEXT_SUFFIXES.fullmatch(path.suffix):
-        return None
+def _has_markers(path: Path) -> bool:
+    if not _MARKED_SUFFIXES.fullmatch(path.suffix):
+        return False
     try:
-        return read_source(path)
-    except RequestError:
-        if path.suffix in (".txt", ".md", ".json"):
-            return None
-        raise
+        return bool(re.search(r"\[(EVOLVE|USER_INSTRUCTIONS)_(START|END)\]", read_source(path)))
+    except RequestError:  # a large table, or notes in another encoding
+        return False
 
 
 def _walk(folder: Path) -> Iterator[Path]:
@@ -155,7 +156,7 @@ def _read_config(folder: Path, names: list[str]) -> Config:
     if isinstance(fields, dict):
         fields = {"task_name": fields.get("Op_Name")} | fields
         resolver = _Resolver(fields, file)
-        fields = {name: resolver.resolved(fields.get(name), name) for name in Config.model_fields}
+        fields = {name: resolver.field(name) for name in Config.model_fields}
     return validated(Config, fields, file)
 
 
@@ -165,24 +166,35 @@ class _Resolver:
     def __init__(self, fields: dict[str, Any], file: Path) -> None:
         self._fields, self._file, self._lookups = fields, file, 0
 
-    def resolved(self, value: Any, field: str) -> Any:
+    def field(self, name: str) -> Any:
+        try:
+            return self._resolved(self._fields.get(name))
+        except KeyError as error:
+            raise malformed(self._file, name, f"there is no key {quote(*error.args)}") from None
+        except (RecursionError, OverflowError):
+            cause = "a ${key} in it leads back to itself, or to far too much"
+            raise malformed(self._file, name, cause) from None
+
+    def _resolved(self, value: Any) -> Any:
+        self._lookups += 1
+        if self._lookups > _MAX_LOOKUPS:
+            raise OverflowError
         if isinstance(value, dict):
-            return {name: self.resolved(each, f"{field}.{name}") for name, each in value.items()}
+            return {name: self._resolved(each) for name, each in value.items()}
         if isinstance(value, list):
-            return [self.resolved(each, field) for each in value]
+            return list(map(self._resolved, value))
         if not isinstance(value, str):
             return value
+        if len(value) > _MAX_VALUE_CHARS:
+            raise OverflowError
         if whole := _INTERPOLATION.fullmatch(value):
-            return self._value_of(whole[1], field)
-        return _INTERPOLATION.sub(lambda found: str(self._value_of(found[1], field)), value)
+            return self._value_of(whole[1])
+        return _INTERPOLATION.sub(lambda found: str(self._value_of(found[1])), value)
 
-    def _value_of(self, key: str, field: str) -> Any:
-        self._lookups += 1
-        if self._lookups > _MAX_INTERPOLATIONS:
-            raise malformed(self._file, field, f"${{{key}}} leads back to itself")
+    def _value_of(self, key: str) -> Any:
         value: Any = self._fields
         for part in key.split("."):
             if not isinstance(value, dict) or part not in value:
-                raise malformed(self._file, field, f"there is no key {quote(key)} to put in")
+                raise KeyError(key)
             value = value[part]
-        return self.resolved(value, field)
+        return self._resolved(value)

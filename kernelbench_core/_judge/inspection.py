@@ -166,6 +166,8 @@ class _Inspection:
 
     def _explained(self, name: str, mismatch: Mismatch, relative_rms_error: float) -> Fault:
         what, dtype = f"{name} {mismatch.describe()}", self.actual[name].dtype
+        if mismatch.non_finite and (case := self.contestant.case):
+            case.non_finite = "NaN" if self.actual[name].isnan().any() else "Infinity"
         if dtype == torch.float32 and causes.is_rounding(mismatch, relative_rms_error):
             return Fault(what, causes.precision_advice(dtype, relative_rms_error))
         # Elements that the task's own trials saw written are not zero for want of a store.

@@ -254,6 +254,7 @@ class CaseOutcome(Model):
     work: Work = Work()
     max_abs_error: float | None = None
     max_relative_error: float | None = None
+    non_finite: Literal["NaN", "Infinity"] | None = None  # in an output that was wrong
     relative_rms_error: float | None = None
     timing: Timing | None = None
 

@@ -5,6 +5,7 @@ import json
 import os
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 from unittest import mock
 
@@ -14,10 +15,10 @@ import torch
 from .. import _languages, packages
 from .._extensions.project import architectures
 from .._formats.kernelfoundry import TASK_FILE, config_of
-from .._languages.base import BuildContext, where
+from .._languages.base import BuildContext, build_error, where
 from .._models.errors import shorten
 from .._models.job import Failure, Timing
-from .._models.results import SkippedCase
+from .._models.results import Diagnostic, SkippedCase
 from .._sources.blocks import block_of
 from .._sources.importing import Checkout
 from .._tensors.device import seed_generators
@@ -27,6 +28,7 @@ from .building import TestBase
 
 _MAX_LOG_CHARS = 2000
 _MAX_SAMPLES = 250
+_SETTINGS = ("pytest.ini", "pyproject.toml", "tox.ini")  # pytest may not look above the copy
 _FIX_THE_PACKAGE = "Fix the package's task.py. The kernel was not judged."
 
 
@@ -63,10 +65,13 @@ class Package:
 
     def test(self, order: RunTests) -> Tested:
         root, witness = str(self._checkout.root), _Witness(order)
+        settings = next(
+            filter(os.path.isfile, (f"{root}/{name}" for name in _SETTINGS)), os.devnull
+        )
         options = [*self._options, "-m", "performance" if order.method else "not performance"]
         if order.template_arguments:
             options += ["--is_templated", f"--template_params={order.template_arguments}"]
-        options += ["--rootdir", root, "--confcutdir", root, "-c", os.devnull, "-x", "-s", "-q"]
+        options += ["--rootdir", root, "--confcutdir", root, "-c", settings, "-x", "-s", "-q"]
         options += ["--tb=short", "--color=no", "-p", "pytest_dependency"]
         options += ["-p", "no:cacheprovider", "-p", "no:faulthandler"]
         sys.argv[:] = ["pytest", *options, TASK_FILE]
@@ -89,6 +94,10 @@ class Package:
             summary = f"pytest ended with exit code {int(exit_code)}. {shorten(witness.log, 300)}"
             next_step = "The log from get_run has its output."
             return Failure(status="runtime_error", summary=summary.strip(), next_step=next_step)
+        kernels = {Path(block.file).stem for block in self._checkout.source.blocks}
+        for skipped in witness.skipped:  # by `pytest.importorskip`
+            if any(f"could not import {name!r}" in skipped.reason for name in kernels):
+                return build_error("Importing the kernel", [Diagnostic(message=skipped.reason)])
         if witness.passed or is_timing:
             return None
         if witness.skipped:

@@ -14,6 +14,7 @@ from .._languages import native
 from .._models.errors import suggest
 from .._models.job import Source
 from .._sources.importing import Checkout
+from .._sources.projects import ALWAYS_INSTALLED
 from .._sources.resolve import ENTRY_NAMES
 
 KERNEL_MODULE = "kernelbench_kernel"
@@ -32,25 +33,33 @@ def import_kernel(checkout: Checkout, problem: Problem, task: Source) -> Callabl
         module = native.load(checkout)
         return _find_entry(module, entry or native.entry_of(module), problem)
     _lend_modules(problem, task, checkout.source)
+    # Its package may import it too, and it should run once. But that would not lend it globals.
     if name := _name_in_package(checkout.source):
-        module = checkout.import_module(name)  # its package may import it too, and it must run once
+        checkout.import_module(name.rpartition(".")[0] or name)
+    if (
+        name
+        and not problem.replaced_globals
+        and (name in sys.modules or not problem.shared_globals)
+    ):
+        module = checkout.import_module(name)
     else:
         module = checkout.load(KERNEL_MODULE, problem.shared_globals, resize)
     return _find_entry(module, entry, problem)
 
 
 def _lend_modules(problem: Problem, task: Source, kernel: Source) -> None:
-    """A kernel keeps a module of the same name only if that is no copy of the task's."""
+    """A kernel keeps a module of the same name only if the task has none, nor a copy of it."""
     for name, module in problem.modules.items():
         own = kernel.files.get(f"{name}.py", kernel.files.get(f"{name}/__init__.py"))
-        if own is None or own in task.files.values() or f"{name}.py" in task.files:
+        if own is None or own in task.files.values() or module.__name__ == name:
             sys.modules[name] = module
 
 
 def _name_in_package(source: Source) -> str | None:
     parts = source.main.removesuffix(".py").removesuffix("/__init__").split("/")
     is_importable = source.main.endswith(".py") and all(map(str.isidentifier, parts))
-    return ".".join(parts) if "/" in source.main and is_importable else None
+    is_own = "/" in source.main and parts[0] not in ALWAYS_INSTALLED
+    return ".".join(parts) if is_own and is_importable else None
 
 
 def _find_entry(

@@ -135,9 +135,9 @@ class Runner:
         self._cases = load_task(setup, self._checkout)
         self._open_case(0)
         if entrant.source:
-            self._checkout.forget_modules()
-            self._checkout = Checkout(entrant.source, context.scratch / _KERNEL_FOLDER).write()
-            self._checkout.displace_installed()
+            self._checkout = self._checkout.joined_by(
+                entrant.source, context.scratch / _KERNEL_FOLDER
+            )
             context.checkouts.append(self._checkout)
             context.notes = BuildNotes()  # what the task built is not the kernel's
             os.chdir(self._checkout.path.parent)

@@ -1,8 +1,9 @@
 """The EVOLVE blocks of a KernelFoundry package: finding them, and putting a kernel in them."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping
+from pathlib import PurePosixPath
 
 from .._models.errors import RequestError, quote, suggest
 from .._models.job import Block, Source
@@ -80,15 +81,11 @@ def as_sent(package: Source, diagnostic: Diagnostic) -> Diagnostic:
 def _replacements(package: Source, kernel: Source) -> dict[str, _Lines]:
     labels, lines = _by_label(package), kernel.text.split("\n")
     if marked := find_blocks({kernel.main: kernel.text}):
-        of_file = [name for name, each in labels.items() if each.file.endswith(kernel.main)]
-        if len(meant := of_file or list(labels)) != len(marked):
-            raise RequestError(
-                f"The kernel marks {len(marked)} EVOLVE blocks, and the package has {len(meant)}."
-            )
-        pairs = zip(meant, marked, strict=True)
+        pairs = zip(_labels_of_copy(package, kernel, marked), marked, strict=True)
         return {label: (block.lines[0], _lines_of(kernel, block)) for label, block in pairs}
     sections: dict[str, _Lines] = {}
-    current: list[str] = []
+    unlabelled: list[str] = []
+    current = unlabelled
     for number, line in enumerate(lines, start=1):
         if not (found := _LABEL.fullmatch(line)):
             current.append(line)
@@ -98,12 +95,43 @@ def _replacements(package: Source, kernel: Source) -> dict[str, _Lines]:
             raise RequestError(
                 f"The package has no block {quote(found[1])}. {suggest(found[1], labels)}"
             )
-    if not sections and len(labels) > 1:
+    if (sections or len(labels) > 1) and (not sections or "".join(unlabelled).strip()):
         raise RequestError(
-            "The package has several EVOLVE blocks. Start each one that you send with a line "
+            "Some of the kernel belongs to no EVOLVE block. Start each that you send with a line "
             f"'### Block: LABEL ###'. The labels are {', '.join(labels)}."
         )
     return sections or {next(iter(labels)): (1, lines)}
+
+
+def _labels_of_copy(package: Source, kernel: Source, marked: list[Block]) -> list[str]:
+    """Only its blocks are taken, so the rest of a whole file must be as the package has it."""
+    labels: dict[str, list[str]] = defaultdict(list)  # by file
+    for label, block in _by_label(package).items():
+        labels[block.file].append(label)
+    sent = _outside(kernel.text, marked)
+    same = [
+        file
+        for file, own in labels.items()
+        if len(own) == len(marked)
+        and sent
+        in (
+            [],
+            _outside(package.files[file], [each for each in package.blocks if each.file == file]),
+        )
+    ]
+    named = [file for file in same if PurePosixPath(file).name == kernel.main] or same
+    if len(named) != 1:
+        raise RequestError(
+            f"Outside its EVOLVE blocks, the kernel must match one of {', '.join(labels)}, and it "
+            f"matches {len(named)}. Edit only the blocks, or send their text alone."
+        )
+    return labels[named[0]]
+
+
+def _outside(text: str, blocks: list[Block]) -> list[str]:
+    inside = {number for each in blocks for number in range(each.lines[0] - 1, each.lines[1] + 1)}
+    lines = enumerate(text.split("\n"), start=1)
+    return [line.rstrip() for number, line in lines if number not in inside and line.strip()]
 
 
 def _by_label(package: Source) -> dict[str, Block]:

@@ -1,5 +1,6 @@
 """JSON and YAML as people really save them. An error names the file, the field and the cause."""
 
+import functools
 import json
 import re
 from collections.abc import Iterator
@@ -12,6 +13,7 @@ from .._models.errors import RequestError, quote, shorten
 from .text import read_source
 
 MAX_DOCUMENT_BYTES = 8 << 20
+_MAX_DEPTH, _MAX_NUMBER_BITS = 50, 512
 _MAX_YAML_VALUES = 100_000  # aliases can make a short file stand for billions
 
 # What is never closed runs to the end of its line or of the text, which keeps a search linear.
@@ -100,7 +102,7 @@ def read_yaml(path: Path) -> Any:
         raise RequestError(f"{path}, line {line}, is not valid YAML: {error.problem}.") from None
     except RequestError:
         raise
-    except (yaml.YAMLError, RecursionError, ValueError) as error:
+    except Exception as error:  # a tag on the wrong kind of value can raise nearly anything
         raise RequestError(f"{path} is not valid YAML: {shorten(str(error), 200)}.") from None
     reached = [value]
     for each in reached:
@@ -113,7 +115,7 @@ def read_yaml(path: Path) -> Any:
 
 def validated(kind: type[D], value: Any, file: object) -> D:
     try:
-        return kind.model_validate(value)
+        return kind.model_validate(_plain(value, file, _MAX_DEPTH))
     except ValidationError as error:
         first = error.errors()[0]
         field = "".join(f"[{at}]" if isinstance(at, int) else f".{at}" for at in first["loc"])
@@ -123,6 +125,20 @@ def validated(kind: type[D], value: Any, file: object) -> D:
         elif not isinstance(first["input"], dict | list):
             cause += f" (it is {quote(str(first['input']))})"
         raise malformed(file, field.removeprefix("."), cause) from None
+
+
+def _plain(value: Any, file: object, depth_left: int) -> Any:
+    """What can be written as JSON again. Escapes can leave half of an emoji in a string."""
+    if not depth_left or (isinstance(value, int) and value.bit_length() > _MAX_NUMBER_BITS):
+        raise malformed(file, "", "it is nested too deeply, or holds too long a number")
+    inner = functools.partial(_plain, file=file, depth_left=depth_left - 1)
+    if isinstance(value, dict):
+        return {inner(name): inner(each) for name, each in value.items()}
+    if isinstance(value, list):
+        return list(map(inner, value))
+    if isinstance(value, str) and not value.isascii():
+        return value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    return value
 
 
 def malformed(file: object, field: str, cause: str) -> RequestError:

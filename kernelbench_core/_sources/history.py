@@ -23,6 +23,8 @@ _GIT_LIMIT_S = 30
 def resolve_committed(argument: str, current: str | None) -> Source:
     """`current` is the path of the kernel that a bare revision refers to."""
     revision, _, named = argument.removeprefix(PREFIX).partition(":")
+    if named.startswith(":") and current:  # another name in the same file
+        named = f"{split_entry(current)[0]}:{named}"
     if not (named := named or current or ""):
         raise RequestError(
             f"{quote(argument)} needs a kernel that was sent as a path. Or name the file in it, "
@@ -30,7 +32,7 @@ def resolve_committed(argument: str, current: str | None) -> Source:
         )
     location, entry = split_entry(named)
     path, suffix = to_path(location, "kernel"), f"::{entry}" if entry else ""
-    folder = next(filter(Path.is_dir, path.parents))
+    folder = next(filter(Path.is_dir, path.parents), path)
     top = Path(os.fsdecode(_git(folder, "rev-parse", "--show-toplevel")).rstrip("\n"))
     wanted = f"{revision or 'HEAD'}^{{commit}}"
     commit = _git(top, "rev-parse", "--verify", "--short=12", "--end-of-options", wanted)

@@ -82,16 +82,26 @@ class Checkout:
         sys.modules[name] = module
         return module
 
-    def displace_installed(self) -> None:
-        """Drop what the task imported from another copy of a package that this one holds."""
-        own = {
-            name.partition("/")[0] for name in self.source.files if "/" in name
-        } - ALWAYS_INSTALLED
-        for name in [name for name in sys.modules if name.partition(".")[0] in own]:
-            del sys.modules[name]
+    def joined_by(self, kernel: Source, folder: Path) -> "Checkout":
+        """A kernel's copy, beside this task's. It gets the modules of its own files and no others.
 
-    def forget_modules(self) -> None:
-        """Let another checkout import its own copies of files with the same names."""
+        One from the same version of the same package shares this copy, since a module that
+        registers operators cannot run twice.
+        """
+        own = self.source.files
+        common = own.keys() & kernel.files.keys()
+        if any("/" in name for name in common) and all(
+            own[name] == kernel.files[name] for name in common
+        ):
+            return Checkout(kernel, self.root).write()
+        self._forget_modules()
+        packages = {name.partition("/")[0] for name in kernel.files if "/" in name}
+        for name in list(sys.modules):  # the task may have imported an installed copy
+            if name.partition(".")[0] in packages - ALWAYS_INSTALLED:
+                del sys.modules[name]
+        return Checkout(kernel, folder).write()
+
+    def _forget_modules(self) -> None:
         for name, module in list(sys.modules.items()):
             # Any ordinary lookup, `vars` included, would make a lazy module load itself.
             is_module = issubclass(type(module), ModuleType)
@@ -150,7 +160,11 @@ def write_files(files: Mapping[str, str], root: Path) -> None:
 
 def copy_file(fd: int, path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    with os.fdopen(fd, "rb") as shared, path.open("wb") as own:
+    mode = 0o600 | os.fstat(fd).st_mode & 0o100  # a worker cannot change it later
+    with (
+        os.fdopen(fd, "rb") as shared,
+        os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT, mode), "wb") as own,
+    ):
         shutil.copyfileobj(shared, own)
 
 

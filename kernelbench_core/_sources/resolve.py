@@ -18,7 +18,7 @@ _MAX_NEIGHBOURS_SEARCHED = 2000
 
 
 def is_source_text(argument: str) -> bool:
-    return "\n" in argument or "\r" in argument or argument.startswith('{"')
+    return "\n" in argument or "\r" in argument or is_json(argument)
 
 
 def resolve_kernel(argument: str) -> Source:

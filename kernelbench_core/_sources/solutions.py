@@ -38,7 +38,7 @@ _Language = Annotated[
     AnyCase,
 ]
 _PACKAGE = "solution"
-_RELATIVE_IMPORT = re.compile(r"^[ \t]*from[ \t]+\.", re.MULTILINE)
+_RELATIVE_IMPORT = re.compile(r"^[ \t]*from[ \t]+(\.+)", re.MULTILINE)
 
 
 class _CompileOptions(Document):
@@ -79,7 +79,11 @@ def read(text: str, path: Path | None) -> Source:
     }
     require_within_limits(files, file)
     main, entry = _entry_point(spec.entry_point, names, file)
-    if any(map(_RELATIVE_IMPORT.search, files.values())):  # FlashInfer's sources form a package
+    if any(  # FlashInfer's sources form one package, where SOL-ExecBench's lie on the path
+        len(dots) > name.count("/")
+        for name, each in files.items()
+        for dots in _RELATIVE_IMPORT.findall(each)
+    ):
         files = {f"{_PACKAGE}/{name}": each for name, each in files.items()}
         main = f"{_PACKAGE}/{main}"
     options = spec.compile_options

@@ -37,7 +37,6 @@ def traces(findings: Findings) -> list[dict[str, Any]]:
         return []
     task = definition.saved_in(setup.task)
     workloads = task.chosen([parse_case(case) for case in setup.cases])
-    statuses = _STATUSES if task.is_flashinfer else _SOL_STATUSES
     libraries = {"torch": machine.torch_version, "triton": machine.triton_version}
     common = {
         "environment": {"hardware": machine.device_name, "libs": libraries},
@@ -55,7 +54,7 @@ def traces(findings: Findings) -> list[dict[str, Any]]:
         }
         for entry in findings.kernels
         for case, evaluation in (
-            _failed(entry, entry.failure, list(workloads), statuses)
+            _failed(entry, entry.failure, list(workloads), is_flashinfer=task.is_flashinfer)
             if entry.failure
             else _passed(entry, findings)
         )
@@ -79,19 +78,25 @@ def _passed(entry: Entry, findings: Findings) -> Iterator[tuple[str, dict[str, A
 
 
 def _failed(
-    entry: Entry, failure: Failure, workloads: list[str], statuses: dict[str, str]
+    entry: Entry, failure: Failure, workloads: list[str], *, is_flashinfer: bool
 ) -> Iterator[tuple[str, dict[str, Any]]]:
     """A run ends on the workload that fails. What fails before the first holds for all."""
+    statuses = _STATUSES if is_flashinfer else _SOL_STATUSES
     if not (status := _WRONG_KINDS.get(failure.aspect or "") or statuses.get(failure.status)):
         return  # it was not judged
     evaluation: dict[str, Any] = {"status": status, "log": failure.summary}
     if status == "INCORRECT_NUMERICAL":
-        evaluation["correctness"] = _errors(entry.outcome.cases[-1])
+        case = entry.outcome.cases[-1]
+        evaluation["correctness"] = errors = _errors(case)
+        if case.non_finite and is_flashinfer:
+            errors.update(dict.fromkeys(errors, case.non_finite))
+        elif case.non_finite:
+            errors["has_nan" if case.non_finite == "NaN" else "has_inf"] = True
     for name in [case.name for case in entry.outcome.cases[-1:]] or workloads:
         yield name, evaluation
 
 
-def _errors(case: CaseOutcome) -> dict[str, float]:
+def _errors(case: CaseOutcome) -> dict[str, Any]:
     return {
         "max_relative_error": rounded(case.max_relative_error or 0),
         "max_absolute_error": rounded(case.max_abs_error or 0),

@@ -1,6 +1,5 @@
 """Finding a definition's workloads and data, and refusing what is malformed."""
 
-import glob
 import os
 import re
 from collections.abc import Iterator
@@ -41,9 +40,12 @@ def from_text(text: str) -> Source:
 
 def read(key_file: Path) -> Source:
     definition = _definition(read_document(key_file), key_file)
-    tree = next((each.parent for each in key_file.parents if each.name == "definitions"), None)
+    beside = (key_file.with_suffix(".jsonl"), key_file.with_name("workload.jsonl"))
+    files = [each for each in beside if each.exists()][:1]
+    trees = (each.parent for each in key_file.parents if each.name == "definitions")
+    tree = None if files else next((each for each in trees if (each / "workloads").is_dir()), None)
     task = DefinedTask(is_flashinfer=bool(tree), definition=definition, workloads=[])
-    for file in _workload_files(key_file, definition.name, tree):
+    for file in _workloads_in(tree, definition.name) if tree else files:
         for line, value in json_values(read_document(file), file):
             for fields in value if isinstance(value, list) else [value]:
                 _add_workload(task, fields, f"{file}, line {line}")
@@ -87,12 +89,11 @@ def _definition(text: str, file: object) -> Definition:
     return definition
 
 
-def _workload_files(key_file: Path, name: str, tree: Path | None) -> list[Path]:
-    beside = (key_file.with_suffix(".jsonl"), key_file.with_name("workload.jsonl"))
-    if found := [each for each in beside if each.exists()]:
-        return found[:1]
-    pattern = f"{glob.escape(PurePosixPath(name).name)}.jsonl"
-    return sorted((tree / "workloads").rglob(pattern)) if tree else []
+def _workloads_in(tree: Path, name: str) -> list[Path]:
+    """They name their definition, and by custom so does their file."""
+    files = sorted((tree / "workloads").rglob("*.jsonl"))
+    customary = [each for each in files if each.stem == name]
+    return customary or [each for each in files if f'"{name}"' in read_document(each)]
 
 
 def _add_workload(task: DefinedTask, fields: object, place: str) -> None:
