@@ -1,7 +1,6 @@
 """Task formats. To add one, write a module that satisfies `Format` and list it here."""
 
 import os
-import re
 from pathlib import Path
 
 from .._models.errors import RequestError
@@ -49,11 +48,12 @@ def looks_like_task(path: Path) -> bool:
             return True
         file = _task_file(path) if path.is_dir() else path
         text = read_file(file, "task") if file and file.suffix == ".py" else ""
-    except (RequestError, OSError):
+        is_likely = any(all(map(text.count, each.REQUIRED_NAMES)) for each in _PYTHON_FILES)
+        names = global_names(parse(text)) if is_likely else set()
+    except (RequestError, OSError, SyntaxError):
         return False
-    defined = set(re.findall(r"^(?:def|class) +(\w+)", text, re.MULTILINE))
-    return "ModelNew" not in defined and any(
-        defined >= {*each.REQUIRED_NAMES} for each in _PYTHON_FILES
+    return "ModelNew" not in names and any(
+        names >= {*each.REQUIRED_NAMES} for each in _PYTHON_FILES
     )
 
 
