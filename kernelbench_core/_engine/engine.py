@@ -39,8 +39,9 @@ from .._verdicts.verdict import benchmark_verdict, verdict
 from . import tasks
 from .commands import Command
 from .environment import describe_environment
-from .jobs import JobMaker, digest
+from .jobs import JobMaker
 from .runs import AnyRun, ProgressCallback, R, Run, Runs
+from .saved_sources import digest
 from .settings import Settings
 
 # Seconds of timing for each entrant on each case.

@@ -1,5 +1,6 @@
 """Keeping results small enough that no client cuts them or moves them to a file."""
 
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 from pydantic import BaseModel
@@ -50,12 +51,7 @@ def fit(result: R, log_offset: int | None) -> R:
         if len(fields["repro"]) > limit_chars:  # part of a command is of no use
             fields["repro"] = "# see the log"
         fields.update(_shortened(fields, limit_chars))
-        for name, kept in _LISTS.items():
-            while len(items := fields.get(name, [])) > kept and not fits():
-                _drop_one(name, items)
-        for benchmarks in fields.get("runtime_stats", {}).values():
-            while len(benchmarks) > 1 and not fits():
-                benchmarks.popitem()
+        _drop_until(fits, fields)
         if fits():
             break
     return marked()
@@ -65,6 +61,15 @@ def without_lists(result: R) -> R:
     """What `get_run` sends beside the pages that hold the whole of a cut result."""
     names = [name for name in _LISTS if hasattr(result, name) and name != "warnings"]
     return result.model_copy(update={name: [] for name in names})
+
+
+def _drop_until(fits: Callable[[], bool], fields: dict[str, Any]) -> None:
+    for name, kept in _LISTS.items():
+        while len(items := fields.get(name, [])) > kept and not fits():
+            _drop_one(name, items)
+    for benchmarks in fields.get("runtime_stats", {}).values():
+        while len(benchmarks) > 1 and not fits():
+            benchmarks.popitem()
 
 
 def _drop_one(name: str, items: list[dict[str, Any]]) -> None:

@@ -70,6 +70,18 @@ def _definition(text: str, file: object) -> Definition:
     if definition.op_type == "sampling" or definition.name.startswith("dsa_topk_indexer"):
         cause = "this operator needs FlashInfer's own evaluator. Write a task with a `check`"
         raise malformed(file, "op_type", cause)
+    _require_sizes(definition, file)
+    try:
+        names = global_names(parse(definition.reference))
+    except SyntaxError as error:
+        raise malformed(file, "reference", f"line {error.lineno}: {error.msg}") from None
+    for name in filter(None, ("run", definition.custom_inputs_entrypoint)):
+        if name not in names:
+            raise malformed(file, "reference", f"it defines no function {quote(name)}")
+    return definition
+
+
+def _require_sizes(definition: Definition, file: object) -> None:
     for name, axis in definition.axes.items():
         if axis.type == "const" and axis.value is None:
             raise malformed(file, f"axes.{name}.value", "it is missing")
@@ -79,14 +91,6 @@ def _definition(text: str, file: object) -> Definition:
                 if size not in definition.axes and not re.fullmatch(r"[0-9]{1,18}", size):
                     cause = f"there is no axis {quote(size)}. {suggest(size, definition.axes)}"
                     raise malformed(file, f"{group}.{name}.shape", cause)
-    try:
-        names = global_names(parse(definition.reference))
-    except SyntaxError as error:
-        raise malformed(file, "reference", f"line {error.lineno}: {error.msg}") from None
-    for name in filter(None, ("run", definition.custom_inputs_entrypoint)):
-        if name not in names:
-            raise malformed(file, "reference", f"it defines no function {quote(name)}")
-    return definition
 
 
 def _workloads_in(tree: Path, name: str) -> list[Path]:
