@@ -7,9 +7,11 @@ PYTEST := $(BIN)/pytest --numprocesses auto --dist loadfile
 
 install: $(INSTALLED)
 
+# pip would write bytecode on one core. Some packages ship files that are not meant to compile.
 $(INSTALLED): pyproject.toml
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --editable '.[dev]'
+	$(BIN)/pip install --no-compile --editable '.[dev]'
+	$(BIN)/python -W ignore -m compileall -qq -j 0 .venv/lib || true
 	touch $@
 
 demo: $(INSTALLED)

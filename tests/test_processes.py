@@ -66,6 +66,7 @@ def test_interrupting_the_command_line_leaves_nothing(home):
     wait_until(lambda: all(map(is_gone, family)))
 
 
+@pytest.mark.slow
 def test_the_server_recovers_from_losing_its_workers_or_their_zygote(home):
     with start_server(home) as server:
         expect(server.check(DOUBLE, RIGHT), "passed")
