@@ -34,9 +34,8 @@ def everything() -> dict[str, Path]:
     return tasks
 
 
-def find(name: str) -> Path | None:
+def find(name: str, tasks: dict[str, Path]) -> Path | None:
     """The end of a name, like `level1/19_ReLU`, is enough where only one task has it."""
-    tasks = everything()
     matches = [name] if name in tasks else [each for each in tasks if each.endswith(f"/{name}")]
     if len(matches) > 1:
         raise RequestError(f"Several tasks are called {quote(name)}. {suggest(name, matches)}")

@@ -34,11 +34,10 @@ class Entrants:
 
     def _baseline(self, label: str, argument: str) -> Entrant:
         if argument in _BUILT_IN_BASELINES:
-            if self._task.source.blocks and argument != "reference":
+            # With the package as its source, the reference gets a fresh runner.
+            source = self._task.source if self._task.source.is_package else None
+            if source and argument != "reference":
                 raise RequestError(f"A package has no {argument} baseline. Use 'reference'.")
-            source = (
-                self._task.source if self._task.source.blocks else None
-            )  # which gets it a fresh runner
             return Entrant.model_validate(
                 {"label": argument, "kind": argument, "source": source, "is_baseline": True}
             )
@@ -55,7 +54,7 @@ class Entrants:
         return entrant.model_copy(update={"is_baseline": True})
 
     def _kernel(self, label: str, argument: str) -> Entrant:
-        if self._task.source.blocks:
+        if self._task.source.is_package:
             source = self._package_with(argument)
             kernelfoundry.variants(source)  # it refuses too many
         else:
@@ -79,7 +78,7 @@ class Entrants:
             source = resolve_kernel(argument)
             return self._saved.name(source, argument)
         if argument.startswith("run:"):
-            if (source := self._kernel_of_run(argument)).blocks:
+            if (source := self._kernel_of_run(argument)).is_package:
                 raise RequestError(f"{argument} tested a package, so its kernel fits only one.")
             return source
         if argument.startswith(history.PREFIX):
@@ -94,7 +93,7 @@ class Entrants:
             kernel = from_text(argument, "kernel", "")
         elif argument.startswith("run:"):
             earlier = self._kernel_of_run(argument)
-            text = blocks.kernel_text(earlier) if earlier.blocks else earlier.text
+            text = blocks.kernel_text(earlier) if earlier.is_package else earlier.text
             kernel = from_text(text, "kernel", "")
         elif argument.startswith(history.PREFIX):
             raise RequestError("For a package, give an earlier kernel as run:ID, a file or text.")

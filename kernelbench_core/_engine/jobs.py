@@ -54,7 +54,7 @@ class JobMaker:
 
 
 def _setup(request: Request, task: FoundTask, outline: Outline) -> Setup:
-    if task.source.blocks:
+    if task.source.is_package:
         for name in request.model_dump(include=_DECIDED_BY_A_PACKAGE, exclude_defaults=True):
             raise RequestError(f"A package's own tests decide that. Leave out {name}.")
     cases = list(dict.fromkeys(request.cases))

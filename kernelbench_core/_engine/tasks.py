@@ -25,7 +25,7 @@ class FoundTask:
 
     def own_kernel(self) -> str:
         """The argument for the kernel that its folder holds. A package's is inside it."""
-        if self.source.blocks:
+        if self.source.is_package:
             return ""
         for pattern in self.format.KERNEL_FILES if self.path else ():
             assert self.path
@@ -48,11 +48,11 @@ def find_task(argument: str) -> FoundTask:
         return FoundTask(reader, source.model_copy(update={"argument": argument}))
     path = to_path(argument, "task")
     if not path.exists():
-        if named := catalogue.find(argument):
+        tasks = catalogue.everything()
+        if named := catalogue.find(argument, tasks):
             path = named
         elif "/" not in argument and "." not in argument:
-            names = catalogue.everything()
-            raise RequestError(f"Unknown task {quote(argument)}. {suggest(argument, names)}")
+            raise RequestError(f"Unknown task {quote(argument)}. {suggest(argument, tasks)}")
     return FoundTask(*_formats.read_path(path), path)
 
 
@@ -79,7 +79,7 @@ def get_task(argument: str) -> TaskDetails:
     outline, folder = task.format.outline(task.source), catalogue.built_in().get(argument)
     return TaskDetails(
         name=task.path.stem if task.path else argument if folder else "task",
-        description=outline.description.strip().partition("\n")[0],
+        description=outline.headline,
         cases=outline.cases,
         format=task.format.NAME,
         calling_convention=outline.calling_convention,
@@ -99,5 +99,5 @@ def _summary(name: str, path: Path) -> TaskSummary:
     cases = [shorten(each, _MAX_CASE_CHARS) for each in outline.cases[:_MAX_CASES_LISTED]]
     if left_out := len(outline.cases) - len(cases):
         cases.append(f"and {left_out} more")
-    description = shorten(outline.description.strip().partition("\n")[0], _MAX_DESCRIPTION_CHARS)
+    description = shorten(outline.headline, _MAX_DESCRIPTION_CHARS)
     return TaskSummary(name=name, description=description, cases=cases)

@@ -37,8 +37,7 @@ def read_path(path: Path) -> tuple[Format, Source]:
                 "or definition.json. Name one task's own file or folder."
             )
         path = found
-    read_file(path, "task")
-    return _recognised(snapshot(path))
+    return _recognised(snapshot(path, read_file(path, "task")))
 
 
 def looks_like_task(path: Path) -> bool:

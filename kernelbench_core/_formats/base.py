@@ -81,6 +81,10 @@ class Outline:
     scoring: Scoring | None = None
     require_valid: Callable[[list[dict[str, Any]]], object] = lambda cases: None
 
+    @property
+    def headline(self) -> str:
+        return self.description.strip().partition("\n")[0]
+
 
 class Format(Protocol):
     """A module of this package. Only `load` runs the task's code or may import torch."""

@@ -130,10 +130,7 @@ class _Binding:
         elif len(required) <= len(queue) and self._has_varargs:
             places = required
         elif not required and not inputs:
-            places, queue = (
-                [],
-                [],
-            )  # it takes no more weights, and the verdict says if it needs them
+            return []  # it takes no more weights, and the verdict says if it needs them
         else:
             names = ", ".join(each.name for each in required) or "no parameters"
             values = ", ".join(each.label for each in queue) or "nothing"

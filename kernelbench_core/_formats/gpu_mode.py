@@ -3,7 +3,6 @@
 import os
 import re
 import sys
-from collections import Counter
 from functools import partial
 from pathlib import Path
 from types import ModuleType
@@ -63,13 +62,10 @@ class _Problem(Document):
         """By name, with whether each is timed. A seed is named only where it alone differs."""
         ranked = self.benchmarks[-1:] if self.ranking_by == "last" else self.benchmarks
         listed = [(each, False) for each in self.tests] + [(each, True) for each in ranked]
-        repeats = Counter(case_name(_unseeded(sizes)) for sizes, _ in listed)
+        names = [case_name(_unseeded(sizes)) for sizes, _ in listed]
         return {
-            name if repeats[name := case_name(_unseeded(sizes))] == 1 else case_name(sizes): (
-                sizes,
-                timed,
-            )
-            for sizes, timed in listed
+            name if names.count(name) == 1 else case_name(sizes): (sizes, timed)
+            for name, (sizes, timed) in zip(names, listed, strict=True)
         }
 
     def completed(self, sizes: _Sizes) -> _Sizes:

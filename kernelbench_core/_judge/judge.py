@@ -56,7 +56,7 @@ class Judge:
         return os.fdopen(self._engine.take_fds()[0], "rb")
 
     def _outcome(self, conduct: Conduct, contestants: list[Contestant]) -> Outcome:
-        kind = PackageEvaluation if conduct.job.setup.is_package else Evaluation
+        kind = PackageEvaluation if conduct.job.setup.task.is_package else Evaluation
         evaluation, failure = kind(conduct, contestants), None
         try:
             evaluation.run()

@@ -32,11 +32,10 @@ class PackageEvaluation:
         for contestant in self._contestants:
             is_reference = contestant.entrant.kind == "reference"
             is_useful = not self._kernels or any(each.in_play for each in self._kernels)
-            if is_useful or not contestant.entrant.is_baseline or (is_reference and self._doubted):
+            is_wanted = is_useful or not contestant.entrant.is_baseline
+            if is_wanted or (is_reference and self._doubted):
                 with contextlib.suppress(Dropped):
-                    self._evaluate(
-                        contestant, timed=is_useful or not contestant.entrant.is_baseline
-                    )
+                    self._evaluate(contestant, timed=is_wanted)
                 self._place_failure(contestant)
             failure = contestant.outcome.failure
             if is_reference and not is_useful and failure and failure.status in _KERNELS_FAULTS:

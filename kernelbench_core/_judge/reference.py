@@ -56,16 +56,14 @@ class Reference:
         self, conduct: Conduct, problem: Problem, origin: Origin | None, floats: torch.dtype | None
     ) -> None:
         self._conduct, self.problem, self._floats = conduct, problem, floats
-        self.generator = Generator(
-            conduct, problem, floats, on_host=bool(origin and origin.on_host)
-        )
+        self.built_on_host = bool(origin and origin.on_host)
+        self.generator = Generator(conduct, problem, floats, on_host=self.built_on_host)
         self.backward = problem.backward if conduct.job.backward is None else conduct.job.backward
         self.is_stateful = False
         self._is_random = False
         self._may_change_inputs = True
         self._tracked: frozenset[int] | None = None
         self.weights_seed = origin.weights_seed if origin else conduct.seed_for("weights")
-        self.built_on_host = bool(origin and origin.on_host)
         with conduct.blaming_task("Constructing the reference"):
             try:
                 self.model = self._construct()

@@ -62,6 +62,11 @@ class Source(Model):
     def is_native(self) -> bool:
         return self.main.endswith(NATIVE_SUFFIXES)
 
+    @property
+    def is_package(self) -> bool:
+        """Whether it tests itself, with no reference for the judge to call."""
+        return bool(self.blocks)
+
 
 class Entrant(Model):
     """Something to call on the task's inputs."""
@@ -81,11 +86,6 @@ class Setup(Model):
     dtype: Dtype
     arch: str
     build: BuildChoice = "auto"
-
-    @property
-    def is_package(self) -> bool:
-        """Whether it tests itself, with no reference for the judge to call."""
-        return bool(self.task.blocks)
 
 
 class Method(Model):

@@ -126,7 +126,7 @@ class Runner:
         self._floats = set_precision(setup.dtype)
         if not context.has_gpu:
             steady_host_allocator()
-        if setup.is_package:
+        if setup.task.is_package:
             self._load_package(setup, entrant)
             return
         self._checkout = Checkout(setup.task, context.scratch / "task").write()

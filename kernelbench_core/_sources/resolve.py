@@ -35,7 +35,7 @@ def resolve_kernel(argument: str) -> Source:
     elif is_json(text := read_file(path, "kernel")) or path.suffix == ".json":
         source = solutions.read(text, path)
     else:
-        source = snapshot(path)
+        source = snapshot(path, text)
     if entry:
         source.entry = entry
         source.argument += f"::{entry}"

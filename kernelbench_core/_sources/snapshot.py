@@ -26,8 +26,8 @@ NAMED_SUFFIXES = f"{_C_SUFFIXES}|ptx|json|toml|yaml|yml"
 _NAMED_FILE = re.compile(rf"""["']([\w./ -]{{1,200}}\.(?:{NAMED_SUFFIXES}))["']""")
 
 
-def snapshot(path: Path) -> Source:
-    roots = import_roots(path, read_source(path))
+def snapshot(path: Path, text: str) -> Source:
+    roots = import_roots(path, text)
     files = _gather([path], path, roots)
     return Source(main=path.relative_to(roots[0]).as_posix(), files=files, argument=str(path))
 

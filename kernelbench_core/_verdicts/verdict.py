@@ -52,7 +52,11 @@ def verdict(findings: Findings) -> Verdict:
     )
     if result.score_s:
         result.summary += f" Its score is {result.score_s:.4g} s."
-    return as_package_verdict(result, findings, entry) if findings.job.setup.is_package else result
+    return (
+        as_package_verdict(result, findings, entry)
+        if findings.job.setup.task.is_package
+        else result
+    )
 
 
 def benchmark_verdict(findings: Findings) -> BenchmarkVerdict:
@@ -86,7 +90,7 @@ def _words_for_a_pass(
         summary = f"Measured {baselines} on {count(len(entry.estimates), 'case')}."
         return summary, "These are the times to beat. Send a kernel to build_and_test."
     correct = f"Correct on {count(len(entry.outcome.cases), 'case')}"
-    if findings.job.setup.is_package:
+    if findings.job.setup.task.is_package:
         correct = f"Passed the package's {count(entry.outcome.tests_passed, 'test')}"
     if entry.outcome.skipped:
         correct += f" ({len(entry.outcome.skipped)} skipped)"
