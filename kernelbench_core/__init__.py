@@ -8,18 +8,28 @@ private. Importing this package does not import torch.
 """
 
 from ._engine.engine import Engine
+from ._engine.once import call_once
+from ._engine.store import RunStore
 from ._models.errors import RequestError
-from ._models.requests import BenchmarkRequest, BuildAndTestRequest, CompareRequest
+from ._models.profiles import Profile
+from ._models.requests import (
+    BenchmarkRequest,
+    BuildAndTestRequest,
+    CompareRequest,
+    ProfileRequest,
+    TuneRequest,
+)
 from ._models.results import (
     BenchmarkVerdict,
     Comparison,
     Environment,
     Row,
-    RunReport,
     TaskDetails,
     TaskList,
     Verdict,
 )
+from ._models.runs import History, RunReport, RunSummary
+from ._models.tuning import Tuning
 from ._version import __version__
 
 __all__ = [
@@ -30,11 +40,19 @@ __all__ = [
     "Comparison",
     "Engine",
     "Environment",
+    "History",
+    "Profile",
+    "ProfileRequest",
     "RequestError",
     "Row",
     "RunReport",
+    "RunStore",
+    "RunSummary",
     "TaskDetails",
     "TaskList",
+    "TuneRequest",
+    "Tuning",
     "Verdict",
     "__version__",
+    "call_once",
 ]

@@ -1,5 +1,6 @@
 """The `kernelbench-mcp` command. Each subcommand mirrors a tool."""
 
+import functools
 from collections.abc import Awaitable, Callable
 from typing import Annotated, Any, NoReturn, TypeVar
 
@@ -7,9 +8,9 @@ import anyio
 import typer
 from rich.console import Console
 
-from kernelbench_core import Engine, Environment, RequestError, __version__
+from kernelbench_core import Engine, Environment, RequestError, __version__, call_once
 
-from . import lists
+from . import lists, stored
 from .clients import Client, configuration
 from .display import print_result
 from .invocations import BAD_REQUEST, OUR_SIDE, VERBS, Invocation, run_all
@@ -77,10 +78,44 @@ def run(
     log: Log = False,
     as_json: Json = False,
 ) -> None:
-    """Run a list of test, benchmark and compare commands, starting the workers only once."""
+    """Run a list of test, benchmark, compare, profile and tune commands on one set of workers."""
     commands = vars(typer.main.get_command(app))["commands"]
     defaults = {"tag": tag, "csv": csv, "log": log, "as_json": as_json}
     _evaluate(lambda: lists.read(file, commands, defaults))
+
+
+@app.command()
+def once(
+    task: str,
+    kernel: str,
+    case: Annotated[list[str] | None, typer.Option(help="As for test.")] = None,
+    dtype: Annotated[str, typer.Option(help="As for test.")] = "task",
+    backward: Annotated[bool | None, typer.Option(help="As for test.")] = None,
+) -> None:
+    """Call a kernel once in the NVTX range `kernelbench`, unconfined, for your own ncu or nsys."""
+    try:
+        cases = call_once(task, kernel, cases=case or [], dtype=dtype, backward=backward)
+    except RequestError as error:
+        _refuse(error)
+    except RuntimeError as error:
+        typer.echo(f"Error: {error}", err=True)
+        raise typer.Exit(1) from None
+    print(f"Called it once on {'; '.join(cases)}.")
+
+
+def _refusing_bad_requests(command: Callable[..., None]) -> Callable[..., None]:
+    @functools.wraps(command)
+    def run_or_refuse(**parameters: Any) -> None:
+        try:
+            command(**parameters)
+        except RequestError as error:
+            _refuse(error)
+
+    return run_or_refuse
+
+
+for _command in stored.COMMANDS:
+    app.command()(_refusing_bad_requests(_command))
 
 
 @app.command()

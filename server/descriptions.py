@@ -9,8 +9,8 @@ The loop:
 KernelFoundry, FlashInfer, SOL-ExecBench or GPU MODE task.
 2. get_task gives its calling convention and a starter.
 3. Send your kernel to build_and_test. Read status, summary and next_step.
-4. Edit and send again. baseline="run:ID" tells whether the edit beats an earlier run. compare \
-ranks several variants; benchmark measures one in depth.
+4. Edit and send again. profile says why it is slow or unsafe, tune searches its constants, \
+compare ranks variants, and benchmark measures in depth. history has the best so far, as run:ID.
 
 A kernel is one Python file, sent as text or a path. It defines kernel_function with the \
 reference's arguments, or class ModelNew for a KernelBench problem, and returns its outputs. It \
@@ -60,6 +60,30 @@ ranking, fastest first, with each one's speedup over the baseline, and the winne
 cases. Equal rank is a tie: the difference is within the noise. A failed kernel is listed without \
 a rank, with the reason. Kernels sent as text are named kernels[0], kernels[1] and so on."""
 
+PROFILE = """\
+Check a kernel, then say why it is slow. findings has likely causes with evidence and a remedy, \
+likeliest first. timeline has each GPU kernel's time, grid, registers, shared memory, spills and \
+occupancy, and the gaps between launches; baseline_timeline has the same for the baseline. That \
+finds too many launches, small grids and spills.
+
+tool="ncu" (about 15 s) adds Nsight Compute's counters, which find uncoalesced access, bank \
+conflicts and stalls. tool="sanitizer" gives the line of an out-of-bounds access or a \
+shared-memory race: use it on a crash, or on errors that come and go. code=true keeps the PTX and \
+SASS for get_run. It looks at the slowest case; choose another with cases."""
+
+TUNE = """\
+Search for the fastest right values of a kernel's constants, such as block sizes, warps and \
+stages. Make each a top-level constant (BLOCK = 128, #define BLOCK 128, or constexpr int BLOCK = \
+128;) and list its values in space. Configurations compile in parallel, and one that crashes or is \
+wrong loses only itself. The winner is checked and then timed afresh. source has the lines to \
+paste, and run:ID is the tuned kernel. A winner is remembered for this kernel, cases, dtype and \
+GPU. One winner serves all the cases; tune each alone if they need different ones."""
+
+HISTORY = """\
+List stored runs, newest first, from this server and earlier ones. best has the fastest right \
+kernel for each set of cases and device: use it as 'run:ID' for a kernel or baseline, or read it \
+with get_run and file="kernel". Call this before starting on a task."""
+
 LIST_TASKS = """\
 List the catalogue's tasks with their sizes. While next_offset is not null, pass it as offset to \
 read on. The other tools also take the path or source of your own task, or of another tool's."""
@@ -75,6 +99,24 @@ the compilers, with a fix for anything missing."""
 GET_RUN = """\
 Wait for a run that answered "running", or read a finished one again. result is what the original \
 tool returns. log has the kernel's prints, compiler output and full tracebacks; while \
-next_log_offset is not null, pass it as log_offset to read on."""
+next_log_offset is not null, pass it as log_offset to read on. With file, log pages another text \
+instead: the run's kernel or task, or one of its files."""
 
 CANCEL_RUN = "Stop a run that is still going, and free the GPU. A finished run is left as it is."
+
+OPTIMISE = """\
+Make the kernel for the task {task} as fast as you can, with the kernelbench tools.
+
+1. Read environment and get_task, and history for earlier work. Start from {start}.
+2. Send it to build_and_test. Note its time, what it is bound by, and its roofline_share.
+3. profile it. Change the one thing that the first finding names, and say what you expect to gain. \
+If the trace shows nothing, use tool="ncu".
+4. Send every edit to build_and_test. Keep it only if against_best says that it beats the best so \
+far; otherwise go back to that run. On a failure, follow next_step. For a crash or an error that \
+comes and goes, profile with tool="sanitizer".
+5. Once the structure is good, make its block sizes, warps and stages constants, and tune them.
+6. Stop when a verdict says that little headroom is left, or when three ideas in a row gain nothing.
+7. Run benchmark on the best against the baselines reference and compile. Report its run:ID, its \
+source, the speedup with its interval, and any warnings.
+
+Leave the task, the tolerance and the sizes as they are. Report only what the tools measured."""

@@ -1,52 +1,47 @@
-"""Results as tables for people. Text from kernels and tasks is never read as markup."""
+"""Results as people read them."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 from pydantic import BaseModel
-from rich import box
 from rich.console import Console
-from rich.table import Table
 from rich.text import Text
 
 from kernelbench_core import (
     BenchmarkVerdict,
     Comparison,
     Environment,
+    History,
+    Profile,
     TaskDetails,
     TaskList,
+    Tuning,
     Verdict,
 )
 
-_Cell = str | int | Text | None
-_STATUS_STYLES = {"passed": "bold green", "unavailable": "bold yellow", "cancelled": "bold yellow"}
-_CONTROL_CHARACTERS = dict.fromkeys({*range(32), *range(127, 160)} - {ord("\n"), ord("\t")}, "?")
-_FIGURES: dict[str, Callable[[Any], _Cell]] = {
-    "median": lambda each: _duration(each.median_us),
-    "mean": lambda each: _duration(each.mean_us),
-    "standard deviation": lambda each: _duration(each.std_us),
-    "minimum": lambda each: _duration(each.min_us),
-    "20% quantile": lambda each: _duration(each.p20_us),
-    "80% quantile": lambda each: _duration(each.p80_us),
-    "maximum": lambda each: _duration(each.max_us),
-    "IQR": lambda each: _duration(each.iqr_us),
-    "host": lambda each: _duration(each.host_us),
-    "with host": lambda each: _duration(each.with_host_us),
+from .details import show_history, show_profile, show_tuning
+from .tables import Cell, duration, interval, number, plain, print_table, status_text
+
+_FIGURES: dict[str, Callable[[Any], Cell]] = {
+    "median": lambda each: duration(each.median_us),
+    "mean": lambda each: duration(each.mean_us),
+    "standard deviation": lambda each: duration(each.std_us),
+    "minimum": lambda each: duration(each.min_us),
+    "20% quantile": lambda each: duration(each.p20_us),
+    "80% quantile": lambda each: duration(each.p80_us),
+    "maximum": lambda each: duration(each.max_us),
+    "IQR": lambda each: duration(each.iqr_us),
+    "host": lambda each: duration(each.host_us),
+    "with host": lambda each: duration(each.with_host_us),
     "launches": lambda each: each.launches,
-    "peak MiB": lambda each: _number(
-        each.peak_memory_bytes and each.peak_memory_bytes / 2**20, "g"
-    ),
-    "TFLOP/s": lambda each: _number(each.tflop_per_s),
-    "TB/s": lambda each: _number(each.tb_per_s),
-    "of roofline": lambda each: _number(each.roofline_share, ".0%"),
+    "peak MiB": lambda each: number(each.peak_memory_bytes and each.peak_memory_bytes / 2**20, "g"),
+    "TFLOP/s": lambda each: number(each.tflop_per_s),
+    "TB/s": lambda each: number(each.tb_per_s),
+    "of roofline": lambda each: number(each.roofline_share, ".0%"),
     "bound by": lambda each: each.bound,
-    "speedup": lambda each: _number(each.speedup),
-    "95% interval": lambda each: _interval(each),
+    "speedup": lambda each: number(each.speedup),
+    "95% interval": lambda each: interval(each),
 }
-
-
-def plain(text: str, style: str = "") -> Text:
-    return Text(text.translate(_CONTROL_CHARACTERS), style)
 
 
 def print_result(result: BaseModel, *, as_json: bool) -> None:
@@ -58,11 +53,13 @@ def print_result(result: BaseModel, *, as_json: bool) -> None:
 
 def _show(console: Console, result: BaseModel) -> None:
     match result:
-        case Verdict() | Comparison():
+        case Verdict() | Comparison() | Profile() | Tuning():
             _show_result(console, result)
+        case History():
+            show_history(console, result)
         case TaskList():
             rows = ((task.name, task.description, "\n".join(task.cases)) for task in result.tasks)
-            _table(console, ["task", "description", "cases"], rows)
+            print_table(console, ["task", "description", "cases"], rows)
         case TaskDetails():
             from rich.syntax import Syntax  # here, since it would add 40 ms to the server's start
 
@@ -77,57 +74,62 @@ def _show(console: Console, result: BaseModel) -> None:
             _show_environment(console, result)
 
 
-def _show_result(console: Console, result: Verdict | Comparison) -> None:
-    console.print(_status(result.status), plain(result.summary))
-    if isinstance(result, Comparison):
-        _show_ranking(console, result)
-    else:
-        for diagnostic in result.diagnostics:
-            place = f"{diagnostic.file}:{diagnostic.line}: " if diagnostic.line else ""
-            console.print(plain(f"  {place}{diagnostic.message}"), soft_wrap=True)
-        if result.binding:
-            console.print(plain(f"Called as {result.binding}"), soft_wrap=True)
-        _show_cases(console, result)
+def _show_result(console: Console, result: Verdict | Comparison | Profile | Tuning) -> None:
+    console.print(status_text(result.status), plain(result.summary))
+    for diagnostic in () if isinstance(result, Comparison) else result.diagnostics:
+        place = f"{diagnostic.file}:{diagnostic.line}: " if diagnostic.line else ""
+        console.print(plain(f"  {place}{diagnostic.message}"), soft_wrap=True)
+    match result:
+        case Comparison():
+            _show_ranking(console, result)
+        case Profile():
+            show_profile(console, result)
+        case Tuning():
+            show_tuning(console, result)
+        case Verdict():
+            if result.binding:
+                console.print(plain(f"Called as {result.binding}"), soft_wrap=True)
+            _show_cases(console, result)
     if isinstance(result, BenchmarkVerdict):
         _show_measurements(console, result)
     for warning in result.warnings:
         console.print(plain(f"{warning.code}:", "yellow"), plain(warning.message))
     console.print(plain("Next:", "bold"), plain(result.next_step))
     facts = (result.device, result.tolerance, f"seed {result.seed}", f"{result.elapsed_s:.1f} s")
-    console.print(plain(", ".join(filter(None, facts)), "dim"))
+    console.print(plain(", ".join([*filter(None, facts), f"run:{result.run_id}"]), "dim"))
 
 
 def _show_cases(console: Console, verdict: Verdict) -> None:
-    _table(
+    print_table(
         console,
         ["case", "kernel>", "baseline>", "timer", "max error>"],
         (
             (
                 case.name,
-                _duration(case.kernel_us),
-                _duration(case.baseline_us),
+                duration(case.kernel_us),
+                duration(case.baseline_us),
                 case.timer,
-                _number(case.max_abs_error, ".2g"),
+                number(case.max_abs_error, ".2g"),
             )
             for case in verdict.cases
         ),
     )
-    _table(
+    print_table(
         console,
         ["case", "forward>", "baseline>", "backward>", "baseline>"],
         (
             (
                 case.name,
-                _duration(case.kernel_forward_us),
-                _duration(case.baseline_forward_us),
-                _duration(case.kernel_backward_us),
-                _duration(case.baseline_backward_us),
+                duration(case.kernel_forward_us),
+                duration(case.baseline_forward_us),
+                duration(case.kernel_backward_us),
+                duration(case.baseline_backward_us),
             )
             for case in verdict.cases
             if case.kernel_backward_us or case.baseline_backward_us
         ),
     )
-    _table(
+    print_table(
         console,
         ["GPU kernel", "registers>", "shared bytes>", "spilled bytes>"],
         (
@@ -153,43 +155,45 @@ def _show_measurements(console: Console, verdict: BenchmarkVerdict) -> None:
         # Figures down and kernels across, so that it fits a terminal.
         lines = [[name, *map(cell, measured)] for name, cell in _FIGURES.items()]
         headings = [case, *(f"{each.kernel}>" for each in measured)]
-        _table(console, headings, (line for line in lines if any(line[1:])), wrap_headings=True)
+        print_table(
+            console, headings, (line for line in lines if any(line[1:])), wrap_headings=True
+        )
     if len(verdict.baselines) > 1:
-        _table(
+        print_table(
             console,
             ["baseline", "status", "speedup over it>", "95% interval>"],
             (
-                (each.name, _status(each.status), _number(each.speedup), _interval(each))
+                (each.name, status_text(each.status), number(each.speedup), interval(each))
                 for each in verdict.baselines
             ),
         )
 
 
 def _show_ranking(console: Console, comparison: Comparison) -> None:
-    _table(
+    print_table(
         console,
         ["rank>", "kernel", "status", "speedup>", "95% interval>", "with host>"],
         (
             (
                 each.rank,
                 each.kernel,
-                _status(each.status),
-                _number(each.speedup),
-                _interval(each),
-                _number(each.speedup_with_host),
+                status_text(each.status),
+                number(each.speedup),
+                interval(each),
+                number(each.speedup_with_host),
             )
             for each in comparison.ranking
         ),
     )
     if len(comparison.cases) > 1:
-        _table(
+        print_table(
             console,
             ["case", "winners", "fastest>", "baseline>"],
             (
                 (
                     each.name,
                     "\n".join(each.winners),
-                    *map(_duration, (each.kernel_us, each.baseline_us)),
+                    *map(duration, (each.kernel_us, each.baseline_us)),
                 )
                 for each in comparison.cases
             ),
@@ -206,48 +210,4 @@ def _show_environment(console: Console, environment: Environment) -> None:
         missing = Text("missing", "bold red" if check.required else "yellow")
         detail = check.detail if check.ok else f"{check.detail}\nFix: {check.fix}"
         rows.append((check.name, Text("ok", "green") if check.ok else missing, detail))
-    _table(console, ["check", "state", "detail"], rows)
-
-
-def _table(
-    console: Console,
-    headings: list[str],
-    rows: Iterable[Iterable[_Cell]],
-    *,
-    wrap_headings: bool = False,
-) -> None:
-    """A heading that ends in `>` is a column of numbers, and is set flush right."""
-    table = Table(box=box.SIMPLE_HEAD)
-    for heading in headings:
-        table.add_column(
-            plain(heading.removesuffix(">")),
-            justify="right" if heading.endswith(">") else "left",
-            no_wrap=heading.endswith(">") and not wrap_headings,
-            overflow="fold",
-        )
-    for row in rows:
-        cells = ("-" if cell is None else cell for cell in row)
-        table.add_row(*(cell if isinstance(cell, Text) else plain(str(cell)) for cell in cells))
-    if table.rows:
-        console.print(table)
-
-
-def _status(status: str) -> Text:
-    return Text(status, _STATUS_STYLES.get(status, "bold red"))
-
-
-def _number(value: float | None, form: str = ".3g") -> str | None:
-    return None if value is None else format(value, form)
-
-
-def _interval(result: Any) -> str | None:
-    return f"{result.speedup_low:.4g} to {result.speedup_high:.4g}" if result.speedup else None
-
-
-def _duration(time_us: float | None) -> str | None:
-    if time_us is None:
-        return None
-    for unit, scale in (("s", 1e6), ("ms", 1e3)):
-        if time_us >= scale:
-            return f"{time_us / scale:.4g} {unit}"
-    return f"{time_us:.4g} us"
+    print_table(console, ["check", "state", "detail"], rows)

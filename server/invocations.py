@@ -1,4 +1,4 @@
-"""Running `test`, `benchmark` and `compare` commands, one or many, on one set of workers."""
+"""Running the commands that judge a kernel, one or many, on one set of workers."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
@@ -13,11 +13,16 @@ from kernelbench_core import (
     CompareRequest,
     Comparison,
     Engine,
+    Profile,
+    ProfileRequest,
     RequestError,
+    TuneRequest,
+    Tuning,
     Verdict,
 )
 
 from . import display, spreadsheet, traces
+from .tables import plain
 
 BAD_REQUEST, OUR_SIDE = 2, 3
 _EXIT_CODES = {
@@ -29,8 +34,10 @@ _UNTIL_DONE_S = 86_400
 
 
 class Verb(NamedTuple):
-    call: Callable[..., Awaitable[Verdict | Comparison]]
-    request: type[BuildAndTestRequest | BenchmarkRequest | CompareRequest]
+    call: Callable[..., Awaitable[Verdict | Comparison | Profile | Tuning]]
+    request: type[
+        BuildAndTestRequest | BenchmarkRequest | CompareRequest | ProfileRequest | TuneRequest
+    ]
     help: str
 
 
@@ -49,6 +56,12 @@ VERBS = {
         Engine.compare,
         CompareRequest,
         "Check several kernels and rank them in one interleaved run.",
+    ),
+    "profile": Verb(
+        Engine.profile, ProfileRequest, "Find why a kernel is slow, or where it is unsafe."
+    ),
+    "tune": Verb(
+        Engine.tune, TuneRequest, "Search for the fastest right values of a kernel's constants."
     ),
 }
 
@@ -96,18 +109,18 @@ async def _run(engine: Engine, invocation: Invocation) -> int:
     if invocation.trace is not None:
         traces.require_definition(await engine.get_task(invocation.arguments["task"]))
     if invocation.place:
-        errors.rule(display.plain(invocation.place), align="left")
+        errors.rule(plain(invocation.place), align="left")
     with errors.status("starting") as status:
 
         async def progress(elapsed_s: float, phase: str) -> None:
-            status.update(display.plain(f"{phase} ({elapsed_s:.0f} s)"))
+            status.update(plain(f"{phase} ({elapsed_s:.0f} s)"))
 
         result = await invocation.verb.call(
             engine, progress=progress, wait_s=_UNTIL_DONE_S, **invocation.arguments
         )
     if invocation.log:
         log = (await engine.get_run(result.run_id)).log
-        errors.print(display.plain(log), end="", soft_wrap=True)
+        errors.print(plain(log), end="", soft_wrap=True)
     display.print_result(result, as_json=invocation.as_json)
     if invocation.csv is not None:
         spreadsheet.append(invocation.csv, engine.rows(result.run_id))

@@ -1,4 +1,4 @@
-"""Test lists: one `test`, `benchmark` or `compare` command a line, with `#` comments."""
+"""Test lists: one command a line, with `#` comments."""
 
 import codecs
 import io

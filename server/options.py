@@ -30,7 +30,7 @@ _POSITIONAL = {
     "kernel": _KERNEL,
     "kernels": _KERNEL,
 }
-_REPEATED_FLAGS = {"cases": "--case", "baselines": "--baseline"}
+_REPEATED_FLAGS = {"cases": "--case", "baselines": "--baseline", "space": "--space"}
 
 
 def signature_for(request: type[BaseModel]) -> Signature:

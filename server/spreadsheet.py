@@ -3,8 +3,9 @@
 import codecs
 import csv
 import io
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any, TextIO
 
 from kernelbench_core import RequestError, Row
 
@@ -21,13 +22,19 @@ def require_appendable(file: str) -> None:
 def append(file: str, rows: Iterable[Row]) -> None:
     def lines(header: bytes) -> str:
         text, columns = io.StringIO(), _columns_of(header, Path(file).expanduser())
-        writer = csv.DictWriter(text, columns, lineterminator="\n")
-        if not header:
-            writer.writeheader()
-        writer.writerows({name: _as_text(value) for name, value in row} for row in rows)
+        write(text, columns, map(dict, rows), with_header=not header)
         return text.getvalue()
 
     files.append(file, lines)
+
+
+def write(
+    file: TextIO, columns: list[str], rows: Iterable[Mapping[str, Any]], *, with_header: bool = True
+) -> None:
+    writer = csv.DictWriter(file, columns, lineterminator="\n")
+    if with_header:
+        writer.writeheader()
+    writer.writerows({name: _as_text(value) for name, value in row.items()} for row in rows)
 
 
 def _columns_of(header: bytes, path: Path) -> list[str]:

@@ -20,15 +20,21 @@ from kernelbench_core import (
     Comparison,
     Engine,
     Environment,
+    History,
+    Profile,
+    ProfileRequest,
     RequestError,
     RunReport,
     TaskDetails,
     TaskList,
+    TuneRequest,
+    Tuning,
     Verdict,
     __version__,
 )
 
 from . import descriptions
+from .resources import add_resources
 
 T = TypeVar("T")
 EngineContext = Context[Engine, Any]
@@ -87,6 +93,9 @@ def create_server() -> MCPServer[Engine]:
         (_evaluating_tool(Engine.build_and_test, BuildAndTestRequest, Verdict), _ACTS),
         (_evaluating_tool(Engine.benchmark, BenchmarkRequest, BenchmarkVerdict), _ACTS),
         (_evaluating_tool(Engine.compare, CompareRequest, Comparison), _ACTS),
+        (_evaluating_tool(Engine.profile, ProfileRequest, Profile), _ACTS),
+        (_evaluating_tool(Engine.tune, TuneRequest, Tuning), _ACTS),
+        (history, _READS),
         (list_tasks, _READS),
         (get_task, _READS),
         (environment, _READS),
@@ -97,6 +106,7 @@ def create_server() -> MCPServer[Engine]:
         server.add_tool(
             tool, description=description, annotations=annotations, structured_output=True
         )
+    add_resources(server)
     return server
 
 
@@ -146,6 +156,16 @@ def _evaluating_tool(
     return tool
 
 
+async def history(
+    task: Annotated[str, Field(description="Only this task's runs.")] = "",
+    tag: Annotated[str, Field(description="Only runs with this tag.")] = "",
+    status: Annotated[str, Field(description="Only runs with this status.")] = "",
+    limit: Annotated[int, Field(description="The most runs to list.")] = 10,
+    offset: Annotated[int, Field(description="The next_offset of the page before.")] = 0,
+) -> History:
+    return await _answer(Engine.history(task, tag, status, limit, offset, compact=True))
+
+
 async def list_tasks(
     match: Annotated[str, Field(description="Only tasks whose names hold this.")] = "",
     offset: Annotated[int, Field(description="The next_offset of the page before.")] = 0,
@@ -169,10 +189,15 @@ async def get_run(
     wait_s: Annotated[float, Field(description="How long to wait for it to finish.")] = _FIELDS[
         "wait_s"
     ].default,
-    log_offset: Annotated[int, Field(description="Where in the log to start reading.")] = 0,
+    log_offset: Annotated[int, Field(description="Where in the text to start reading.")] = 0,
+    file: Annotated[
+        str, Field(description="The text to page: log, kernel, task, or a name in its files.")
+    ] = "log",
 ) -> RunReport:
     engine = _engine(context)
-    return await _answer(engine.get_run(run_id, wait_s, log_offset, progress=_progress(context)))
+    return await _answer(
+        engine.get_run(run_id, wait_s, log_offset, file, progress=_progress(context))
+    )
 
 
 async def cancel_run(context: EngineContext, run_id: RunId) -> RunReport:

@@ -103,10 +103,10 @@ class Server:
     def check(self, task, kernel, **options):
         return self.test(task, kernel, timed=False, **options)
 
-    def log(self, run_id):
+    def log(self, run_id, file="log"):
         text, offset = "", 0
         while offset is not None:
-            page = self.call("get_run", run_id=run_id, log_offset=offset)
+            page = self.call("get_run", run_id=run_id, log_offset=offset, file=file)
             text, offset = text + page["log"], page["next_log_offset"]
         return text
 

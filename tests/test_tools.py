@@ -10,6 +10,9 @@ TOOLS = {
     "build_and_test",
     "benchmark",
     "compare",
+    "profile",
+    "tune",
+    "history",
     "list_tasks",
     "get_task",
     "environment",
@@ -32,7 +35,7 @@ def test_tools_are_described_within_the_limits_of_real_clients(server):
         for parameter in tool.input_schema.get("properties", {}).values():
             assert parameter["type"] and parameter["description"]
     read_only = {tool.name for tool in tools if tool.annotations.read_only_hint}
-    assert read_only == {"list_tasks", "get_task", "environment", "get_run"}
+    assert read_only == {"history", "list_tasks", "get_task", "environment", "get_run"}
 
 
 def test_a_right_kernel_gets_a_measured_speedup(server):

@@ -16,15 +16,19 @@ _CAPABILITY_VERSION_3 = 0x20080522
 _CAP_DAC_OVERRIDE = 1 << 1
 
 
-def confine(scratch: Path, policy: Policy) -> Confinement:
-    """Call it while there is one thread: Landlock and seccomp bind only that and its offspring."""
+def confine(scratch: Path, policy: Policy, *, for_tool: bool = False) -> Confinement:
+    """Call it while there is one thread: Landlock binds only that and its offspring.
+
+    `for_tool` leaves what a profiler needs to start its target, which then confines itself fully.
+    """
     with contextlib.suppress(OSError):  # if memory runs out, the system should spare the server
         Path("/proc/self/oom_score_adj").write_text("1000")
     # A crash should leave a Python traceback in the log, not a core file of several gigabytes.
     _lower_limit(resource.RLIMIT_CORE, 0)
     _lower_limit(resource.RLIMIT_FSIZE, policy.max_disk_bytes)
     found = Confinement(
-        landlock_abi=restrict_files(scratch, policy), seccomp=restrict_system_calls()
+        landlock_abi=restrict_files(scratch, policy, for_tool=for_tool),
+        seccomp=restrict_system_calls(for_tool=for_tool),
     )
     _drop_capabilities()
     return found

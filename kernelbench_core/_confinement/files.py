@@ -19,6 +19,7 @@ _SYSTEM = """
 """
 # CUDA does not start unless it can name its threads, which it does through /proc/self.
 _DEVICES = "/dev/null /dev/zero /dev/full /dev/nvidia* /dev/dxg /proc/self"
+_PROGRAMS = "nvcc icpx ninja ncu compute-sanitizer"
 _SEARCH_PATHS = "LD_LIBRARY_PATH LD_PRELOAD LIBRARY_PATH CPATH C_INCLUDE_PATH CPLUS_INCLUDE_PATH"
 
 _READ = AccessFs.READ_FILE | AccessFs.READ_DIR | AccessFs.EXECUTE
@@ -26,7 +27,7 @@ _USE = AccessFs.READ_FILE | AccessFs.WRITE_FILE | AccessFs.TRUNCATE | AccessFs.I
 _OWN = ~(AccessFs.MAKE_CHAR | AccessFs.MAKE_BLOCK | AccessFs.IOCTL_DEV)
 
 
-def restrict_files(scratch: Path, policy: Policy) -> int:
+def restrict_files(scratch: Path, policy: Policy, *, for_tool: bool) -> int:
     """Returns Landlock's ABI version, or 0 where the system has none.
 
     From version 4 it also refuses TCP, and from 6, signals to processes outside the worker.
@@ -43,16 +44,21 @@ def restrict_files(scratch: Path, policy: Policy) -> int:
                 path, access=access if path.is_dir() else access & ~AccessFs.READ_DIR
             )
 
-    private = [policy.cache, Path.home().resolve()]
+    private = [policy.cache, policy.store]
     for root in {each.resolve() for each in (*_matching(_SYSTEM), *_python(), *_toolchains())}:
-        for path, access in _around(root, private):
+        for path, access in _around(root, [*private, policy.home]):
             allow(path, access)
     for root in policy.readable:
-        for path, access in _around(root, [policy.cache]):
+        for path, access in _around(root, private):
             allow(path, access)
     for path in _matching(_DEVICES):
         allow(path, _USE)
-    allow(scratch, _OWN)
+    if for_tool:
+        # The tool's target must find the paths for its own rules, and name its own threads. With
+        # no links, it cannot send the tool's writes to /proc.
+        allow(Path("/"), AccessFs.READ_DIR)
+        allow(Path("/proc"), _USE)
+    allow(scratch, _OWN & ~AccessFs.MAKE_SYM if for_tool else _OWN)
     os.open("/proc/self", os.O_PATH)  # the rule lasts only while procfs keeps this entry
     rules.apply()
     return version
@@ -89,9 +95,11 @@ def _toolchains() -> Iterator[Path]:
     variables += [name for name in os.environ if name.startswith("TRITON_") and "PATH" in name]
     for variable in variables:
         yield from map(Path, filter(os.path.isabs, os.getenv(variable, "").split(os.pathsep)))
-    for command in (os.getenv("CC", "gcc"), os.getenv("CXX", "c++"), "nvcc", "icpx", "ninja"):
+    for command in (os.getenv("CC", "gcc"), os.getenv("CXX", "c++"), *_PROGRAMS.split()):
         if found := shutil.which(command):
             program = Path(found).resolve()
             yield program
             if program.parent.name == "bin" and program.parent.parent.name not in ("", ".local"):
                 yield program.parent.parent
+            elif (program.parent / "sections").is_dir():  # Nsight Compute, installed on its own
+                yield program.parent

@@ -22,6 +22,8 @@ class Policy(Model):
     """Limits apply to each worker, together with the processes that it starts."""
 
     cache: Path
+    store: Path
+    home: Path  # the user's. Only installed software in it can be read
     readable: list[Path]  # beyond the system, Python and the toolchains
     max_memory_bytes: int
     max_disk_bytes: int

@@ -3,10 +3,12 @@
 import errno
 import socket
 
+import psutil
+
 _SOCKET_TYPE_MASK = 0xF
 
 _REFUSED = """
-    connect io_uring_setup add_key request_key keyctl truncate
+    io_uring_setup add_key request_key keyctl truncate
     ptrace process_vm_readv process_vm_writev pidfd_getfd
 """
 # These report success and do nothing, since linkers, ninja and `shutil` stop if they fail.
@@ -28,8 +30,8 @@ except (RuntimeError, OSError):  # libseccomp is not installed
     seccomp = None
 
 
-def restrict_system_calls() -> bool:
-    """Returns whether the filter is in force."""
+def restrict_system_calls(*, for_tool: bool) -> bool:
+    """Returns whether the filter is in force. A tool reaches its target over a Unix socket."""
     if seccomp is None:
         return False
     rules = seccomp.SyscallFilter(seccomp.ALLOW)
@@ -40,7 +42,9 @@ def restrict_system_calls() -> bool:
             rules.add_rule(action, _NUMBERS.get(name, name), *conditions)
 
     try:
-        add(refuse, _REFUSED)
+        if psutil.Process().num_threads() > 1:  # a tool has started one in its target
+            rules.set_attr(seccomp.Attr.CTL_TSYNC, 1)
+        add(refuse, _REFUSED if for_tool else f"{_REFUSED} connect")
         add(ignore, _IGNORED)
         add(ignore, _IGNORED_FOR_OTHERS, seccomp.Arg(0, seccomp.NE, 0))
         add(refuse, "prlimit64", seccomp.Arg(0, seccomp.NE, 0))

@@ -9,18 +9,28 @@ from .._models.errors import RequestError
 from .._models.job import Entrant, Job
 from .._models.requests import Request
 from .._models.results import Row
+from .._models.runs import Tool
 from .._sources.cases import case_name, parse_case
 from .._verdicts.common import Entry, Findings
 from .._verdicts.measurements import measure
+from .tasks import stored_name
 
 _WRITTEN_APART = {"task", "kernel", "kernels", "baseline", "baselines", "cases", "sweep", "seed"}
 
 
 @dataclass(frozen=True)
 class Command:
-    verb: str
+    tool: Tool
     request: Request
     job: Job
+
+    @property
+    def verb(self) -> str:
+        return "test" if self.tool == "build_and_test" else self.tool
+
+    @property
+    def task_name(self) -> str:
+        return stored_name(self.request.task, self.job.setup.task)
 
     def __str__(self) -> str:
         return self._written(self.verb, self.job.entrants, self._sizes())
@@ -86,7 +96,8 @@ class Command:
             if isinstance(value, bool):
                 words.append(f"--{flag}" if value else f"--no-{flag}")
             else:
-                words += [f"--{flag}", str(value)]
+                values = value if isinstance(value, list) else [value]
+                words += [word for each in values for word in (f"--{flag}", str(each))]
         return shlex.join([*words, "--seed", str(self.job.seed)])
 
 

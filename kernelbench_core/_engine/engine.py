@@ -2,17 +2,20 @@
 
 import contextlib
 import traceback
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, Self, cast
 
 import anyio
 import anyio.to_thread
+from anyio.abc import TaskStatus
 
 from .._executors.base import Executor
 from .._executors.local import LocalExecutor
 from .._models.errors import RequestError
 from .._models.failures import JobFailed, internal_error
-from .._models.job import Failure, Job, Machine, Method, Outcome
+from .._models.job import Failure, Job, Machine, Method, Outcome, Profiling
+from .._models.profiles import Profile
 from .._models.requests import (
     DEFAULT_WAIT_S,
     MAX_WAIT_S,
@@ -20,34 +23,45 @@ from .._models.requests import (
     BuildAndTestRequest,
     CompareRequest,
     MeasuringRequest,
+    ProfileRequest,
     Request,
+    TuneRequest,
 )
 from .._models.results import (
     BenchmarkVerdict,
     Comparison,
     Environment,
     Row,
-    RunReport,
     TaskDetails,
     TaskList,
     Verdict,
 )
+from .._models.runs import AnyResult, History, RunReport, Tool
+from .._models.tuning import Tuning
 from .._verdicts.common import Findings
 from .._verdicts.comparison import comparison
+from .._verdicts.profile import profile
 from .._verdicts.traces import traces
+from .._verdicts.tuning import tuning
 from .._verdicts.verdict import benchmark_verdict, verdict
 from . import tasks
+from .archive import Archive, kernel_of_run, read_text
 from .commands import Command
 from .environment import describe_environment
 from .jobs import JobMaker
-from .runs import AnyRun, ProgressCallback, R, Run, Runs
+from .pages import Pages, R
+from .runs import AnyRun, ProgressCallback, Run, Runs
 from .saved_sources import digest
+from .searches import plan_search
 from .settings import Settings
+from .store import RunStore
 
 # Seconds of timing for each entrant on each case.
 _QUICK_BUDGET_S = 0.075
 _COMPARE_BUDGET_S = 0.25
 _BENCHMARK_BUDGET_S = 0.75
+
+_STORE_POLL_S = 0.2
 
 _CANCELLED = Failure(
     status="cancelled", summary="The run was cancelled.", next_step="Send it again if you need it."
@@ -71,9 +85,14 @@ class Engine(anyio.AsyncContextManagerMixin):
         settings = Settings.read()
         self._policy = settings.make_policy()
         self._runs = Runs()
-        self._jobs = JobMaker(self._runs, self._policy.cache / "sources")
+        self._archive = archive = Archive(self._policy.store)
+        self._jobs = JobMaker(
+            partial(kernel_of_run, archive.reader), self._policy.cache / "sources"
+        )
         raised: Exception | None = None
-        async with anyio.create_task_group() as self._tasks:
+        async with contextlib.AsyncExitStack() as stack:
+            stack.callback(archive.close)
+            self._tasks = await stack.enter_async_context(anyio.create_task_group())
             executor = LocalExecutor(self._tasks, self._policy, settings.idle_s)
             self._executor: Executor = executor
             try:
@@ -99,7 +118,7 @@ class Engine(anyio.AsyncContextManagerMixin):
         baselines = {"baseline": request.baseline} if request.timed else {}
         method = Method(budget_s=_QUICK_BUDGET_S) if request.timed else None
         job = await self._make_job(request, {"kernel": request.kernel}, baselines, method)
-        return await self._start("test", request, job, verdict).wait(request.wait_s, progress)
+        return await self._run("build_and_test", request, job, verdict, progress)
 
     async def benchmark(
         self,
@@ -116,8 +135,7 @@ class Engine(anyio.AsyncContextManagerMixin):
         method = _method(request, _BENCHMARK_BUDGET_S)
         method.time_incorrect = request.time_incorrect
         job = await self._make_job(request, kernels, baselines, method)
-        run = self._start("benchmark", request, job, benchmark_verdict)
-        return await run.wait(request.wait_s, progress)
+        return await self._run("benchmark", request, job, benchmark_verdict, progress)
 
     async def compare(
         self,
@@ -131,27 +149,85 @@ class Engine(anyio.AsyncContextManagerMixin):
         request = CompareRequest.parse({"task": task, "kernels": kernels, **options})
         entries, baselines = _numbered("kernels", request.kernels), {"baseline": request.baseline}
         job = await self._make_job(request, entries, baselines, _method(request, _COMPARE_BUDGET_S))
-        return await self._start("compare", request, job, comparison).wait(request.wait_s, progress)
+        return await self._run("compare", request, job, comparison, progress)
+
+    async def profile(
+        self, task: str, kernel: str, *, progress: ProgressCallback | None = None, **options: Any
+    ) -> Profile:
+        """Check the kernel, then find why it is slow, or where it is unsafe."""
+        request = ProfileRequest.parse({"task": task, "kernel": kernel, **options})
+        is_timed = request.tool != "sanitizer"
+        baselines = {"baseline": request.baseline} if is_timed else {}
+        method = Method(budget_s=_QUICK_BUDGET_S) if is_timed else None
+        job = await self._make_job(request, {"kernel": request.kernel}, baselines, method)
+        job.profiling = Profiling(tool=request.tool, lists_code=request.code)
+        return await self._run("profile", request, job, profile, progress)
+
+    async def tune(
+        self,
+        task: str,
+        kernel: str,
+        space: Sequence[str] | Mapping[str, Sequence[object]] = (),
+        *,
+        progress: ProgressCallback | None = None,
+        **options: Any,
+    ) -> Tuning:
+        """Find the fastest right values of the kernel's constants."""
+        request = TuneRequest.parse({"task": task, "kernel": kernel, "space": space, **options})
+        kernels, baselines = {"kernel": request.kernel}, {"baseline": request.baseline}
+        job = await self._make_job(request, kernels, baselines, Method(budget_s=_COMPARE_BUDGET_S))
+        machine = await self._machine()
+        device = machine.device_name if isinstance(machine, Machine) else ""
+        job.search = await anyio.to_thread.run_sync(
+            plan_search, request, job, device, self._archive.database
+        )
+        return await self._run("tune", request, job, tuning, progress)
 
     async def get_run(
         self,
         run_id: str,
         wait_s: float = DEFAULT_WAIT_S,
         log_offset: int = 0,
+        file: str = "log",
         *,
         progress: ProgressCallback | None = None,
     ) -> RunReport:
-        """Wait for a run or read it again, with the page of its log that starts at `log_offset`."""
+        """Wait for a run or read it again, with the page of `file` that starts at `log_offset`."""
         if not 0 <= wait_s <= MAX_WAIT_S or log_offset < 0:
             raise RequestError(f"wait_s must be 0 to {MAX_WAIT_S:g}, and log_offset 0 or more.")
-        run = self._runs.get(run_id)
-        await run.wait(wait_s, progress)
-        return run.report(log_offset)
+        if run := self._runs.find(run_id):
+            await run.wait(wait_s, progress)
+            pages = run.pages()
+        else:
+            pages = await self._wait_for_stored(run_id, wait_s)
+        if file == "log":
+            return pages.page(log_offset)
+        text = await anyio.to_thread.run_sync(read_text, self._archive.reader, run_id, file)
+        return pages.page(log_offset, text)
 
     async def cancel_run(self, run_id: str) -> RunReport:
         """Stop a run and its processes. A finished run stays as it is."""
-        self._runs.get(run_id).scope.cancel()
-        return await self.get_run(run_id)
+        if run := self._runs.find(run_id):
+            run.scope.cancel()
+        report = await self.get_run(run_id, DEFAULT_WAIT_S if run else 0)
+        if report.status == "running" and not run:
+            raise RequestError(f"Run {report.run_id} is another server's. Cancel it there.")
+        return report
+
+    @staticmethod
+    async def history(
+        task: str = "",
+        tag: str = "",
+        status: str = "",
+        limit: int = 10,
+        offset: int = 0,
+        *,
+        compact: bool = False,
+    ) -> History:
+        """Stored runs, newest first, and the best kernels so far. It can be called on the class."""
+        return await anyio.to_thread.run_sync(
+            lambda: RunStore().history(task, tag, status, limit, offset, compact=compact)
+        )
 
     def rows(self, run_id: str) -> list[Row]:
         """A finished run as a table: a row for each kernel or baseline on each timed case."""
@@ -164,11 +240,7 @@ class Engine(anyio.AsyncContextManagerMixin):
 
     async def environment(self) -> Environment:
         """The hardware and toolchains, with a fix for whatever is missing."""
-        machine: Machine | Failure
-        try:
-            machine = await self._executor.machine()
-        except JobFailed as error:
-            machine = error.failure
+        machine = await self._machine()
         return await anyio.to_thread.run_sync(describe_environment, machine, self._policy)
 
     @staticmethod
@@ -190,29 +262,56 @@ class Engine(anyio.AsyncContextManagerMixin):
     ) -> Job:
         return await anyio.to_thread.run_sync(self._jobs.make, request, kernels, baselines, method)
 
-    def _start(
-        self, verb: str, request: Request, job: Job, report: Callable[[Findings], R]
-    ) -> Run[R]:
-        """A new run, or an unfinished one with the same content."""
-        content = job.model_dump_json(exclude={"seed"})
-        key = digest(repr((verb, request.seed, request.tag, content)))
-        if same := self._runs.unfinished(key):
-            return cast("Run[R]", same)
-        run = Run(key, Command(verb, request, job), report, compact=self._compact)
-        self._runs.add(run)
-        self._tasks.start_soon(self._execute, run)
-        return run
-
-    async def _execute(self, run: AnyRun) -> None:
+    async def _machine(self) -> Machine | Failure:
         try:
+            return await self._executor.machine()
+        except JobFailed as error:
+            return error.failure
+
+    async def _run(
+        self,
+        tool: Tool,
+        request: Request,
+        job: Job,
+        report: Callable[[Findings], R],
+        progress: ProgressCallback | None,
+    ) -> R:
+        """Start a run, or join an unfinished one with the same content."""
+        content = job.model_dump_json(exclude={"seed"})
+        key = digest(repr((tool, request.seed, request.tag, content)))
+        if not (run := cast("Run[R] | None", self._runs.unfinished(key))):
+            run = Run(
+                key, Command(tool, request, job), report, self._archive, compact=self._compact
+            )
+            self._runs.add(run)
+            with anyio.CancelScope(shield=True):
+                await self._tasks.start(self._execute, run)
+        return await run.wait(request.wait_s, progress)
+
+    async def _execute(self, run: AnyRun, task_status: TaskStatus[None]) -> None:
+        """It has started once it is stored, so that any run_id which a caller has is there."""
+        try:
+            try:
+                await run.store_its_start()
+            finally:
+                task_status.started()
             with run.scope:
-                run.finish(await self._executor.execute(run.job, run))
+                await run.finish(await self._executor.execute(run.job, run))
         except Exception as error:
             run.write(traceback.format_exc())
-            run.finish(Outcome(failure=internal_error(f"{type(error).__name__}: {error}")))
+            await run.finish(Outcome(failure=internal_error(f"{type(error).__name__}: {error}")))
         finally:
             if not run.finished:
-                run.finish(Outcome(failure=_CANCELLED))
+                await run.finish(Outcome(failure=_CANCELLED))
+
+    async def _wait_for_stored(self, run_id: str, wait_s: float) -> Pages[AnyResult]:
+        """Another server may be running it."""
+        deadline = anyio.current_time() + wait_s
+        while True:
+            result, log = await anyio.to_thread.run_sync(self._archive.recall, run_id)
+            if result.status != "running" or anyio.current_time() >= deadline:
+                return Pages(result, log, compact=self._compact)
+            await anyio.sleep(_STORE_POLL_S)
 
 
 def _method(request: MeasuringRequest, default_budget_s: float) -> Method:

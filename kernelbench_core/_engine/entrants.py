@@ -1,6 +1,6 @@
 """From a request's kernels and baselines, in all their forms, to a job's entrants."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import get_args
 
 from .._formats import definition, kernelfoundry
@@ -8,7 +8,6 @@ from .._models.errors import RequestError, nearest, quote
 from .._models.job import BuiltInBaseline, Entrant, Source
 from .._sources import blocks, history
 from .._sources.resolve import from_text, is_source_text, read_file, resolve_kernel, to_path
-from .runs import Runs
 from .saved_sources import SavedSources
 from .tasks import FoundTask
 
@@ -17,8 +16,10 @@ _MAX_LABEL_CHARS = 80
 
 
 class Entrants:
-    def __init__(self, task: FoundTask, runs: Runs, saved: SavedSources) -> None:
-        self._task, self._runs, self._saved = task, runs, saved
+    def __init__(
+        self, task: FoundTask, kernel_of_run: Callable[[str], Source], saved: SavedSources
+    ) -> None:
+        self._task, self._kernel_of_run, self._saved = task, kernel_of_run, saved
         self._kernel_path: str | None = None  # what a bare `git:REV` is a version of
 
     def of(self, kernels: dict[str, str], baselines: dict[str, str]) -> list[Entrant]:
@@ -102,15 +103,6 @@ class Entrants:
             files = {path.name: read_file(path, "kernel")}
             kernel = Source(main=path.name, files=files, argument=str(path))
         return blocks.with_kernel(package, self._saved.name(kernel))
-
-    def _kernel_of_run(self, argument: str) -> Source:
-        kernels = [each for each in self._runs.get(argument).job.entrants if not each.is_baseline]
-        if len(kernels) != 1 or kernels[0].source is None:
-            raise RequestError(
-                f"{argument} had {len(kernels)} kernels, so it does not name one. Use the run_id "
-                "of a build_and_test call."
-            )
-        return kernels[0].source
 
 
 def _is_path(kernel: str) -> bool:

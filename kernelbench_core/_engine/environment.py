@@ -3,6 +3,7 @@
 import os
 import shutil
 import sysconfig
+from collections.abc import Iterator
 from pathlib import Path
 
 from .._confinement.policy import Policy, describe_size
@@ -35,6 +36,7 @@ def describe_environment(machine: Machine | Failure, policy: Policy) -> Environm
             "Triton kernels are compiled and checked in the interpreter, and CUDA is only compiled."
         )
     checks += [*_compilers(machine.torch_cuda_version if isinstance(machine, Machine) else None)]
+    checks += _profilers()
     cache = policy.cache
     writable = str(cache) if os.access(cache, os.W_OK) else None
     fix = "Set KERNELBENCH_HOME to a folder that you can write to."
@@ -143,3 +145,9 @@ def _compilers(torch_cuda_version: str | None) -> list[Check]:
             toolchain.INSTALL_ICPX,
         ),
     ]
+
+
+def _profilers() -> Iterator[Check]:
+    for name, fix in toolchain.INSTALL_CUDA_TOOLS.items():
+        path = toolchain.find_cuda_tool(name)
+        yield _check(name, str(path) if path else None, "not found; only profile uses it", fix)

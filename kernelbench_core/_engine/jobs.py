@@ -1,15 +1,15 @@
 """From a request to a job: sources are read and every name is checked before anything runs."""
 
 import secrets
+from collections.abc import Callable
 from pathlib import Path
 
 from .._formats.base import Outline
 from .._models.errors import RequestError, suggest
-from .._models.job import Job, Method, Setup
-from .._models.requests import MAX_SEED, MeasuringRequest, Request
+from .._models.job import Job, Method, Setup, Source
+from .._models.requests import MAX_SEED, MeasuringRequest, ProfileRequest, Request, TuneRequest
 from .._sources.cases import parse_case, swept
 from .entrants import Entrants
-from .runs import Runs
 from .saved_sources import SavedSources
 from .tasks import FoundTask, find_task
 
@@ -25,8 +25,8 @@ _DECIDED_BY_A_PACKAGE = {
 
 
 class JobMaker:
-    def __init__(self, runs: Runs, saved_sources: Path) -> None:
-        self._runs, self._saved = runs, SavedSources(saved_sources)
+    def __init__(self, kernel_of_run: Callable[[str], Source], saved_sources: Path) -> None:
+        self._kernel_of_run, self._saved = kernel_of_run, SavedSources(saved_sources)
 
     def make(
         self,
@@ -42,7 +42,7 @@ class JobMaker:
         setup = _setup(request, task, outline)
         return Job(
             setup=setup,
-            entrants=Entrants(task, self._runs, self._saved).of(kernels, baselines),
+            entrants=Entrants(task, self._kernel_of_run, self._saved).of(kernels, baselines),
             tolerance=request.tolerance,
             rtol=request.rtol,
             backward=request.backward,
@@ -55,6 +55,11 @@ class JobMaker:
 
 def _setup(request: Request, task: FoundTask, outline: Outline) -> Setup:
     if task.source.is_package:
+        if isinstance(request, ProfileRequest | TuneRequest):
+            raise RequestError(
+                "Only a package's own tests can call its kernel, so it cannot be profiled or "
+                "tuned. Write its reference and inputs as a task, and send the kernel with that."
+            )
         for name in request.model_dump(include=_DECIDED_BY_A_PACKAGE, exclude_defaults=True):
             raise RequestError(f"A package's own tests decide that. Leave out {name}.")
     cases = list(dict.fromkeys(request.cases))

@@ -1,22 +1,28 @@
-"""Runs in progress and recently finished, held in memory."""
+"""Runs in progress and recently finished, held in memory. All are in the store too."""
 
 import secrets
 import time
 from collections.abc import Awaitable, Callable
-from typing import Generic, TypeVar
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import Generic
 
 import anyio
+import anyio.to_thread
 
-from .._models.errors import RequestError, nearest, quote
+from .._models.errors import RequestError, quote
 from .._models.job import Failure, Outcome
-from .._models.results import BenchmarkVerdict, Comparison, Row, RunReport, Verdict
+from .._models.results import Row
+from .._models.runs import AnyResult
+from .._store.reading import bare_id
 from .._verdicts.common import Findings
-from .._verdicts.size import MAX_REPLY_BYTES, fit, size_bytes, without_lists
 from .._verdicts.traces import has_traces
 from .._version import __version__
+from .archive import Archive
 from .commands import Command
+from .pages import Pages, R
+from .records import record
 
-R = TypeVar("R", bound=Verdict | BenchmarkVerdict | Comparison, covariant=True)
 ProgressCallback = Callable[[float, str], Awaitable[None]]
 
 MAX_UNFINISHED_RUNS = 256
@@ -43,29 +49,36 @@ class Log:
         if left_out := self._overflow_chars - len(self._held_back):
             self.text += f"\n[{left_out:,} characters left out]\n"
         self.text += self._held_back + last_words
-        self._held_back = ""
+        self._held_back, self._overflow_chars = "", 0
 
 
 class Run(Generic[R]):
     def __init__(
-        self, key: str, command: Command, report: Callable[[Findings], R], *, compact: bool
+        self,
+        key: str,
+        command: Command,
+        report: Callable[[Findings], R],
+        archive: Archive,
+        *,
+        compact: bool,
     ) -> None:
-        self.id = secrets.token_hex(4)
+        self.id = secrets.token_hex(6)
         self.key, self.job = key, command.job
         self.scope = anyio.CancelScope()
         self.log = Log()
         self.rows: list[Row] = []
         self.findings: Findings | None = None  # kept only where trace lines can be made of it
         self._command, self._report, self._compact = command, report, compact
-        self._whole_offset: int | None = None  # where the log has the whole of a cut result
+        self._archive = archive
         self._started = time.monotonic()
+        self._started_at = datetime.now(UTC).isoformat(timespec="milliseconds")
         self._phase = "queued"
         self._changed = anyio.Event()
-        self._result: R | None = None
+        self._ending: Pages[R] | None = None
 
     @property
     def finished(self) -> bool:
-        return self._result is not None
+        return self._ending is not None
 
     @property
     def elapsed_s(self) -> float:
@@ -80,28 +93,25 @@ class Run(Generic[R]):
         if not self.finished:
             self.log.write(output)
 
-    def finish(self, outcome: Outcome) -> None:
+    async def store_its_start(self) -> None:
+        findings = self._findings(self._so_far())
+        await self._store(findings, self._report(findings))
+
+    async def finish(self, outcome: Outcome) -> None:
         findings = self._findings(outcome)
         whole = self._report(findings)
         self.rows = self._command.rows(findings)
-        self.findings = findings if has_traces(self.job) else None
+        self.findings = findings if has_traces(self.job) and not outcome.files else None
         self.log.close(f"[{self.elapsed_s:.3f} s] {whole.status}\n")
-        self._result = fit(whole, len(self.log.text)) if self._compact else whole
-        if self._result is not whole:
-            self._whole_offset = len(self.log.text)
-            self.log.text += whole.model_dump_json(exclude_none=True) + "\n"
+        await self._store(findings, whole)
+        self._ending = Pages(whole, self.log.text, compact=self._compact)
         self._announce()
 
-    def result(self) -> R:
-        if self._result is not None:
-            return self._result
-        running = Failure(
-            status="running",
-            summary=f"Still {self._phase} after {self.elapsed_s:.0f} s.",
-            next_step=f"Call get_run with run_id '{self.id}' to wait, or cancel_run to stop it.",
-        )
-        result = self._report(self._findings(Outcome(failure=running)))
-        return fit(result, None) if self._compact else result
+    def pages(self) -> Pages[R]:
+        if self._ending:
+            return self._ending
+        result = self._report(self._findings(self._so_far()))
+        return Pages(result, self.log.text, compact=self._compact)
 
     async def wait(self, wait_s: float, progress: ProgressCallback | None) -> R:
         with anyio.move_on_after(wait_s):
@@ -111,24 +121,27 @@ class Run(Generic[R]):
                     await progress(self.elapsed_s, self._phase)
                 with anyio.move_on_after(_HEARTBEAT_S):
                     await changed.wait()
-        return self.result()
+        return self.pages().result
 
-    def report(self, log_offset: int) -> RunReport:
-        """The result, and as much of the log as fits beside it."""
-        result, text = self.result(), self.log.text
-        if self._whole_offset is not None and log_offset >= self._whole_offset:
-            result = without_lists(result)
-        report = RunReport(run_id=self.id, status=result.status, result=result)
-        page_chars = MAX_REPLY_BYTES - size_bytes(report) if self._compact else len(text)
-        while True:
-            report.log = text[log_offset : log_offset + page_chars]
-            end = min(log_offset, len(text)) + len(report.log)
-            report.next_log_offset = end if end < len(text) or not self.finished else None
-            if not (self._compact and report.log) or size_bytes(report) < MAX_REPLY_BYTES:
-                return report
-            page_chars = page_chars * 7 // 8  # escapes and non-ASCII letters take several bytes
+    async def _store(self, findings: Findings, result: AnyResult) -> None:
+        made = record(self._command, findings, result, self._started_at)
+        with anyio.CancelScope(shield=True):
+            await anyio.to_thread.run_sync(
+                self._archive.keep, replace(made, log=self.log.text), findings
+            )
+
+    def _so_far(self) -> Outcome:
+        running = Failure(
+            status="running",
+            summary=f"Still {self._phase} after {self.elapsed_s:.0f} s.",
+            next_step=f"Call get_run with run_id '{self.id}' to wait, or cancel_run to stop it.",
+        )
+        return Outcome(failure=running)
 
     def _findings(self, outcome: Outcome) -> Findings:
+        job, folder = self.job, self._archive.database.files_of(self.id)
+        if outcome.searched and outcome.searched.winner:
+            job = job.model_copy(update={"entrants": outcome.searched.entrants})
         fields = {
             "run_id": self.id,
             "elapsed_s": round(self.elapsed_s, 3),
@@ -136,14 +149,14 @@ class Run(Generic[R]):
             "version": __version__,
             "repro": str(self._command),
         }
-        return Findings(self.job, outcome, fields)
+        return Findings(job, outcome, fields, {name: str(folder / name) for name in outcome.files})
 
     def _announce(self) -> None:
         self._changed.set()
         self._changed = anyio.Event()
 
 
-AnyRun = Run[Verdict | BenchmarkVerdict | Comparison]
+AnyRun = Run[AnyResult]
 
 
 class Runs:
@@ -166,13 +179,13 @@ class Runs:
             (run for run in candidates if not (run.finished or run.scope.cancel_called)), None
         )
 
+    def find(self, run_id: str) -> AnyRun | None:
+        return self._runs.get(bare_id(run_id))
+
     def get(self, run_id: str) -> AnyRun:
-        run_id = run_id.strip().removeprefix("run:")
-        if run := self._runs.get(run_id):
+        if run := self.find(run_id):
             return run
-        guess = nearest(run_id, self._runs)
         raise RequestError(
-            f"Unknown run {quote(run_id)}. "
-            + (f"Did you mean {guess!r}? " if guess else "")
-            + f"A server remembers its last {MAX_KEPT_RUNS} runs, until it stops."
+            f"Run {quote(run_id)} is not one of this engine's last {MAX_KEPT_RUNS}. get_run reads "
+            "any that is stored."
         )

@@ -48,10 +48,18 @@ class Settings(BaseSettings):
                 )
         return paths
 
+    @property
+    def store_folder(self) -> Path:
+        """Unlike the cache, what is in it cannot be made again."""
+        default = platformdirs.user_data_path("kernelbench-mcp")
+        return ((self.home.expanduser() if self.home else default) / "runs").resolve()
+
     def make_policy(self) -> Policy:
         memory_gib = self.max_memory_gib
         return Policy(
             cache=self._make_cache(),
+            store=self.store_folder,
+            home=Path.home().resolve(),
             readable=self.paths_in("readable"),
             max_memory_bytes=int(memory_gib * _GIB) if memory_gib else _memory_bytes() * 3 // 4,
             max_disk_bytes=int(self.max_disk_gib * _GIB),
@@ -59,7 +67,7 @@ class Settings(BaseSettings):
         )
 
     def _make_cache(self) -> Path:
-        """The folder for everything that is kept between runs. All of it can be made again."""
+        """Everything in it can be made again."""
         default = platformdirs.user_cache_path("kernelbench-mcp")
         cache = (self.home.expanduser() / "cache" if self.home else default).resolve()
         try:

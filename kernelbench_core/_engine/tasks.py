@@ -11,6 +11,7 @@ from .._models.results import TaskDetails, TaskList, TaskSummary
 from .._sources.resolve import is_source_text, to_path
 from .._verdicts.size import MAX_REPLY_BYTES, size_bytes
 from . import catalogue
+from .saved_sources import digest
 
 _MAX_DESCRIPTION_CHARS = 120
 _MAX_CASES_LISTED, _MAX_CASE_CHARS = 3, 150
@@ -54,6 +55,11 @@ def find_task(argument: str) -> FoundTask:
         elif "/" not in argument and "." not in argument:
             raise RequestError(f"Unknown task {quote(argument)}. {suggest(argument, tasks)}")
     return FoundTask(*_formats.read_path(path), path)
+
+
+def stored_name(argument: str, source: Source) -> str:
+    """What a task's runs are filed under: its catalogue name, its path, or a digest of its text."""
+    return f"text:{digest(repr(source.files))}" if is_source_text(argument) else source.argument
 
 
 def list_tasks(match: str, offset: int, compact: bool) -> TaskList:

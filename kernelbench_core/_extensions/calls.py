@@ -30,13 +30,16 @@ def _replacement(context: BuildContext, original: Callable[..., Any]) -> Callabl
         call = project.call_of(original, *args, **kwargs)
         if call.get("is_standalone"):  # a program, with nothing to load
             return original(*args, **kwargs)
+        architectures = project.architectures(context, "TORCH_CUDA_ARCH_LIST")
+        if context.keeps_code and architectures[-1].isalnum() and "+PTX" not in architectures:
+            architectures += "+PTX"
         built = project.build(
             context,
             recipes.LANGUAGE,
             call,
             kind="library",
             loader=original.__name__,
-            architectures=project.architectures(context, "TORCH_CUDA_ARCH_LIST"),
+            architectures=architectures,
             full=context.full_build,
         )
         if recipes.uses_sycl(call) and context.has_gpu:

@@ -10,6 +10,7 @@ from typing import Any
 from .._languages.base import BuildContext, Built, CompilerError, Unavailable
 from .._languages.compiler_errors import BuildError
 from .._models.job import Recipe
+from .line_numbers import with_line_numbers
 from .recipes import uses_cuda
 
 _ARGUMENTS_WITHOUT_EFFECT = ("build_directory", "verbose", "keep_intermediates", "use_pch")
@@ -29,6 +30,9 @@ def call_of(function: Callable[..., Any], *args: Any, **kwargs: Any) -> dict[str
 
 
 def build(context: BuildContext, language: str, call: dict[str, Any], **options: Any) -> Built:
+    keeps_code = context.keeps_code and uses_cuda(call)
+    if keeps_code:
+        call = with_line_numbers(call, context.checkouts[-1].source)
     recipe = _recipe(context, language, call, options)
     try:
         built = context.build(recipe)
@@ -37,6 +41,8 @@ def build(context: BuildContext, language: str, call: dict[str, Any], **options:
         context.failed_build = BuildError(str(error))
         raise context.failed_build from None
     context.note(built.notes)
+    if keeps_code:
+        context.libraries.append(built.path)
     return built
 
 

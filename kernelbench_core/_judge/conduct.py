@@ -27,33 +27,18 @@ NO_ROOM = Failure(
 
 
 @dataclass
-class Conduct:
+class Setting:
+    """As much as running the task's own code takes."""
+
     job: Job
-    engine: Channel
     task: Checkout
-    fatal_trials: set[str]
-    exchange: Exchange = field(default_factory=Exchange)
-    warnings: list[Notice] = field(default_factory=list)
-    phase: str = "starting"
-
-    def begin(self, phase: str, *, venture: str | None = None) -> None:
-        """`phase` completes the sentence "It crashed while ...".
-
-        If the judge fails in it, the job starts again without the added trial named `venture`.
-        """
-        self.phase = phase
-        self.engine.send(Progress(phase=phase, venture=venture))
+    warnings: list[Notice] = field(default_factory=list, kw_only=True)
 
     def warn(self, code: WarningCode, message: str) -> None:
         self.note(Notice(code=code, message=message))
 
     def note(self, notice: Notice) -> None:
         warn_once(self.warnings, notice)
-
-    def dismiss(self, entrant: int) -> Ending:
-        """End a runner, and say how it ended once its GPU memory is free."""
-        self.engine.send(Dismiss(entrant=entrant))
-        return self.engine.receive(EXITS).ending
 
     def seed_for(self, *purpose: object) -> int:
         """Hashed, so that the seeds a runner is told do not reveal those of the inputs."""
@@ -76,6 +61,27 @@ class Conduct:
             bad = bad_task(f"{part} failed{where(first)}: {first.message}")
             bad.failure.diagnostics = failure.diagnostics
             raise bad from None
+
+
+@dataclass
+class Conduct(Setting):
+    engine: Channel
+    fatal_trials: set[str]
+    exchange: Exchange = field(default_factory=Exchange)
+    phase: str = "starting"
+
+    def begin(self, phase: str, *, venture: str | None = None) -> None:
+        """`phase` completes the sentence "It crashed while ...".
+
+        If the judge fails in it, the job starts again without the added trial named `venture`.
+        """
+        self.phase = phase
+        self.engine.send(Progress(phase=phase, venture=venture))
+
+    def dismiss(self, entrant: int) -> Ending:
+        """End a runner, and say how it ended once its GPU memory is free."""
+        self.engine.send(Dismiss(entrant=entrant))
+        return self.engine.receive(EXITS).ending
 
 
 def bad_task(summary: str) -> JobFailed:

@@ -1,7 +1,6 @@
 """The judge's handle on one entrant's runner. It believes nothing that it has not validated."""
 
 import contextlib
-import signal
 import socket
 import time
 import weakref
@@ -10,8 +9,8 @@ from typing import BinaryIO, NoReturn, TypeVar
 
 import torch
 
-from .._models.failures import STAY_WITHIN_LIMITS, describe_exit, internal_error
-from .._models.job import CaseOutcome, Ending, Entrant, EntrantOutcome, Failure, warn_once
+from .._models.failures import REPORTABLE, crashed, internal_error, timed_out
+from .._models.job import CaseOutcome, Entrant, EntrantOutcome, Failure, warn_once
 from .._models.results import Notice, SkippedCase, WarningCode
 from .._tensors.buffers import SharedBuffer
 from .._tensors.device import free_cached_memory
@@ -20,8 +19,6 @@ from .._workers.channel import BadMessage, Channel, ChannelClosed
 from .conduct import NO_ROOM, Conduct
 
 R = TypeVar("R", bound=p.Message)
-
-_REPORTABLE = ("build_error", "runtime_error", "unavailable")
 
 
 class Dropped(Exception):
@@ -141,11 +138,11 @@ class Contestant:
             self.outcome.built = reply.build_notes or self.outcome.built
             return reply
         except TimeoutError:
-            self.fail(_timeout(self._conduct.phase, self._conduct.job.timeout_s))
+            self.fail(timed_out(self._conduct.phase, self._conduct.job.timeout_s))
         except BadMessage as error:
             self.reject(f"sent {error}")
         except ChannelClosed:
-            self.fail(_crash(self._conduct.phase, self._conduct.dismiss(self._index)))
+            self.fail(crashed(self._conduct.phase, self._conduct.dismiss(self._index)))
         finally:
             self._round_trip_s = time.monotonic() - start
             self._time_left_s -= self._round_trip_s
@@ -155,7 +152,7 @@ class Contestant:
             return reply
         if isinstance(reply, p.Tampered):
             self.reject(f"replaced {reply.name}")
-        if not isinstance(reply, p.Failed) or reply.failure.status not in _REPORTABLE:
+        if not isinstance(reply, p.Failed) or reply.failure.status not in REPORTABLE:
             self.reject("answered out of turn")
         if reply.cause == "case_too_large" and self.case:
             self.skip(self.case.name, reply.failure.summary)
@@ -185,26 +182,3 @@ def for_each(contestants: Sequence[Contestant], step: Callable[[Contestant], obj
         if contestant.case:
             with contextlib.suppress(Dropped):
                 step(contestant)
-
-
-def _timeout(phase: str, limit_s: float) -> Failure:
-    return Failure(
-        status="timeout",
-        summary=f"The time limit of {limit_s:g} s ran out while {phase}.",
-        next_step="Look for a loop or a wait that never ends. If the work is only slow, raise "
-        "timeout_s, autotune over fewer configurations, or pass smaller `cases`.",
-    )
-
-
-def _crash(phase: str, ending: Ending) -> Failure:
-    if ending.excess:
-        next_step = STAY_WITHIN_LIMITS
-    elif ending.code == -signal.SIGKILL:
-        next_step = "The system may have run out of memory: allocate less on the host."
-    else:
-        next_step = (
-            "Look for an out-of-bounds access, a device pointer read on the host, or a call to "
-            "exit. The log from get_run has its last output."
-        )
-    summary = f"The kernel's process {describe_exit(ending)} while {phase}."
-    return Failure(status="runtime_error", summary=summary, next_step=next_step)

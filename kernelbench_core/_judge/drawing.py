@@ -11,22 +11,22 @@ from torch.overrides import TorchFunctionMode
 from .._formats.base import Problem
 from .._tensors.bundle import Bundle
 from .._tensors.device import device, has_gpu, poisoned, seed_generators, synchronize
-from .conduct import Conduct
+from .conduct import Setting
 
 _EMPTIES = ("empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided")
 
 
 class Generator:
     def __init__(
-        self, conduct: Conduct, problem: Problem, floats: torch.dtype | None, *, on_host: bool
+        self, setting: Setting, problem: Problem, floats: torch.dtype | None, *, on_host: bool
     ) -> None:
-        self._conduct, self._problem = conduct, problem
+        self._setting, self._problem = setting, problem
         self._floats, self._on_host = floats, on_host
         self.fastest_draw_s = math.inf
 
     def draw(self, seed: int) -> Bundle:
         start = time.perf_counter()
-        with self._conduct.blaming_task("Making the inputs"):
+        with self._setting.blaming_task("Making the inputs"):
             try:
                 inputs = self._draw(seed)
             except Exception as error:
@@ -35,7 +35,7 @@ class Generator:
                     raise
                 self._on_host = True
                 inputs = self._draw(seed)
-                self._conduct.warn(
+                self._setting.warn(
                     "inputs_on_host",
                     f"The inputs were drawn on the CPU, which is slower, because on the GPU the "
                     f"generator raised {type(error).__name__}. Use only torch functions in it.",

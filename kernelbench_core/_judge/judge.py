@@ -3,6 +3,7 @@
 import gc
 import os
 import traceback
+from functools import partial
 from typing import BinaryIO
 
 import torch
@@ -32,9 +33,11 @@ class Judge:
 
     def _conduct(self, order: Evaluate) -> None:
         context, setup = self._context, order.job.setup
-        task = Checkout(setup.task, context.scratch / "task", self._open_data).write()
+        task = Checkout(
+            setup.task, context.scratch / "task", partial(open_data, self._engine)
+        ).write()
         context.begin(setup, task)
-        conduct = Conduct(order.job, self._engine, task, order.fatal_trials)
+        conduct = Conduct(order.job, task, self._engine, order.fatal_trials)
         runners = enumerate(zip(self._engine.take_fds(), order.time_left_s, strict=True))
         contestants = [Contestant(conduct, index, *runner) for index, runner in runners]
         for contestant in contestants:
@@ -42,18 +45,6 @@ class Judge:
         self._engine.send(Finished(outcome=self._outcome(conduct, contestants)))
         for contestant in contestants:
             contestant.close()
-
-    def _open_data(self, name: str) -> BinaryIO:
-        self._engine.send(OpenData(name=name))
-        if refusal := self._engine.receive(OPENINGS).refusal:
-            raise JobFailed(
-                Failure(
-                    status="bad_task",
-                    summary=f"The server cannot read the task's file {name}: {refusal}.",
-                    next_step="Put it back, readable, and send the request again.",
-                )
-            )
-        return os.fdopen(self._engine.take_fds()[0], "rb")
 
     def _outcome(self, conduct: Conduct, contestants: list[Contestant]) -> Outcome:
         kind = PackageEvaluation if conduct.job.setup.task.is_package else Evaluation
@@ -75,3 +66,16 @@ class Judge:
             entrants=[each.outcome for each in contestants],
             warnings=conduct.warnings,
         )
+
+
+def open_data(engine: Channel, name: str) -> BinaryIO:
+    engine.send(OpenData(name=name))
+    if refusal := engine.receive(OPENINGS).refusal:
+        raise JobFailed(
+            Failure(
+                status="bad_task",
+                summary=f"The server cannot read the task's file {name}: {refusal}.",
+                next_step="Put it back, readable, and send the request again.",
+            )
+        )
+    return os.fdopen(engine.take_fds()[0], "rb")

@@ -24,7 +24,7 @@ from .._tensors.device import (
 )
 from .._tensors.values import is_wide_float
 from .._tensors.weights import weights_of
-from .conduct import Conduct, bad_task
+from .conduct import Setting, bad_task
 from .drawing import Generator
 
 Tensors = dict[str, torch.Tensor]
@@ -53,18 +53,18 @@ class Answer:
 
 class Reference:
     def __init__(
-        self, conduct: Conduct, problem: Problem, origin: Origin | None, floats: torch.dtype | None
+        self, setting: Setting, problem: Problem, origin: Origin | None, floats: torch.dtype | None
     ) -> None:
-        self._conduct, self.problem, self._floats = conduct, problem, floats
+        self._setting, self.problem, self._floats = setting, problem, floats
         self.built_on_host = bool(origin and origin.on_host)
-        self.generator = Generator(conduct, problem, floats, on_host=self.built_on_host)
-        self.backward = problem.backward if conduct.job.backward is None else conduct.job.backward
+        self.generator = Generator(setting, problem, floats, on_host=self.built_on_host)
+        self.backward = problem.backward if setting.job.backward is None else setting.job.backward
         self.is_stateful = False
         self._is_random = False
         self._may_change_inputs = True
         self._tracked: frozenset[int] | None = None
-        self.weights_seed = origin.weights_seed if origin else conduct.seed_for("weights")
-        with conduct.blaming_task("Constructing the reference"):
+        self.weights_seed = origin.weights_seed if origin else setting.seed_for("weights")
+        with setting.blaming_task("Constructing the reference"):
             try:
                 self.model = self._construct()
             except Exception:
@@ -75,7 +75,7 @@ class Reference:
 
     def with_varied_weights(self, constants: Constants, seed: int) -> "Reference":
         varied = copy.copy(self)
-        with self._conduct.blaming_task("Constructing the reference"):
+        with self._setting.blaming_task("Constructing the reference"):
             varied.model = construct_varied(self._construct, constants.parameters, seed)
         return varied
 
@@ -94,11 +94,11 @@ class Reference:
         versions = [block._version for block in own.blocks]
         seed_generators(question.call_seed)
         states = _generator_states()
-        with self._conduct.blaming_task("The reference"):
+        with self._setting.blaming_task("The reference"):
             call = self._call(self.model, own, tracked)
         if _generator_states() != states:
             self._is_random = True
-            self._conduct.warn(
+            self._setting.warn(
                 "random_reference",
                 "The reference draws random numbers. Both sides get the same seed before each "
                 "call, so only a kernel that draws them through the same torch calls can match.",
@@ -184,7 +184,7 @@ class Reference:
     def _add_gradients(self, answer: Answer, call: "_Call", question: Question) -> None:
         smooth = gradients.differentiable(call.leaves)
         answer.incoming.update(gradients.draw_like(smooth, question.gradient_seed))
-        with self._conduct.blaming_task("The reference's backward pass"):
+        with self._setting.blaming_task("The reference's backward pass"):
             answer.gradients.update(call.gradients(answer.incoming))
         if not answer.gradients:
             raise bad_task(

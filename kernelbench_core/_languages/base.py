@@ -30,15 +30,20 @@ class BuildContext:
     builder: Callable[["BuildContext", Recipe], Built]
     arch: str = "sm_90"
     full_build: bool = False
+    keeps_code: bool = False
     checkouts: list[Checkout] = field(default_factory=list)
     prebuilding: bool = False
     interpreted: bool = False  # set once any code has run in an interpreter
     loaded_extension: bool = False
     failed_build: Exception | None = None  # the last, which the kernel may have caught
     notes: BuildNotes = field(default_factory=BuildNotes)
+    # Filled only with `keeps_code`.
+    libraries: list[Path] = field(default_factory=list)
+    launched_cubins: dict[bytes, str] = field(default_factory=dict)  # each with its PTX
 
     def begin(self, setup: Setup, task: Checkout) -> None:
         self.arch, self.full_build, self.checkouts = setup.arch, setup.build == "full", [task]
+        self.keeps_code = setup.keeps_code
 
     def note(self, notes: BuildNotes) -> None:
         self.notes = self.notes.followed_by(notes)

@@ -16,7 +16,19 @@ INSTALL_ICPX = (
     "Install Intel's oneAPI DPC++ (`conda install -c conda-forge dpcpp_linux-64 intel-opencl-rt`), "
     "and set CMPLR_ROOT to the folder that holds bin/icpx."
 )
+INSTALL_CUDA_TOOLS = {
+    "ncu": "Install Nsight Compute (the CUDA toolkit's package cuda-nsight-compute), and put ncu "
+    "on the server's PATH.",
+    "compute-sanitizer": "Install the CUDA toolkit's package cuda-sanitizer, and set CUDA_HOME to "
+    "the toolkit.",
+}
 
+_CUDA_TOOL_FOLDERS = (
+    "usr/local/cuda-*/bin",
+    "opt/cuda/bin",
+    "opt/nvidia/nsight-compute/*",
+    "usr/local/NVIDIA-Nsight-Compute*",
+)
 _PROBE_LIMIT_S = 20
 
 
@@ -61,6 +73,16 @@ def find_icpx() -> Compiler | None:
         [f"{root}/bin/icpx"] if root else ["icpx", "/opt/intel/oneapi/compiler/latest/bin/icpx"]
     )
     return next(filter(None, map(_find, candidates)), None)
+
+
+def find_cuda_tool(name: str) -> Path | None:
+    """One of the toolkit's programs, or of Nsight Compute, which can be installed without it."""
+    homes = [*filter(None, map(os.environ.get, ("CUDA_HOME", "CUDA_PATH"))), "/usr/local/cuda"]
+    folders = [os.environ.get("PATH", ""), *(f"{home}/bin" for home in homes)]
+    for pattern in _CUDA_TOOL_FOLDERS:
+        folders += sorted(map(str, Path("/").glob(pattern)), reverse=True)
+    found = shutil.which(name, path=os.pathsep.join(filter(None, folders)))
+    return Path(found).resolve() if found else None
 
 
 def find_package(name: str) -> tuple[str, int] | None:

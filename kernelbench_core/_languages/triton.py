@@ -32,6 +32,12 @@ class Triton(Language):
 
             triton_without_gpu.install(context)
 
+    def expect(self, context: BuildContext, text: str) -> None:
+        if context.keeps_code:
+            from . import triton_resources
+
+            triton_resources.keep_code(context)
+
     def warm_up(self) -> None:
         from . import triton_warm_up
 

@@ -32,3 +32,16 @@ def install(context: BuildContext) -> None:
 
     CUDABackend.make_cubin = make_cubin_and_keep_log
     CompiledKernel.__init__ = construct_and_note
+
+
+def keep_code(context: BuildContext) -> None:
+    """Hooks what Triton calls for every launch, or where nothing is launched, every compilation."""
+    name = "launch_metadata" if context.has_gpu else "__init__"
+    original = getattr(CompiledKernel, name)
+
+    def call_and_keep(self: Any, *args: Any, **kwargs: Any) -> Any:
+        result = original(self, *args, **kwargs)
+        context.launched_cubins[self.asm["cubin"]] = self.asm["ptx"]
+        return result
+
+    setattr(CompiledKernel, name, call_and_keep)

@@ -4,6 +4,8 @@ import signal
 
 from .job import Ending, Failure
 
+# What a process that has run the kernel may say of it.
+REPORTABLE = ("build_error", "runtime_error", "unavailable")
 STAY_WITHIN_LIMITS = (
     "Look for a loop that keeps allocating, forking, writing or printing. `environment` gives "
     "the limits, and the settings that raise them."
@@ -33,3 +35,26 @@ def describe_exit(ending: Ending) -> str:
         return f"exited with code {code}"
     known = -code in set(signal.Signals)
     return f"was killed by {signal.Signals(-code).name if known else f'signal {-code}'}"
+
+
+def timed_out(phase: str, limit_s: float) -> Failure:
+    return Failure(
+        status="timeout",
+        summary=f"The time limit of {limit_s:g} s ran out while {phase}.",
+        next_step="Look for a loop or a wait that never ends. If the work is only slow, raise "
+        "timeout_s, autotune over fewer configurations, or pass smaller `cases`.",
+    )
+
+
+def crashed(phase: str, ending: Ending) -> Failure:
+    if ending.excess:
+        next_step = STAY_WITHIN_LIMITS
+    elif ending.code == -signal.SIGKILL:
+        next_step = "The system may have run out of memory: allocate less on the host."
+    else:
+        next_step = (
+            "Look for an out-of-bounds access, a device pointer read on the host, or a call to "
+            "exit. The log from get_run has its last output."
+        )
+    summary = f"The kernel's process {describe_exit(ending)} while {phase}."
+    return Failure(status="runtime_error", summary=summary, next_step=next_step)

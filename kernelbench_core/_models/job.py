@@ -8,7 +8,8 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from .requests import MAX_SAMPLES, BuildChoice, CacheState, Dtype, ToleranceName
+from .observations import Observed
+from .requests import MAX_SAMPLES, BuildChoice, CacheState, Dtype, ProfileTool, ToleranceName
 from .results import (
     Diagnostic,
     Gpu,
@@ -20,6 +21,7 @@ from .results import (
     Status,
     TimerName,
 )
+from .space import Configuration
 
 BuiltInBaseline = Literal["reference", "compile", "max-autotune"]
 NATIVE_SUFFIXES = (".cu", ".cpp", ".cc", ".cxx", ".sycl")
@@ -86,6 +88,7 @@ class Setup(Model):
     dtype: Dtype
     arch: str
     build: BuildChoice = "auto"
+    keeps_code: bool = False  # build with line numbers and PTX, and hold on to what is built
 
 
 class Method(Model):
@@ -130,6 +133,22 @@ class Scoring(Model):
     cases: list[str]
 
 
+class Profiling(Model):
+    tool: ProfileTool
+    lists_code: bool
+
+
+class Search(Model):
+    """Variants of a job's kernel, of which the best is to take its place."""
+
+    configurations: list[Configuration]  # in the order to try them in
+    as_sent: Configuration
+    budget_s: float
+    subject: str  # with `space`, what its winner is remembered by
+    space: str
+    reused_from: str | None = None  # the run that found the only configuration
+
+
 class Job(Model):
     setup: Setup
     entrants: list[Entrant]
@@ -140,6 +159,8 @@ class Job(Model):
     timeout_s: float
     method: Method | None  # None checks only
     scoring: Scoring | None = None
+    profiling: Profiling | None = None
+    search: Search | None = None
 
 
 class Recipe(Model):
@@ -272,6 +293,21 @@ class EntrantOutcome(Model):
     warnings: list[Notice] = []
 
 
+class Attempt(Model):
+    """What became of one configuration."""
+
+    configuration: Configuration
+    screened_us: float | None = None
+    is_checked: bool = False
+    failure: Failure | None = None
+
+
+class Searched(Model):
+    attempts: list[Attempt]
+    winner: Configuration | None = None
+    entrants: list[Entrant] = []  # of the winner's own measurement, in place of the job's
+
+
 class Outcome(Model):
     """`failure` ends the whole job. Otherwise `entrants` matches the job's, in order."""
 
@@ -282,6 +318,9 @@ class Outcome(Model):
     tolerance: str | None = None
     entrants: list[EntrantOutcome] = []
     warnings: list[Notice] = []
+    observed: Observed = Observed()
+    searched: Searched | None = None
+    files: dict[str, bytes] = {}  # to keep with the run
 
 
 def warn_once(warnings: list[Notice], notice: Notice) -> None:

@@ -1,4 +1,4 @@
-"""The arguments of the three evaluating calls, declared once.
+"""The arguments of the evaluating calls, declared once.
 
 The engine validates against these models and the MCP tools take their schemas from them. Fields
 stay flat and free of unions, since several clients mishandle `anyOf` and `$ref`.
@@ -6,16 +6,18 @@ stay flat and free of unions, since several clients mishandle `anyOf` and `$ref`
 
 from typing import Annotated, Any, Literal, Self, get_args, get_origin
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
 from .errors import RequestError, quote, suggest
 from .results import TimerName
+from .space import parse_space
 
 Dtype = Literal["task", "fp32", "tf32", "fp16", "bf16"]
 ToleranceName = Literal["guarded", "slack", "strict", "origin"]
 BuildChoice = Literal["auto", "full"]
 CacheState = Literal["cold", "warm"]
+ProfileTool = Literal["trace", "ncu", "sanitizer"]
 
 DEFAULT_WAIT_S = 45.0  # several MCP clients give up on a call at 60 s
 MAX_WAIT_S = 86_400.0
@@ -187,3 +189,45 @@ class CompareRequest(MeasuringRequest):
 
     kernels: list[str] = Field(min_length=1, max_length=16, description=f"Each is: {_KERNEL}")
     baseline: str = Field("reference", description=f"What speedups are over: {_BASELINE}.")
+
+
+class ProfileRequest(Request):
+    """The arguments of `profile`."""
+
+    kernel: str = Field(description=_KERNEL)
+    tool: ProfileTool = Field(
+        "trace",
+        description="trace: launches, gaps and occupancy, in a second or two. ncu: adds hardware "
+        "counters. sanitizer: looks for bad accesses and races.",
+    )
+    code: bool = Field(False, description="Also keep its PTX and SASS, to read with get_run.")
+    baseline: str = Field("reference", description=f"What to trace beside it: {_BASELINE}.")
+
+
+class TuneRequest(Request):
+    """The arguments of `tune`."""
+
+    kernel: str = Field(description=_KERNEL)
+    space: list[str] = Field(
+        [],
+        max_length=16,
+        description="Each of the kernel's constants to vary, with its values, like "
+        "'BLOCK=64,128,256'. Leave out to reuse its last winner.",
+    )
+    budget_s: float = Field(30, gt=0, le=3600, description="Time for the search.")
+    reuse: bool = Field(True, description="False: search even if this space has a known winner.")
+    baseline: str = Field("reference", description=f"What to time against: {_BASELINE}.")
+
+    @field_validator("space", mode="before")
+    @classmethod
+    def _take_a_mapping_too(cls, space: Any) -> Any:
+        if not isinstance(space, dict):
+            return space
+        lists = (each if isinstance(each, list | tuple) else [each] for each in space.values())
+        pairs = zip(space, lists, strict=True)
+        return [f"{name}={','.join(map(str, values))}" for name, values in pairs]
+
+    @model_validator(mode="after")
+    def _refuse_a_bad_space(self) -> Self:
+        parse_space(self.space)
+        return self

@@ -30,6 +30,7 @@ WarningCode = Literal[
     "no_float64",
     "no_gpu",
     "noisy",
+    "not_stored",
     "not_timed",
     "random_reference",
     "reduced_precision",
@@ -109,6 +110,14 @@ class KernelResources(Model):
     spill_bytes: int | None = Field(default=None, ge=0, le=1 << 32)
 
 
+class AgainstBest(Model):
+    """How a kernel's time stands to that of the fastest earlier run like it, on the same device."""
+
+    standing: Literal["first", "beats", "ties", "trails"]
+    run_id: str | None = None
+    speedup: float | None = None
+
+
 class Result(Model):
     """What every evaluating call answers."""
 
@@ -116,6 +125,7 @@ class Result(Model):
     summary: str
     next_step: str
     warnings: list[Notice] = []
+    against_best: _IfAny[AgainstBest] = None
     run_id: str
     elapsed_s: float
     device: str | None = None
@@ -274,16 +284,6 @@ class Row(Model):
     device: str | None
     tag: str
     command: str
-
-
-class RunReport(Model):
-    """A run as it stands, with one page of its log."""
-
-    run_id: str
-    status: Status
-    result: Verdict | BenchmarkVerdict | Comparison
-    log: str = ""
-    next_log_offset: int | None = None
 
 
 class TaskSummary(Model):

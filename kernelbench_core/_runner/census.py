@@ -40,7 +40,7 @@ def taken(context: BuildContext) -> Iterator[Census]:
     with contextlib.ExitStack() as stack:
         if context.has_gpu and not profiler._is_profiler_enabled:
             with contextlib.suppress(RuntimeError):  # there is no CUPTI
-                trace = stack.enter_context(_profile())
+                trace = stack.enter_context(profile())
         yield census
     if trace and trace.kineto_results:
         _add_up(census, trace.kineto_results.events(), context.notes.kernels)
@@ -52,25 +52,28 @@ def taken(context: BuildContext) -> Iterator[Census]:
         census.failed_build = shorten(failure.summary, 400)
 
 
-def _profile() -> profiler.profile:
+def profile() -> profiler.profile:
     with_resources = _ExperimentalConfig(expose_kineto_event_metadata=True)
     return profiler.profile(use_device="cuda", use_kineto=True, experimental_config=with_resources)
 
 
-def _add_up(census: Census, events: Sequence[Any], built: list[KernelResources]) -> None:
+def on_device(events: Sequence[Any]) -> Iterator[tuple[Any, bool]]:
+    """Each GPU activity, and whether it is a library's."""
     operators = {each.correlation_id() for each in events if each.name().startswith("aten::")}
     compiled = "torch._inductor.compile_fx" in sys.modules
     for event in events:
-        if event.device_type() != DeviceType.CUDA or event.is_user_annotation():
-            continue
+        if event.device_type() == DeviceType.CUDA and not event.is_user_annotation():
+            name = event.name()
+            is_named_so = _LIBRARY_NAME.search(name) or (compiled and _INDUCTOR_NAME.match(name))
+            yield event, bool(is_named_so) or event.linked_correlation_id() in operators
+
+
+def _add_up(census: Census, events: Sequence[Any], built: list[KernelResources]) -> None:
+    for event, is_library in on_device(events):
         name, time_us = event.name(), event.duration_ns() / 1000
         if name == FENCE_KERNEL:  # it precedes every call, so a trace without it saw nothing
             census.traced = True
-        elif (
-            event.linked_correlation_id() in operators
-            or _LIBRARY_NAME.search(name)
-            or (compiled and _INDUCTOR_NAME.match(name))
-        ):
+        elif is_library:
             census.library_us += time_us
         else:
             census.own_us += time_us

@@ -63,6 +63,13 @@ def with_kernel(package: Source, kernel: Source) -> Source:
     return package.model_copy(update=changes)
 
 
+def outside_blocks(package: Source) -> dict[str, list[str]]:
+    return {
+        name: _outside(text, [each for each in package.blocks if each.file == name])
+        for name, text in package.files.items()
+    }
+
+
 def block_of(package: Source, diagnostic: Diagnostic) -> Block | None:
     in_file = (each for each in package.blocks if each.file == diagnostic.file)
     return next((each for each in in_file if diagnostic.line in range(*each.lines)), None)

@@ -29,7 +29,7 @@ class Checkout:
 
     source: Source
     root: Path
-    open_data: Callable[[str], BinaryIO] | None = None  # only a judge can ask the server
+    open_data: Callable[[str], BinaryIO] | None = None  # a runner cannot ask the server
 
     @property
     def path(self) -> Path:

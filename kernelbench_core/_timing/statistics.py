@@ -107,13 +107,16 @@ def speedup(cases: Sequence[tuple[Estimate, Estimate]]) -> Ratio:
 
     centre = fmean(math.log(baseline.median_us / own.median_us) for baseline, own in cases)
     resampled = np.mean([baseline.resampled - own.resampled for baseline, own in cases], axis=0)
-    low, high = np.percentile(resampled, [2.5, 97.5])
-    allowance = fmean(_allowance(*pair) for pair in cases)
-    return Ratio(
-        value=math.exp(centre),
-        low=math.exp(min(low, centre) - allowance),
-        high=math.exp(max(high, centre) + allowance),
-    )
+    return _with_interval(centre, resampled, fmean(_allowance(*pair) for pair in cases))
+
+
+def typical_time(cases: Sequence[Estimate]) -> Ratio:
+    """The geometric mean of medians, in microseconds, to compare with another run's."""
+    import numpy as np
+
+    centre = fmean(math.log(each.median_us) for each in cases)
+    resampled = np.mean([each.resampled for each in cases], axis=0)
+    return _with_interval(centre, resampled, fmean(_allowance(each, each) for each in cases))
 
 
 def speedup_with_host(cases: Sequence[tuple[Estimate, Estimate]]) -> float:
@@ -125,6 +128,18 @@ def speedup_with_host(cases: Sequence[tuple[Estimate, Estimate]]) -> float:
 
 def rounded(value: float) -> float:
     return float(f"{value:.{_SIGNIFICANT_DIGITS}g}")
+
+
+def _with_interval(centre: float, resampled: "np.ndarray", allowance: float) -> Ratio:
+    """All three are logarithms."""
+    import numpy as np
+
+    low, high = np.percentile(resampled, [2.5, 97.5])
+    return Ratio(
+        value=math.exp(centre),
+        low=math.exp(min(low, centre) - allowance),
+        high=math.exp(max(high, centre) + allowance),
+    )
 
 
 def _allowance(baseline: Estimate, own: Estimate) -> float:

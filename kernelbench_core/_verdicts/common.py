@@ -123,6 +123,7 @@ class Findings:
     job: Job
     outcome: Outcome
     run_fields: dict[str, Any]
+    paths: dict[str, str]  # where the outcome's files are kept
 
     @cached_property
     def entries(self) -> list[Entry]:

@@ -16,13 +16,20 @@ MAX_RESULT_BYTES = 6500
 
 # The last is for text outside ASCII, which takes up to six bytes a character.
 _TEXT_LIMITS_CHARS = (1000, 500, 250, 120, 60, 20)
+_USELESS_IN_PART = ("repro", "source")
 # Least important first, each with how many items it keeps. The ranking loses only text.
 _LISTS = {
     "resources": 1,
+    "baseline_timeline.kernels": 2,
+    "timeline.kernels": 3,
+    "failures": 2,
+    "candidates": 2,
     "measurements": 0,
     "cases_skipped": 3,
     "cases": 2,
     "diagnostics": 3,
+    "counters": 1,
+    "findings": 2,
     "warnings": 3,
 }
 
@@ -48,8 +55,9 @@ def fit(result: R, log_offset: int | None) -> R:
         return size_bytes(marked()) <= MAX_RESULT_BYTES
 
     for limit_chars in _TEXT_LIMITS_CHARS:
-        if len(fields["repro"]) > limit_chars:  # part of a command is of no use
-            fields["repro"] = "# see the log"
+        for name in _USELESS_IN_PART:
+            if len(fields.get(name) or "") > limit_chars:
+                fields[name] = "# see the log"
         fields.update(_shortened(fields, limit_chars))
         _drop_until(fits, fields)
         if fits():
@@ -58,14 +66,22 @@ def fit(result: R, log_offset: int | None) -> R:
 
 
 def without_lists(result: R) -> R:
-    """What `get_run` sends beside the pages that hold the whole of a cut result."""
-    names = [name for name in _LISTS if hasattr(result, name) and name != "warnings"]
-    return result.model_copy(update={name: [] for name in names})
+    """What `get_run` sends beside pages of a file, or of the whole of a cut result."""
+    fields = result.model_dump()
+    for name in _LISTS.keys() - {"warnings"}:
+        _list_in(fields, name).clear()
+    return result.model_validate(fields)
+
+
+def _list_in(fields: dict[str, Any], path: str) -> list[Any]:
+    outer, _, name = path.rpartition(".")
+    items: list[Any] = ((fields.get(outer) or {}) if outer else fields).get(name, [])
+    return items
 
 
 def _drop_until(fits: Callable[[], bool], fields: dict[str, Any]) -> None:
     for name, kept in _LISTS.items():
-        while len(items := fields.get(name, [])) > kept and not fits():
+        while len(items := _list_in(fields, name)) > kept and not fits():
             _drop_one(name, items)
     for benchmarks in fields.get("runtime_stats", {}).values():
         while len(benchmarks) > 1 and not fits():

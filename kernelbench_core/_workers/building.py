@@ -14,6 +14,7 @@ from .channel import Channel
 
 # Stands for the scratch folder, which differs from one worker to the next.
 _SCRATCH = "/<scratch>"
+_FOLDER = "build"
 _MAX_OUTPUT_CHARS = 100_000
 _SOURCE_SUFFIXES = (".c", *NATIVE_SUFFIXES)
 
@@ -23,7 +24,7 @@ _one_at_a_time = threading.Lock()
 def request(engine: Channel, context: BuildContext, recipe: Recipe) -> Built:
     """The product of `recipe`, as a copy of this worker's own."""
     scratch = str(context.scratch)
-    order = p.Build(recipe=_moved(recipe, scratch, _SCRATCH), is_prebuild=context.prebuilding)
+    order = p.Build(recipe=portable(recipe, context.scratch), is_prebuild=context.prebuilding)
     with _one_at_a_time:
         engine.send(order)
         reply, fds = engine.receive(p.BUILD_REPLIES), engine.take_fds()
@@ -38,11 +39,9 @@ def request(engine: Channel, context: BuildContext, recipe: Recipe) -> Built:
 
 
 def build(engine: Channel, context: BuildContext, recipe: Recipe) -> None:
-    scratch, folder = context.scratch, context.scratch / "build"
-    write_files(recipe.files, scratch)
-    folder.mkdir(exist_ok=True)
+    scratch, folder = context.scratch, context.scratch / _FOLDER
     try:
-        built = _languages.build(context, _moved(recipe, _SCRATCH, str(scratch)), folder)
+        built = compile_here(context, recipe)
     except Unavailable as error:
         engine.send(p.Failed(failure=error.failure))
     except Exception as error:
@@ -50,13 +49,25 @@ def build(engine: Channel, context: BuildContext, recipe: Recipe) -> None:
         engine.send(
             p.BuildFailed(
                 output=str(error).replace(str(scratch), _SCRATCH)[:_MAX_OUTPUT_CHARS],
-                sources={f"build/{path.name}": path.read_text("utf-8") for path in generated},
+                sources={f"{_FOLDER}/{path.name}": path.read_text("utf-8") for path in generated},
                 notes=error.notes if isinstance(error, CompilerError) else BuildNotes(),
             )
         )
     else:
         with built.path.open("rb") as file:
             engine.send(p.Built(notes=built.notes), [file.fileno()])
+
+
+def portable(recipe: Recipe, scratch: Path) -> Recipe:
+    return _moved(recipe, str(scratch), _SCRATCH)
+
+
+def compile_here(context: BuildContext, recipe: Recipe) -> Built:
+    """`recipe` is a portable one."""
+    scratch = context.scratch
+    write_files(recipe.files, scratch)
+    (scratch / _FOLDER).mkdir(exist_ok=True)
+    return _languages.build(context, _moved(recipe, _SCRATCH, str(scratch)), scratch / _FOLDER)
 
 
 def _moved(recipe: Recipe, old: str, new: str) -> Recipe:

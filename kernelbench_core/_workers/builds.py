@@ -130,7 +130,12 @@ def _no_cache(error: OSError) -> p.Failed:
 
 
 async def _key(recipe: Recipe) -> str:
-    toolchain = await anyio.to_thread.run_sync(_languages.toolchain_for, recipe)
+    return await anyio.to_thread.run_sync(key_of, recipe)
+
+
+def key_of(recipe: Recipe) -> str:
+    """Runs compilers to ask their versions."""
+    toolchain = _languages.toolchain_for(recipe)
     installed = find_package("torch"), find_package("triton"), sys.version
     parts = recipe.model_dump_json(), toolchain, installed
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]

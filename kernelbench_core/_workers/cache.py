@@ -43,7 +43,7 @@ class Cache:
 
     def open(self, key: str) -> Entry | None:
         try:
-            entry = _open(self._libraries / key)
+            entry = open_entry(self._libraries / key)
         except (FileNotFoundError, ValidationError):
             _drop(self._libraries / key, self._folder)  # what is left of it, if anything
             return None
@@ -52,7 +52,7 @@ class Cache:
         return entry
 
     async def store(self, key: str, fd: int, notes: BuildNotes) -> Entry:
-        entry = await anyio.to_thread.run_sync(_store, self._libraries / key, fd, notes)
+        entry = await anyio.to_thread.run_sync(store_entry, self._libraries / key, fd, notes)
         self._stored_bytes += os.fstat(entry.file.fileno()).st_size
         self.trim_soon()
         return entry
@@ -77,12 +77,12 @@ class Cache:
                 _drop(path, self._folder)
 
 
-def _open(folder: Path) -> Entry:
+def open_entry(folder: Path) -> Entry:
     notes = BuildNotes.model_validate_json((folder / "notes.json").read_bytes())
     return Entry((folder / "product").open("rb"), notes)
 
 
-def _store(folder: Path, fd: int, notes: BuildNotes) -> Entry:
+def store_entry(folder: Path, fd: int, notes: BuildNotes) -> Entry:
     """By a rename, so that a killed server leaves no half of a library."""
     with os.fdopen(fd, "rb") as built:
         if not stat.S_ISREG(os.fstat(fd).st_mode):
@@ -94,7 +94,7 @@ def _store(folder: Path, fd: int, notes: BuildNotes) -> Entry:
             (new / "notes.json").write_text(notes.model_dump_json())
             with (new / "product").open("wb") as copy:
                 shutil.copyfileobj(built, copy)
-            entry = _open(new)
+            entry = open_entry(new)
             with contextlib.suppress(OSError):  # another server was first
                 new.rename(folder)
             return entry

@@ -15,7 +15,7 @@ from .builds import SharedBuilds
 from .cache import Cache
 from .channel import ChannelClosed
 from .processes import Worker, Zygote
-from .protocol import REPLIES, START_LIMIT_S, Hello, Ready
+from .protocol import REPLIES, START_LIMIT_S, Hello, Ready, Role
 
 # Each worker's CUDA context holds about 0.6 GB. Four is a warm task's judge and reference, and
 # two runners, so that one is ready while the other is being replaced. Compiled baselines take
@@ -61,7 +61,10 @@ class Pool:
             return self._machine
 
     def spawn_without_gpu(self) -> Worker:
-        return self._spawn(hide_gpu=True)
+        return self._spawn("without_gpu")
+
+    def spawn_tool_host(self) -> Worker:
+        return self._spawn("tool_host")
 
     def take_crew(self, task: Source) -> Crew:
         self._expiry.cancel()
@@ -90,15 +93,21 @@ class Pool:
         self._keep_spares(1)
         return self._spares.popleft()
 
+    def stock(self, count: int) -> None:
+        """Have this many warm up for a job that is about to need them."""
+        with contextlib.suppress(OSError):  # out of descriptors, say: the job will report it
+            self._keep_spares(count)
+
     def refill(self, in_use: Crew | None = None) -> None:
         if self._closed:
             return
         if not in_use:
             self._cache.trim_soon()
+            while len(self._spares) > _IDLE_WORKERS:
+                self.discard(self._spares.pop())
         crew = in_use or self._warm
         crew_size = max(2, len(crew.workers)) if crew else 0
-        with contextlib.suppress(OSError):  # out of descriptors, say: the next job will report it
-            self._keep_spares(max(1, _IDLE_WORKERS - crew_size))
+        self.stock(max(1, _IDLE_WORKERS - crew_size))
 
     def hush(self, *, quiet: bool) -> None:
         """Suspend or resume the spares, whose warm-up takes time slices from the GPU."""
@@ -115,8 +124,8 @@ class Pool:
         for worker in (*self._spares, *(self._warm.workers if self._warm else ())):
             worker.channel.close()
 
-    def _spawn(self, *, hide_gpu: bool) -> Worker:
-        worker, build_requests = self._live_zygote().spawn(hide_gpu=hide_gpu)
+    def _spawn(self, role: Role) -> Worker:
+        worker, build_requests = self._live_zygote().spawn(role)
         self._tasks.start_soon(self._builds.serve, worker, build_requests)
         return worker
 
@@ -129,7 +138,7 @@ class Pool:
         self.discard(*(spare for spare in self._spares if not spare.alive))
         self._spares = deque(spare for spare in self._spares if spare.alive)
         while len(self._spares) < count:
-            self._spares.append(self._spawn(hide_gpu=False))
+            self._spares.append(self._spawn("with_gpu"))
 
     async def _expire(self, crew: Crew, scope: anyio.CancelScope) -> None:
         with scope:

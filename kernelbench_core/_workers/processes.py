@@ -21,7 +21,7 @@ from anyio.abc import TaskGroup
 from .._confinement.policy import Policy, describe_size, worker_environment
 from .._models.job import Ending
 from .channel import Channel, ChannelClosed
-from .protocol import EXITS, MAX_BUILD_BYTES, Lend, Signal, Spawn, ZygoteOrder
+from .protocol import EXITS, KEPT_FOLDER, MAX_BUILD_BYTES, Lend, Role, Signal, Spawn, ZygoteOrder
 
 # Ending a process that is inside an endless GPU kernel takes about 0.1 s. If it takes this long
 # the driver is stuck, and waiting longer would only stop the server too.
@@ -98,10 +98,10 @@ class Worker:
         self.output.read_pending()
         self.output.listener, self._output_bytes = listener, 0
 
-    def lend_caches(self, *sources: object) -> None:
+    def lend_caches(self, *sources: object, folder: str = KEPT_FOLDER) -> None:
         """`sources` must cover all the code that this worker is to run."""
         owner = hashlib.sha256(repr(sources).encode()).hexdigest()[:32]
-        self._zygote.send(Lend(worker=self.number, owner=owner))
+        self._zygote.send(Lend(worker=self.number, owner=owner, folder=folder))
 
     def send_signal(self, number: int) -> None:
         if self.alive:
@@ -155,14 +155,14 @@ class Zygote:
         self._channel = Channel(ours)
         tasks.start_soon(self._watch)
 
-    def spawn(self, *, hide_gpu: bool) -> tuple[Worker, Channel]:
+    def spawn(self, role: Role) -> tuple[Worker, Channel]:
         """The worker, and the line on which it asks for builds."""
         (ours, theirs), (our_builds, their_builds) = socket.socketpair(), socket.socketpair()
         channel = Channel(ours, max_message_bytes=MAX_BUILD_BYTES, takes_fds=True)
         worker = Worker(next(self._numbers), self, channel, self._tasks)
         self._workers[worker.number] = worker
         with theirs, their_builds:
-            order = Spawn(worker=worker.number, hide_gpu=hide_gpu)
+            order = Spawn(worker=worker.number, role=role)
             self.send(order, theirs.fileno(), their_builds.fileno(), worker.output.write_fd)
         os.close(worker.output.write_fd)
         return worker, Channel(our_builds, max_message_bytes=MAX_BUILD_BYTES)

@@ -25,12 +25,15 @@ from .._models.job import (
 )
 from .._models.results import Model, SkippedCase, TimerName
 
+# The part of a scratch folder that is kept for the next worker that gets the same sources.
+KEPT_FOLDER = "kept"
 MAX_REPLY_BYTES = 1 << 20
 MAX_BUILD_BYTES = 16 << 20  # a project's worth of sources
 # How long a new worker may take over its first answer, importing torch from a cold disk included.
 START_LIMIT_S = 120
 
 Microseconds = Annotated[float, Field(ge=0, le=1e12)]
+Role = Literal["with_gpu", "without_gpu", "tool_host"]
 BufferName = Literal["inputs", "gradients", "outputs", "upcoming", "filler"]
 
 
@@ -52,7 +55,7 @@ class Spawn(Message):
 
     op: Literal["spawn"] = "spawn"
     worker: int
-    hide_gpu: bool
+    role: Role
 
 
 class Signal(Message):
@@ -67,6 +70,7 @@ class Lend(Message):
     op: Literal["lend"] = "lend"
     worker: int
     owner: str
+    folder: str
 
 
 class Exited(Message):
@@ -96,6 +100,12 @@ class Measured(Message):
     op: Literal["measured"] = "measured"
     limits: Limits
     was_disturbed: bool
+
+
+class Examine(Message):
+    """From now on, take the orders of `_examining.orders`."""
+
+    op: Literal["examine"] = "examine"
 
 
 class Prebuild(Message):
@@ -323,7 +333,7 @@ class Done(Answer):
 class Failed(Answer):
     op: Literal["failed"] = "failed"
     failure: Failure
-    cause: Literal["out_of_memory", "case_too_large"] | None = None
+    cause: Literal["out_of_memory", "case_too_large", "compiler"] | None = None
 
 
 class Adopted(Answer):
@@ -410,7 +420,7 @@ RunnerOrder = (
     | RunTests
 )
 ZygoteOrder = Spawn | Signal | Lend
-Order = Hello | MeasureLimits | Prebuild | Build | Evaluate | RunnerOrder
+Order = Hello | MeasureLimits | Examine | Prebuild | Build | Evaluate | RunnerOrder
 BuildReply = Built | BuildFailed | Failed
 Reply = (
     Ready

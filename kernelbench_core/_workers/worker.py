@@ -1,12 +1,10 @@
-"""A worker's life: warm up before it is needed, then be a judge, a runner or a builder."""
+"""A worker's life: warm up before it is needed, then be a judge, runner, builder or examiner."""
 
 import contextlib
-import faulthandler
 import importlib
-import os
 import platform
 import secrets
-import tempfile
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import NoReturn
@@ -19,10 +17,11 @@ from .._checking.compare import compare
 from .._checking.rule import Rule
 from .._confinement.confine import confine
 from .._confinement.policy import Policy
+from .._examining import examiner
 from .._judge.judge import Judge
-from .._languages.base import BuildContext
+from .._languages.base import BuildContext, Built
 from .._languages.toolchain import has_nvidia_driver
-from .._models.job import Confinement, Machine
+from .._models.job import Confinement, Machine, Recipe
 from .._models.results import Gpu
 from .._runner import census
 from .._runner.runner import Runner
@@ -32,10 +31,19 @@ from .._timing.limits import measure_limits
 from .._timing.trace import TraceTimer
 from . import building
 from .channel import Channel
-from .protocol import ORDERS, Backward, Build, Call, Evaluate, Hello, Measured, MeasureLimits, Ready
-
-# The part of a scratch folder that is kept for the next worker that gets the same sources.
-KEPT_FOLDER = "kept"
+from .protocol import (
+    ORDERS,
+    Backward,
+    Build,
+    Call,
+    Evaluate,
+    Examine,
+    Hello,
+    Measured,
+    MeasureLimits,
+    Ready,
+)
+from .scratch import move_in
 
 
 def preload() -> None:
@@ -49,19 +57,14 @@ def preload() -> None:
 
 
 def main(
-    channel: Channel, builds: Channel, scratch: Path, policy: Policy, *, hide_gpu: bool
+    channel: Channel, builds: Channel, scratch: Path, policy: Policy, *, warms_up: bool = True
 ) -> NoReturn:
     confinement = confine(scratch, policy)
-    _move_in(scratch)
-    if hide_gpu:
-        os.environ["CUDA_VISIBLE_DEVICES"] = ""
-    torch.set_grad_enabled(False)
-    torch.autograd.set_multithreading_enabled(False)  # waking its thread would blur backward times
+    move_in(scratch)
     machine = _describe_machine(confinement)
     seed_generators(secrets.randbits(32))  # every fork inherits the same state
-    context = BuildContext(scratch, has_gpu(), partial(building.request, builds))
-    _languages.install(context)
-    if has_gpu():
+    context = set_up(scratch, partial(building.request, builds))
+    if has_gpu() and warms_up:
         _warm_up_gpu(context)
     judge, runner = Judge(channel, context, machine), Runner(channel, context)
     while True:
@@ -74,21 +77,20 @@ def main(
                 judge.evaluate(order)
             case Build(recipe=recipe):
                 building.build(channel, context, recipe)
+            case Examine():
+                examiner.serve(channel, context)
             case order:
                 channel.send(runner.obey(order))
                 if isinstance(order, Call | Backward):
                     channel.spin_until_readable(order.manner.stay_awake_s)
 
 
-def _move_in(scratch: Path) -> None:
-    for variable, folder in (("TMPDIR", "tmp"), ("HOME", "home")):
-        (scratch / folder).mkdir()
-        os.environ[variable] = str(scratch / folder)
-    tempfile.tempdir = os.environ["TMPDIR"]
-    os.environ["TRITON_CACHE_DIR"] = str(scratch / KEPT_FOLDER / "triton")
-    os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(scratch / KEPT_FOLDER / "inductor")
-    os.chdir(scratch)
-    faulthandler.enable(all_threads=False)
+def set_up(scratch: Path, builder: Callable[[BuildContext, Recipe], Built]) -> BuildContext:
+    torch.set_grad_enabled(False)
+    torch.autograd.set_multithreading_enabled(False)  # waking its thread would blur backward times
+    context = BuildContext(scratch, has_gpu(), builder)
+    _languages.install(context)
+    return context
 
 
 def _describe_machine(confinement: Confinement) -> Machine:

@@ -19,7 +19,7 @@ import socket
 import sys
 import time
 import traceback
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NoReturn
 
@@ -28,7 +28,7 @@ import psutil
 from .._confinement import watchdog
 from .._confinement.policy import Policy
 from .._models.job import Ending
-from . import worker
+from . import tool_host, worker
 from .channel import Channel, ChannelClosed
 from .protocol import ZYGOTE_ORDERS, Exited, Signal, Spawn, ZygoteOrder
 
@@ -41,7 +41,7 @@ _prctl = ctypes.CDLL(None).prctl
 class _Child:
     number: int
     scratch: Path
-    keeps_at: Path | None = None
+    lent: dict[str, Path] = field(default_factory=dict)  # where each folder goes back to
     excess: str | None = None
 
 
@@ -88,10 +88,10 @@ class _Zygote:
                 continue
             if isinstance(order, Signal):
                 os.kill(pid, order.number)
-            elif child.keeps_at is None:
-                child.keeps_at = self._policy.cache / "kernels" / order.owner
+            elif order.folder not in child.lent:
+                child.lent[order.folder] = kept = self._policy.cache / "kernels" / order.owner
                 with contextlib.suppress(OSError):  # there are none yet, or they are in use
-                    child.keeps_at.rename(child.scratch / worker.KEPT_FOLDER)
+                    kept.rename(child.scratch / order.folder)
 
     def _spawn(self, order: Spawn) -> None:
         child, fds = (
@@ -124,7 +124,11 @@ class _Zygote:
             channel, builds = (
                 Channel(socket.socket(fileno=fd), takes_fds=True) for fd in (channel_fd, builds_fd)
             )
-            worker.main(channel, builds, scratch, self._policy, hide_gpu=order.hide_gpu)
+            if order.role == "tool_host":
+                tool_host.main(channel, builds, scratch, self._policy)
+            if order.role == "without_gpu":
+                os.environ["CUDA_VISIBLE_DEVICES"] = ""
+            worker.main(channel, builds, scratch, self._policy)
         except ChannelClosed:
             os._exit(0)
         except BaseException:
@@ -175,10 +179,10 @@ def _kill_family(worker_pid: int) -> None:
 
 
 def _take_back_caches(child: _Child) -> None:
-    if child.keeps_at and not child.excess:
+    for folder, kept in () if child.excess else child.lent.items():
         with contextlib.suppress(OSError):  # it compiled nothing, or a twin was first
-            (child.scratch / worker.KEPT_FOLDER).rename(child.keeps_at)
-            os.utime(child.keeps_at, follow_symlinks=False)  # the least recently used go first
+            (child.scratch / folder).rename(kept)
+            os.utime(kept, follow_symlinks=False)  # the least recently used go first
 
 
 def main() -> None:

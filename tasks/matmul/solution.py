@@ -4,6 +4,9 @@ import torch
 import triton
 import triton.language as tl
 
+# For large matrices of 16-bit numbers.
+TILE_M, TILE_N, TILE_K = 128, 256, 64
+WARPS, STAGES = 8, 3
 BAND = 8
 
 
@@ -36,7 +39,8 @@ def kernel_function(a, b):
     (m, k), n = a.shape, b.shape[1]
     out = torch.empty(m, n, dtype=a.dtype, device=a.device)
     large = a.element_size() == 2 and min(m, n) >= 1024
-    tile_m, tile_n, tile_k, warps = (128, 256, 64, 8) if large else (64, 64, 32, 4)
+    tile_m, tile_n, tile_k = (TILE_M, TILE_N, TILE_K) if large else (64, 64, 32)
+    options = {"num_warps": WARPS, "num_stages": STAGES} if large else {"num_warps": 4}
     grid = (triton.cdiv(m, tile_m) * triton.cdiv(n, tile_n),)
-    matmul[grid](a, b, out, m, n, k, tile_m, tile_n, tile_k, BAND, num_warps=warps, num_stages=3)
+    matmul[grid](a, b, out, m, n, k, tile_m, tile_n, tile_k, BAND, **options)
     return out

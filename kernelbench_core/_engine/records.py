@@ -1,0 +1,145 @@
+"""From what a run found to what is stored of it, and to where it stands among earlier runs."""
+
+from dataclasses import replace
+from statistics import geometric_mean
+from typing import Any
+
+from .._models.job import Entrant, Source
+from .._models.results import AgainstBest, Result
+from .._models.runs import RunSummary
+from .._sources import blocks
+from .._store.reading import StoredRun
+from .._store.records import Figures, Part, Point, Record, Role
+from .._timing import statistics
+from .._timing.statistics import rounded
+from .._verdicts.common import Entry, Findings
+from .._verdicts.measurements import measure
+from .commands import Command
+from .saved_sources import digest
+
+
+def record(command: Command, findings: Findings, result: Result, started_at: str) -> Record:
+    job, subject, machine = findings.job, _subject(findings), findings.outcome.machine
+    speedup = subject.speedup_over(findings.baseline) if subject else None
+    summary = RunSummary(
+        **dict(result),
+        started_at=started_at,
+        tool=command.tool,
+        task=command.task_name,
+        kernel=subject.label if subject else None,
+        dtype=job.setup.dtype,
+    ).model_copy(update=speedup.model_dump(exclude={"speedup_with_host"}) if speedup else {})
+    parts = [Part("task", command.task_name, job.setup.task)]
+    parts += [
+        Part(_role(each, subject), each.label, each.source) for each in job.entrants if each.source
+    ]
+    made = Record(
+        summary=summary,
+        options=_options(command),
+        parts=parts,
+        result=result,
+        environment=machine.model_dump() if machine else None,
+        files=findings.outcome.files,
+    )
+    if not (subject and subject.estimates) or subject.failure:
+        return made
+    time = statistics.typical_time(list(subject.estimates.values()))
+    summary.kernel_us = rounded(time.value)
+    figures = _figures(findings, subject, time)
+    return replace(made, contest=_contest(findings, subject, figures), figures=figures)
+
+
+def against_best(own: Record, best: StoredRun | None) -> tuple[AgainstBest, str]:
+    """With a sentence for the summary. Runs were not interleaved, so intervals must be apart."""
+    if not best:
+        return AgainstBest(standing="first"), ""
+    assert own.figures and own.summary.kernel_us and best.figures and best.summary.kernel_us
+    speedup, name = best.summary.kernel_us / own.summary.kernel_us, f"run:{best.summary.run_id}"
+    found = AgainstBest(standing="ties", run_id=best.summary.run_id, speedup=rounded(speedup))
+    where = "GPU" if own.environment and own.environment["gpu"] else "CPU"
+    if own.figures.high_us < best.figures.low_us:
+        found.standing = "beats"
+        return found, f" It beats the best so far on this {where}, {name}, by {speedup:.3g}x."
+    if own.figures.low_us > best.figures.high_us:
+        found.standing = "trails"
+        return found, f" The best so far on this {where} is still {name}."
+    return found, ""
+
+
+def identity(task: Source, kernel: Source) -> object:
+    """A task apart from its kernel, which in a package or a repository is among its files."""
+    if task.is_package:
+        return blocks.outside_blocks(task)
+    return (
+        task.entry,
+        task.text,
+        [text for name, text in task.files.items() if name not in kernel.files],
+    )
+
+
+def _subject(findings: Findings) -> Entry | None:
+    if len(kernels := findings.kernels) == 1:
+        return kernels[0]
+    timed = [each for each in kernels if each.estimates and not each.failure]
+    return min(
+        timed,
+        key=lambda each: geometric_mean(own.median_us for own in each.estimates.values()),
+        default=None,
+    )
+
+
+def _role(entrant: Entrant, subject: Entry | None) -> Role:
+    if subject and entrant is subject.entrant:
+        return "kernel"
+    return "baseline" if entrant.is_baseline else "rival"
+
+
+def _options(command: Command) -> dict[str, Any]:
+    """Sources are kept apart, under their labels."""
+    sources = {"task", "folder_path", "kernel", "kernels", "baseline", "baselines", "wait_s"}
+    return command.request.model_dump(exclude=sources) | {"seed": command.job.seed}
+
+
+def _figures(findings: Findings, subject: Entry, time: statistics.Ratio) -> Figures:
+    method = findings.job.method
+    references = (each for each in findings.baselines if each.entrant.kind == "reference")
+    theirs = next((each.estimates for each in references), {})
+    measured = measure(findings, subject)
+    assert method
+    return Figures(
+        low_us=rounded(time.low),
+        high_us=rounded(time.high),
+        timer=method.timer,
+        cache=method.cache,
+        backward=any(each.backward_us for each in measured),
+        points=[
+            Point(
+                case=own.case,
+                kernel_us=own.median_us,
+                reference_us=theirs[own.case].times.median_us if own.case in theirs else None,
+                bound=own.bound,
+                roofline_share=own.roofline_share,
+                **dict(case.work),
+            )
+            for case, own in zip(subject.timed_cases, measured, strict=True)
+        ],
+        ceilings=findings.roofline.ceilings if findings.roofline else None,
+    )
+
+
+def _contest(findings: Findings, subject: Entry, figures: Figures) -> str:
+    """Its inputs are part of the stored format: a change would part new runs from old ones."""
+    setup, source = findings.job.setup, subject.entrant.source
+    assert source
+    conditions = (
+        identity(setup.task, source),
+        sorted(subject.estimates),
+        setup.dtype,
+        findings.job.tolerance,
+        findings.job.rtol,
+        findings.fields["device"],
+        figures.timer,
+        figures.cache,
+        figures.backward,
+    )
+    return digest(repr(conditions))

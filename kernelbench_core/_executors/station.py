@@ -1,0 +1,236 @@
+"""One device with its lease and its workers, and having a job judged there."""
+
+import contextlib
+import os
+import signal
+import time
+from collections import defaultdict, deque
+from collections.abc import AsyncIterator
+
+import anyio
+from anyio.abc import TaskGroup, TaskStatus
+
+from .. import _languages
+from .._confinement.policy import Policy
+from .._models.failures import STAY_WITHIN_LIMITS, describe_exit, internal_error
+from .._models.job import Ending, Entrant, Failure, Job, Outcome
+from .._models.results import Status
+from .._workers import protocol as p
+from .._workers.channel import BadMessage, ChannelClosed
+from .._workers.lease import Lease
+from .._workers.pool import Crew, Pool
+from .._workers.processes import EXIT_LIMIT_S, Worker
+from .base import Observer
+from .data import send_data
+from .limits import KnownLimits
+
+# The judge enforces each entrant's limit. The engine's deadline is for a task that hangs the
+# judge: it gives each phase a little longer than all the entrants together could use.
+_DEADLINE_GRACE_S = 3
+# Few enough that their libraries are still in the cache.
+_MAX_PREBUILDS_REMEMBERED = 64
+
+
+class Station:
+    def __init__(self, tasks: TaskGroup, policy: Policy, idle_s: float) -> None:
+        self._tasks, self._cache = tasks, policy.cache
+        self.pool = Pool(tasks, policy, idle_s)
+        self._limits = KnownLimits(self.pool, policy.cache / "ceilings")
+        self._lease: Lease | None = None
+        self._fatal_trials: dict[int, set[str]] = defaultdict(set)  # by task
+        self._prebuilt = deque[int](maxlen=_MAX_PREBUILDS_REMEMBERED)
+        # A build runs two compilers at once.
+        self._builds = anyio.CapacityLimiter(max(1, len(os.sched_getaffinity(0)) // 2))
+
+    @contextlib.asynccontextmanager
+    async def leased(self, observer: Observer) -> AsyncIterator[None]:
+        async with (await self._find_lease()).held(observer.begin):
+            yield
+
+    async def evaluate(self, job: Job, observer: Observer) -> Outcome:
+        machine, lease = await self.pool.machine(), await self._find_lease()
+        time_left_s = [job.timeout_s] * len(job.entrants)
+
+        async def prebuild(index: int) -> None:
+            time_left_s[index] -= await self.prebuild(job, job.entrants[index], observer)
+
+        async with anyio.create_task_group() as builds:
+            for index in range(len(job.entrants)):
+                builds.start_soon(prebuild, index)
+        limits = await self._limits.of(machine, lease, observer) if job.method else None
+        order = p.Evaluate(job=job, time_left_s=time_left_s)
+        outcome, was_warm = await self._start_until_survived(lease, order, observer)
+        if was_warm and outcome.failure and outcome.failure.status == "bad_task":
+            # Some tasks cannot be loaded twice in a process. A failed job's crew is replaced.
+            outcome, _ = await self._start_until_survived(lease, order, observer)
+        outcome.limits = limits
+        return outcome
+
+    async def prebuild(self, job: Job, entrant: Entrant, observer: Observer) -> float:
+        """Fill the build cache without holding the GPU. Returns the seconds that it took.
+
+        Whatever goes wrong here goes wrong again in the real import, which reports it.
+        """
+        if not entrant.source or not _languages.wants_prebuild(entrant.source):
+            return 0.0
+        how = job.setup.arch, job.setup.build, job.setup.keeps_code, entrant.kind
+        what = hash((*how, entrant.source.model_dump_json(exclude={"argument"})))
+        if what in self._prebuilt:
+            return 0.0
+        async with self._builds:
+            observer.begin(f"compiling {entrant.label}")
+            start = time.monotonic()
+            worker = self.pool.spawn_without_gpu()
+            try:
+                with anyio.move_on_after(job.timeout_s), contextlib.suppress(*_WORKER_LOST):
+                    await worker.channel.send_async(p.Prebuild(setup=job.setup, entrant=entrant))
+                    if isinstance(await worker.channel.receive_async(p.REPLIES), p.Done):
+                        self._prebuilt.append(what)
+            finally:
+                await worker.stop()
+            return time.monotonic() - start
+
+    async def _find_lease(self) -> Lease:
+        machine = await self.pool.machine()
+        self._lease = self._lease or Lease(machine.gpu_uuid, self._cache)
+        return self._lease
+
+    async def _start_until_survived(
+        self, lease: Lease, order: p.Evaluate, observer: Observer
+    ) -> tuple[Outcome, bool]:
+        """Start again without any added trial that ends the judge, as a device assert does."""
+        setup = order.job.setup
+        task = hash((*setup.task.files.items(), setup.task.entry, setup.dtype, order.job.backward))
+        remembered = self._fatal_trials[task]
+        order.fatal_trials = order.fatal_trials | remembered
+        while True:
+            outcome, was_warm = await self._start(lease, order, observer)
+            if not (outcome.failure and outcome.fatal_trial):
+                return outcome, was_warm
+            order.fatal_trials.add(outcome.fatal_trial)
+            if outcome.failure.status not in ("timeout", "unavailable"):  # those may not recur
+                remembered.add(outcome.fatal_trial)
+
+    async def _start(
+        self, lease: Lease, order: p.Evaluate, observer: Observer
+    ) -> tuple[Outcome, bool]:
+        """Until `_run` hands over, cancelling the caller cancels it. After, it finishes alone."""
+        handed: tuple[Outcome, bool] = await self._tasks.start(self._run, lease, order, observer)
+        return handed
+
+    async def _run(
+        self,
+        lease: Lease,
+        order: p.Evaluate,
+        observer: Observer,
+        task_status: TaskStatus[tuple[Outcome, bool]],
+    ) -> None:
+        """Hands over the outcome, and whether its crew was warm, before tidying up."""
+        async with lease.held(observer.begin):
+            crew = self.pool.take_crew(order.job.setup.task)
+            runners = [self._runner_for(entrant, crew) for entrant in order.job.entrants]
+            self.pool.refill(crew)
+            workers = {*crew.workers, *runners}
+            for worker in workers:
+                worker.log_to(observer.write)
+            try:
+                outcome = await _supervise(order, crew.judge, runners, observer, self.pool)
+                _stop_listening(workers)
+                task_status.started((outcome, crew.is_used))
+                for worker in workers - {*crew.workers}:
+                    worker.kill()
+                if outcome.failure is None and await _free_memory(crew):
+                    self.pool.keep_warm(crew)
+                    workers -= {*crew.workers}
+            finally:
+                _stop_listening(workers)
+                for worker in workers:
+                    worker.kill()
+                for worker in workers:
+                    await worker.stop()
+                self.pool.refill()
+
+    def _runner_for(self, entrant: Entrant, crew: Crew) -> Worker:
+        if entrant.source is None:
+            return self.pool.baseline_of(crew, entrant.kind)
+        runner = self.pool.take()
+        runner.lend_caches(crew.task.files, entrant.source.files)
+        return runner
+
+
+_WORKER_LOST = (ChannelClosed, BadMessage)
+
+
+async def _supervise(
+    order: p.Evaluate, judge: Worker, runners: list[Worker], observer: Observer, pool: Pool
+) -> Outcome:
+    job, phase = order.job, "starting"
+    venture: str | None = None
+    timing_s = job.method.budget_s * len(job.entrants) if job.method else 0
+    limit_s = (job.timeout_s + timing_s) * len(job.entrants) + _DEADLINE_GRACE_S
+    try:
+        with anyio.fail_after(p.START_LIMIT_S) as deadline:
+            fds = [runner.channel.socket.fileno() for runner in runners]
+            await judge.channel.send_async(order, fds)
+            while True:
+                match await judge.channel.receive_async(p.JUDGE_EVENTS):
+                    case p.Progress(phase=phase, venture=venture):
+                        deadline.deadline = anyio.current_time() + limit_s
+                        observer.begin(phase)
+                    case p.Dismiss(entrant=entrant):
+                        ending = await runners[entrant].stop()
+                        await judge.channel.send_async(p.Exited(worker=entrant, ending=ending))
+                    case p.Hush(quiet=quiet):
+                        pool.hush(quiet=quiet)
+                    case p.OpenData(name=name):
+                        await send_data(judge, job.setup.task, name)
+                    case p.Finished(outcome=outcome):
+                        outcome.fatal_trial = venture
+                        return outcome
+    except TimeoutError:
+        if phase == "starting":
+            return Outcome(failure=internal_error("the judge did not start."))
+        return Outcome(
+            failure=Failure(
+                status="timeout",
+                summary=f"The task's own code had not finished after {limit_s:g} s while {phase}.",
+                next_step="Look for an endless loop in the task. If it is only slow, raise "
+                "timeout_s or pass smaller `cases`. The kernel was not judged.",
+            ),
+            fatal_trial=venture,
+        )
+    except _WORKER_LOST:
+        return Outcome(failure=_judge_lost(await judge.stop(), phase), fatal_trial=venture)
+    finally:
+        pool.hush(quiet=False)
+
+
+def _judge_lost(ending: Ending, phase: str) -> Failure:
+    what = f"The process that runs the task's own code {describe_exit(ending)} while {phase}."
+    if ending.excess:
+        status: Status = "unavailable" if "memory" in ending.excess else "bad_task"
+        return Failure(status=status, summary=what, next_step=STAY_WITHIN_LIMITS)
+    if phase == "starting" or ending.code == -signal.SIGKILL:
+        return Failure(
+            status="unavailable",
+            summary=what,
+            next_step="The machine may be out of memory. Send it again, or with smaller `cases`.",
+        )
+    next_step = "Fix the task. The log from get_run has its last output."
+    return Failure(status="bad_task", summary=what, next_step=next_step)
+
+
+async def _free_memory(crew: Crew) -> bool:
+    """Whether its judge is sound, and all that remain of it have let go of the job's tensors."""
+    crew.baselines = {kind: each for kind, each in crew.baselines.items() if each.alive}
+    with anyio.move_on_after(EXIT_LIMIT_S), contextlib.suppress(*_WORKER_LOST):
+        for baseline in crew.baselines.values():
+            await baseline.channel.send_async(p.Release(everything=True))
+        replies = [await each.channel.receive_async(p.REPLIES) for each in crew.workers]
+        return all(isinstance(reply, p.Done) for reply in replies)
+    return False
+
+
+def _stop_listening(workers: set[Worker]) -> None:
+    for worker in workers:
+        worker.log_to(None)
