@@ -34,7 +34,7 @@ async def fresh_server(shared_home: str = "") -> AsyncIterator[Client]:
             yield client
 
 
-async def call(client: Client, tool: str, **arguments: Any) -> dict[str, Any]:
+async def call(client: Client, tool: str, /, **arguments: Any) -> dict[str, Any]:
     """The tool's result once it has finished, with the seconds that the client waited."""
     start = time.perf_counter()
     result = await _once(client, tool, arguments)

@@ -118,7 +118,7 @@ def words(result: Result) -> str:
     return "\n".join([f"{result['status']}: {result['summary']}", *errors, result["next_step"]])
 
 
-async def call(client: Client, tool: str, **arguments: Any) -> Result:
+async def call(client: Client, tool: str, /, **arguments: Any) -> Result:
     reply = await client.call_tool(tool, arguments)
     if reply.is_error:
         raise Stop(" ".join(getattr(each, "text", "") for each in reply.content))

@@ -81,7 +81,7 @@ class Server:
             functools.partial(self.client.call_tool, tool, arguments, **options)
         )
 
-    def call(self, tool, **arguments):
+    def call(self, tool, /, **arguments):
         reply = self.raw(tool, arguments)
         assert not reply.is_error, reply.content[0].text
         if tool != "get_task":
@@ -89,12 +89,12 @@ class Server:
         assert json.loads(reply.content[0].text) == reply.structured_content
         return reply.structured_content
 
-    def error(self, tool, **arguments):
+    def error(self, tool, /, **arguments):
         reply = self.raw(tool, arguments)
         assert reply.is_error, reply.structured_content
         return reply.content[0].text
 
-    def finish(self, tool, **arguments):
+    def finish(self, tool, /, **arguments):
         return self.call(tool, wait_s=600, **arguments)
 
     def test(self, task, kernel, **options):
