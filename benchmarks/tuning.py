@@ -30,7 +30,7 @@ SPACE = {
     "STAGES": (3, 4),
 }
 SIZE = 4096
-ROUNDS = 60
+ROUNDS = 40
 START_S = 6  # for the server's spare workers to start CUDA
 
 
@@ -58,7 +58,7 @@ def theirs() -> dict[str, Any]:
 
 
 def autotune_then_time_all() -> None:
-    """Then every configuration is timed in turn, round after round, each call with a cold L2."""
+    """Then torch's profiler times each configuration in turn, round after round, with a cold L2."""
     import torch
     import triton
 
@@ -83,18 +83,19 @@ def autotune_then_time_all() -> None:
 
     launch = partial(kernel[grid], a, b, out, SIZE, SIZE, SIZE)
     filler = torch.empty(1 << 28, dtype=torch.uint8, device="cuda")
-    before, after = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-    samples_us: dict[str, list[float]] = {name: [] for name in configs}
-    for _, (name, config) in itertools.product(range(ROUNDS), configs.items()):
-        time.sleep(0.001)  # or the GPU would reach its power limit, and slow its clock
-        filler.max()  # it also keeps the GPU busy while the launch is queued
-        before.record()
-        launch(**config.all_kwargs())
-        after.record()
-        after.synchronize()
-        samples_us[name].append(before.elapsed_time(after) * 1000)
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        for _, config in itertools.product(range(ROUNDS), configs.values()):
+            time.sleep(0.002)  # or the GPU would reach its power limit, and slow its clock
+            filler.max()
+            launch(**config.all_kwargs())
+            torch.cuda.synchronize()
+    spans = [each.time_range for each in profile.events() if each.name == "matmul"]
+    samples_us = [each.elapsed_us() for each in sorted(spans, key=lambda each: each.start)]
+    assert len(samples_us) == ROUNDS * len(configs)
     choice = next(name for name, config in configs.items() if config is tuned.best_config)
-    medians_us = {name: statistics.median(each) for name, each in samples_us.items()}
+    medians_us = {
+        name: statistics.median(samples_us[at :: len(configs)]) for at, name in enumerate(configs)
+    }
     print(json.dumps({"time_s": time_s, "choice": choice, "times_us": medians_us}))
 
 

@@ -49,6 +49,7 @@ def extension(text):
         "os.remove('{private}/note.txt')",
         "os.symlink('{private}/note.txt', 'link'); open('link').read()",
         "os.listdir('{home}/cache/sources')",
+        "open('{home}/runs/runs.sqlite3', 'rb')",
         "open('{home}/cache/libraries/planted.so', 'w')",
         "os.mkdir('{home}/cache/kernels/planted')",
         "open('/proc/{server}/environ').read()",

@@ -95,11 +95,13 @@ def _of_the_call(trace: Trace, whole: Timeline, timed: Measurement | None) -> It
         advice = "Fuse it with its neighbours, or pass larger `cases` if real inputs are larger."
         yield _Suspect(0.5, "launch_bound", evidence, advice if whole.launches == 1 else None)
     borrowed = [each for each in trace.on_device if each.is_library]
-    if (share := total_us(borrowed) / max(span_us, total_us(trace.on_device))) > 0.25:
+    if (share := total_us(borrowed) / (total_us(trace.on_device) or 1)) > 0.25:
         slowest = max(borrowed, key=lambda each: each.duration_us).name
-        evidence = f"{share:.0%} of the call is PyTorch's or a library's work, such as {slowest}."
-        yield _Suspect(share * 0.6, "library_bound", evidence)
-    if timed and timed.bound != "launch" and (timed.roofline_share or 0) >= _NEAR_ROOFLINE:
+        evidence = f"{share:.0%} of its GPU time is PyTorch's or a library's, such as {slowest}."
+        yield _Suspect(0.6 * share * whole.busy_us / span_us, "library_bound", evidence)
+    if not timed or timed.backward_us:  # the roofline is the forward pass's alone
+        return
+    if timed.bound != "launch" and (timed.roofline_share or 0) >= _NEAR_ROOFLINE:
         evidence = f"It runs at {timed.roofline_share:.0%} of this GPU's roofline."
         yield _Suspect(1, "memory_bound" if timed.bound == "memory" else "compute_bound", evidence)
 

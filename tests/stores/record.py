@@ -1,0 +1,41 @@
+"""Writes the fixture for the current format: a run of each tool, and their export. Needs a GPU.
+
+python tests/stores/record.py [FOLDER]
+"""
+
+import json
+import os
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+import anyio
+
+from kernelbench_core import Engine, RunStore
+from kernelbench_core._store.database import VERSION
+
+HERE = Path(__file__).resolve().parent
+SOFTMAX = HERE.parent.parent / "tasks/softmax"
+
+
+async def run_each_tool():
+    slow, fast = ((SOFTMAX / name).read_text() for name in ("starter.py", "solution.py"))
+    wrong = slow.replace("/ total", "* total")
+    async with Engine() as engine:
+        await engine.build_and_test("softmax", slow, tag="first é", wait_s=600)
+        await engine.build_and_test("softmax", wrong)
+        await engine.profile("softmax", slow)
+        tuned = await engine.tune("softmax", slow, ["BLOCK=512,2048"])
+        await engine.compare("softmax", [fast, f"run:{tuned.run_id}", wrong])
+        await engine.benchmark("softmax", fast, sweep="cols=256..16384:*4", samples=20)
+        await engine.build_and_test("softmax", fast, baseline=f"run:{tuned.run_id}")
+
+
+with tempfile.TemporaryDirectory() as home:
+    os.environ["KERNELBENCH_HOME"] = home
+    anyio.run(run_each_tool)
+    folder = Path(sys.argv[1]) if sys.argv[1:] else HERE / str(VERSION)
+    shutil.copytree(Path(home, "runs"), folder, ignore=shutil.ignore_patterns("servers"))
+    with (folder / "export.jsonl").open("w") as lines:
+        lines.writelines(f"{json.dumps(each)}\n" for each in RunStore().export())

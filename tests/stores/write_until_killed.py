@@ -1,0 +1,38 @@
+"""Starts writers one after another, and kills each mid-stride. They print the runs they stored."""
+
+import os
+import random
+import secrets
+import signal
+import time
+
+from kernelbench_core import RunSummary, Verdict
+from kernelbench_core._engine.settings import Settings
+from kernelbench_core._models.job import Source
+from kernelbench_core._store.database import Database
+from kernelbench_core._store.records import Part, Record
+from kernelbench_core._store.writing import Writer
+
+TEXTS = ("started_at", "task", "kernel", "tag", "device", "dtype", "baseline", "summary")
+
+
+def write_for_a_while():
+    writer = Writer(Database(Settings.read().store_folder))
+    for _ in range(1000):
+        run_id = secrets.token_hex(6)
+        fields = dict.fromkeys(TEXTS, "") | {"run_id": run_id, "status": "passed"}
+        result = Verdict.model_construct(**fields)
+        summary = RunSummary(tool="build_and_test", **fields)
+        source = Source(main="k.py", files={"k.py": run_id * 5000})
+        writer.write(Record(summary, {}, [Part("kernel", "", source)], result, log=run_id))
+        os.write(1, f"{run_id}\n".encode())
+
+
+pauses = random.Random(0)
+for _ in range(12):
+    if not (writer_id := os.fork()):
+        write_for_a_while()
+        os._exit(0)
+    time.sleep(pauses.uniform(0.02, 0.2))
+    os.kill(writer_id, signal.SIGKILL)
+    os.waitpid(writer_id, 0)

@@ -1,0 +1,199 @@
+"""The run store: `history`, `run:ID`, export and pruning, under two servers and under SIGKILL."""
+
+import contextlib
+import csv
+import io
+import json
+import shutil
+import sqlite3
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from support import DOUBLE, RIGHT, ROOT, SLEEPER, WRONG, codes, expect, function, start_server
+
+from kernelbench_core import RequestError, RunStore
+from kernelbench_core._store.database import VERSION
+
+SLOW = function("for _ in range(300):\n    y = x + x\nreturn y")
+FORMULA = "=1+1 'or' \"é\""
+
+
+@pytest.fixture(scope="module")
+def task(tmp_path_factory):
+    path = tmp_path_factory.mktemp("history") / "double.py"
+    path.write_text(f"{DOUBLE}# It has no best kernel yet.\n")
+    return str(path)
+
+
+@pytest.fixture(scope="module")
+def runs(server, task):
+    sent = {"slow": SLOW, "wrong": WRONG, "fast": RIGHT, "again": SLOW}
+    return {
+        name: server.test(task, kernel, tag=FORMULA if kernel is SLOW else "")
+        for name, kernel in sent.items()
+    }
+
+
+@pytest.fixture
+def store_of(monkeypatch):
+    def open_store(home):
+        monkeypatch.setenv("KERNELBENCH_HOME", str(home))
+        return RunStore()
+
+    return open_store
+
+
+def ids(results):
+    return [each["run_id"] for each in results]
+
+
+def database(home):
+    return contextlib.closing(sqlite3.connect(home / "runs/runs.sqlite3", isolation_level=None))
+
+
+def test_a_verdict_says_where_it_stands_among_earlier_runs(runs):
+    slow, wrong, fast, again = runs.values()
+    assert slow["against_best"]["standing"] == "first" and not wrong.get("against_best")
+    expect(fast, "passed", "It beats the best so far", f"run:{slow['run_id']}")
+    assert fast["against_best"]["standing"] == "beats" and fast["against_best"]["speedup"] > 5
+    expect(again, "passed", f"is still run:{fast['run_id']}")
+    assert again["against_best"]["standing"] == "trails"
+
+
+def test_history_filters_pages_and_names_the_best(server, task, runs):
+    slow, wrong, fast, again = ids(runs.values())
+    first = server.call("history", task=task, limit=3)
+    assert (ids(first["runs"]), first["total"]) == ([again, fast, wrong], 4)
+    assert (ids(first["best"]), first["best"][0]["cases"]) == ([fast], ["rows=64,cols=200"])
+    last = server.call("history", task=task, offset=first["next_offset"])
+    assert (ids(last["runs"]), last["next_offset"]) == ([slow], None)
+    assert ids(server.call("history", task=task, status="incorrect")["runs"]) == [wrong]
+    tagged = server.call("history", tag=FORMULA)
+    assert ids(tagged["runs"]) == [again, slow] and ids(tagged["best"])[0] in (again, slow)
+    assert server.call("history", tag="' OR 1 --")["total"] == 0
+
+
+@pytest.mark.parametrize(
+    ("arguments", "phrase"),
+    [
+        ({"status": "pased"}, "Did you mean 'passed'?"),
+        ({"task": "sofmax"}, "Did you mean 'softmax'?"),
+        ({"limit": -1}, "limit must be"),
+    ],
+)
+def test_a_bad_filter_is_refused(server, arguments, phrase):
+    assert phrase in server.error("history", **arguments)
+
+
+def test_runs_outlast_a_killed_server_and_another_can_use_them(server, home, task, runs):
+    with contextlib.suppress(Exception), start_server(home) as other:
+        shared = other.test(task, f"run:{runs['fast']['run_id']}", baseline=SLOW, dtype="fp16")
+        running = other.start(SLEEPER)
+        seen = server.call("get_run", run_id=running, wait_s=0)["status"]
+        refusal = server.error("cancel_run", run_id=running)
+        other.process.kill()
+    assert seen == "running" and "another server's" in refusal
+    expect(server.finish("get_run", run_id=running)["result"], "cancelled", "server stopped")
+    assert server.log(running, "kernel") == SLEEPER
+    assert server.call("get_run", run_id=shared["run_id"])["result"] == expect(shared, "passed")
+    assert "] passed" in server.log(shared["run_id"])
+    slower = server.test(DOUBLE, SLOW, baseline=f"run:{shared['run_id']}")
+    assert slower["baseline"] == f"run:{shared['run_id']}" and slower["speedup_high"] < 0.2
+
+
+def test_writers_that_are_killed_at_any_moment_leave_whole_runs(python, tmp_path, store_of):
+    script = ROOT / "tests/stores/write_until_killed.py"
+    with ThreadPoolExecutor() as threads:
+        writers = list(
+            threads.map(lambda _: python(script, KERNELBENCH_HOME=str(tmp_path)), range(2))
+        )
+    acknowledged = {run_id for each in writers for run_id in each.stdout.split()}
+    assert [each.stderr for each in writers] == ["", ""] and len(acknowledged) > 10
+    stored = {each["run_id"]: each for each in store_of(tmp_path).export()}
+    assert acknowledged <= stored.keys()
+    assert all(each["sources"] and each["log"] for each in stored.values())
+    with database(tmp_path) as connection:
+        assert connection.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
+
+
+def test_an_export_has_all_of_a_run_and_its_text_stays_text(cli, task, runs):
+    lines = cli("export", task, "--tag", FORMULA).stdout.splitlines()
+    slow, _ = map(json.loads, lines)
+    assert (slow["tag"], slow["result"]["speedup"]) == (FORMULA, runs["slow"]["speedup"])
+    assert [list(each["files"].values()) for each in slow["sources"]][1] == [SLOW]
+    assert slow["options"]["seed"] == runs["slow"]["seed"]
+    assert slow["environment"]["torch_version"] and "] passed" in slow["log"]
+    rows = list(csv.DictReader(io.StringIO(cli("export", task, "--format", "csv").stdout)))
+    assert ids(rows)[:4] == ids(runs.values()) and rows[0]["tag"] == f"'{FORMULA}"
+
+
+def test_the_command_line_lists_and_shows_runs(cli, task, runs):
+    fast = runs["fast"]["run_id"]
+    assert all(each in cli("history", task).stdout for each in ids(runs.values()))
+    assert cli("show", f"run:{fast}", "kernel").stdout == RIGHT
+    unknown = cli("show", fast[:-1])
+    assert unknown.returncode == 2 and f"Did you mean '{fast}'?" in unknown.stderr
+
+
+@pytest.mark.parametrize("limit", [{"older_than_days": 0}, {"max_gib": 0}])
+def test_pruning_spares_the_best_and_what_is_within_limits(
+    home, tmp_path, store_of, task, runs, limit
+):
+    shutil.copytree(home / "runs", tmp_path / "runs")
+    store = store_of(tmp_path)
+    before = store.history(task)
+    assert store.prune(older_than_days=1, max_gib=1) == 0
+    assert store.prune(**limit) >= 3
+    after = store.history(task)
+    assert after.best == before.best and after.total == len(after.best)
+    assert store.read(runs["fast"]["run_id"], "kernel") == RIGHT
+    with pytest.raises(RequestError, match="Give an age"):
+        store.prune()
+
+
+@pytest.mark.parametrize("version", range(1, VERSION + 1))
+def test_a_store_of_every_format_opens_whole(tmp_path, store_of, version):
+    shutil.copytree(ROOT / f"tests/stores/{version}", tmp_path / "runs")
+    store = store_of(tmp_path)
+    expected = (tmp_path / "runs/export.jsonl").read_text().splitlines()
+    for then, now in zip(map(json.loads, expected), store.export(), strict=True):
+        assert {name: now[name] for name in then} == then
+        result = store.result(then["run_id"]).model_dump(mode="json")
+        assert all(name in result for name in then["result"])
+        for name in then["result"].get("files", {}).keys() - {"report.ncu-rep"}:
+            assert store.read(then["run_id"], name)
+    assert store.history().best
+
+
+@pytest.mark.parametrize(
+    ("statement", "phrase"),
+    [
+        (f"PRAGMA user_version = {VERSION + 1}", "Upgrade kernelbench-mcp"),
+        ("PRAGMA application_id = 7", "another program's"),
+        (None, "not a database"),
+    ],
+)
+def test_a_store_that_cannot_be_read_is_left_alone(tmp_path, store_of, statement, phrase):
+    store_of(tmp_path)
+    path = tmp_path / "runs/runs.sqlite3"
+    if statement:
+        with database(tmp_path) as connection:
+            connection.execute(statement)
+    else:
+        path.write_text("notes\n" * 100)
+    before = path.read_bytes()
+    with pytest.raises(RequestError, match=phrase):
+        RunStore()
+    assert path.read_bytes() == before
+
+
+def test_a_verdict_still_comes_when_it_cannot_be_stored(server, home):
+    path = home / "runs/runs.sqlite3"
+    aside = path.rename(path.with_name("aside"))
+    path.mkdir()
+    try:
+        verdict = server.check(DOUBLE, RIGHT)
+    finally:
+        path.rmdir()
+        aside.rename(path)
+    assert "not_stored" in codes(expect(verdict, "passed"))

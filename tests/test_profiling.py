@@ -1,0 +1,53 @@
+"""What `profile` does with no GPU, and its reading of what the tools printed on one."""
+
+import pytest
+from support import DOUBLE, RIGHT, ROOT, expect
+
+from kernelbench_core._models.job import Source
+from kernelbench_core._profiling import nsight, sanitizer
+
+PLANTED, RECORDED = ROOT / "tests/planted", ROOT / "tests/recorded"
+
+
+@pytest.mark.parametrize("tool", ["trace", "ncu", "sanitizer"])
+def test_with_no_gpu_it_is_unavailable_and_says_what_still_works(cpu_server, tool):
+    result = cpu_server.finish("profile", task=DOUBLE, kernel=RIGHT, tool=tool)
+    expect(result, "unavailable", "no GPU", "code=true")
+
+
+def test_ptx_and_sass_are_paged_with_no_gpu(cpu_server):
+    kernel, cases = str(ROOT / "tasks/softmax/starter.py"), ["rows=2,cols=300"]
+    result = cpu_server.finish("profile", task="softmax", kernel=kernel, cases=cases, code=True)
+    expect(result, "unavailable", "kernel.sass")
+    assert ".entry softmax" in cpu_server.log(result["run_id"], "kernel.ptx")
+    page = cpu_server.call("get_run", run_id=result["run_id"], file="kernel.sass")
+    sass = cpu_server.log(result["run_id"], "kernel.sass")
+    assert page["next_log_offset"] == len(page["log"]) < len(sass) and "MUFU.EX2" in sass
+
+
+def test_a_single_call_needs_no_server(cli, tmp_path):
+    (tmp_path / "kernel.py").write_text(RIGHT.replace("return", "print('called'); return"))
+    finished = cli("once", DOUBLE, "kernel.py")
+    assert finished.returncode == 0 and "once on rows=64,cols=200" in finished.stdout, finished
+    assert "called" in finished.stdout
+
+
+def test_counters_are_read_from_nsight_compute_s_table():
+    (counters,) = nsight.read_table((RECORDED / "bank_conflicts.csv").read_text())
+    assert counters.name == "twice" and counters.excess_shared_share > 0.9
+    assert counters.excess_global_share == 0 and 0 < counters.achieved_occupancy < 1
+    assert len(counters.stalls) == 3 and sum(counters.stalls.values()) < 1
+
+
+def test_counters_that_are_kept_for_administrators_come_with_the_fix():
+    failure = nsight.explain("==ERROR== ERR_NVGPUCTRPERM - The user has no permission\n", None)
+    assert failure.status == "unavailable" and "NVreg_RestrictProfiling" in failure.next_step
+
+
+@pytest.mark.parametrize(("name", "check"), [("out_of_bounds", "memcheck"), ("race", "racecheck")])
+def test_a_sanitizer_s_report_is_placed_in_the_kernel(name, check):
+    text = (PLANTED / f"{name}.py").read_text()
+    source = Source(main=f"{name}.py", files={f"{name}.py": text})
+    reading = sanitizer.Reading((RECORDED / f"{name}.log").read_text(), source)
+    (diagnostic,) = reading.failure(check, [], None).diagnostics
+    assert text.split("\n")[diagnostic.line - 1].endswith("the fault")
