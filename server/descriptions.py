@@ -66,7 +66,7 @@ likeliest first. timeline has each GPU kernel's time, grid, registers, shared me
 occupancy, and the gaps between launches; baseline_timeline has the same for the baseline. That \
 finds too many launches, small grids and spills.
 
-tool="ncu" (about 15 s) adds Nsight Compute's counters, which find uncoalesced access, bank \
+tool="ncu" (about 30 s) adds Nsight Compute's counters, which find uncoalesced access, bank \
 conflicts and stalls. tool="sanitizer" gives the line of an out-of-bounds access or a \
 shared-memory race: use it on a crash, or on errors that come and go. code=true keeps the PTX and \
 SASS for get_run. It looks at the slowest case; choose another with cases."""
