@@ -31,22 +31,23 @@ FILTERS: tuple[dict[str, object], ...] = (
     {"status": "incorrect"},
     {"task": "softmax", "tag": "tag 3", "status": "passed"},
     {"task": "softmax", "status": "incorrect"},
-    {"tag": "none such"},
+    {"task": "softmax", "status": "passed"},
+    {"task": "softmax", "tag": "none such", "status": "passed"},
     {"offset": 90_000},
 )
 
 
 def fill(database: Database, count: int) -> None:
-    """Half of the runs are of one task, and each has a kernel of its own."""
+    """Nine runs in ten are of one task, and each has a kernel of its own."""
     reader, draw = Reader(database), random.Random(0)
     originals = [
-        (run, reader.parts(run), *reader.result_and_log(run))
+        (run, reader.parts(run), reader.result(run), reader.log(run))
         for run in reader.oldest_first(Filter())
     ]
     with database.writing() as connection:
         for number in range(count - len(originals)):
             run, (task_part, kernel, *_), result, log = draw.choice(originals)
-            task = draw.choice(["softmax", f"task {draw.randrange(TASKS)}"])
+            task = "softmax" if draw.random() < 0.9 else f"task {draw.randrange(TASKS)}"
             changes = {
                 "run_id": f"{number:012x}",
                 "task": task,
@@ -57,7 +58,9 @@ def fill(database: Database, count: int) -> None:
             own = Part(kernel.role, kernel.label, kernel.source.model_copy(update={"files": files}))
             summary, contest = run.summary.model_copy(update=changes), run.contest
             contest = contest and f"{contest} {task}"
-            made = Record(summary, {}, [task_part, own], result, log, None, contest, run.figures)
+            made = Record(
+                summary, {}, [task_part, own], result, log, contest=contest, figures=run.figures
+            )
             insert(connection, made, None)
 
 

@@ -85,8 +85,9 @@ class Model:
             parts.append(
                 f"Your last try was not kept:\n```\n{last.source}```\n{words(last.verdict)}"
             )
-        blocks = CODE_BLOCK.findall(await self._ask("\n\n".join(parts)))
-        return max(blocks, key=len, default=None)
+        reply = await self._ask("\n\n".join(parts))
+        # A reply with no block goes as it is, and the model is shown why it was refused.
+        return max(CODE_BLOCK.findall(reply), key=len, default=f"{reply}\n")
 
     async def _diagnosis(self, best: Attempt) -> str:
         if best.verdict["status"] != "passed" or best.verdict["executed_on"] != "gpu":

@@ -73,7 +73,7 @@ def show_tuning(console: Console, tuning: Tuning) -> None:
 def show_history(console: Console, history: History) -> None:
     print_table(
         console,
-        ["best so far>", "task", "cases", "device", "dtype", "time>"],
+        ["best so far>", "task", "cases", "device", "dtype", "tolerance", "time>"],
         (
             (
                 each.run_id,
@@ -81,6 +81,7 @@ def show_history(console: Console, history: History) -> None:
                 "\n".join(each.cases),
                 each.device,
                 each.dtype,
+                each.tolerance,
                 duration(each.kernel_us),
             )
             for each in history.best

@@ -10,9 +10,14 @@ from kernelbench_core import RequestError
 _MAX_LINE_BYTES = 4096
 
 
+def at_home(file: str | Path) -> Path:
+    """Like a shell, it leaves `~name` as it is if there is no such user."""
+    return Path(os.path.expanduser(file))  # noqa: PTH111
+
+
 def first_line(file: str, flag: str) -> bytes:
     """Also refuses a file that cannot be added to, so that no run is made only to be lost."""
-    path = Path(file).expanduser()
+    path = at_home(file)
     try:
         if path.exists() and not path.is_file():
             raise RequestError(f"{flag} {file!r} is not a regular file. Name one, new or old.")
@@ -30,7 +35,7 @@ def first_line(file: str, flag: str) -> bytes:
 
 def append(file: str, make_lines: Callable[[bytes], str]) -> None:
     """`make_lines` gets the file's first line, once no other process can change it."""
-    path = Path(file).expanduser()
+    path = at_home(file)
     try:
         with path.open("a+b") as opened:
             fcntl.flock(opened, fcntl.LOCK_EX)

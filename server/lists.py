@@ -8,6 +8,7 @@ from typing import Any
 
 from kernelbench_core import RequestError
 
+from .files import at_home
 from .invocations import VERBS, Invocation
 
 _MAX_LIST_BYTES = 1 << 20
@@ -16,7 +17,7 @@ _MAX_LIST_BYTES = 1 << 20
 def read(file: str, commands: Any, defaults: dict[str, Any]) -> list[Invocation]:
     """`commands` are the command line's own, by name. A line's options win over `defaults`."""
     invocations = []
-    for number, line in enumerate(_text_of(Path(file).expanduser()).split("\n"), start=1):
+    for number, line in enumerate(_text_of(at_home(file)).split("\n"), start=1):
         place = f"{file}, line {number}"
         try:
             if words := _words(line):

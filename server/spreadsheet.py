@@ -16,12 +16,12 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 
 def require_appendable(file: str) -> None:
-    _columns_of(files.first_line(file, "--csv"), Path(file).expanduser())
+    _columns_of(files.first_line(file, "--csv"), files.at_home(file))
 
 
 def append(file: str, rows: Iterable[Row]) -> None:
     def lines(header: bytes) -> str:
-        text, columns = io.StringIO(), _columns_of(header, Path(file).expanduser())
+        text, columns = io.StringIO(), _columns_of(header, files.at_home(file))
         write(text, columns, map(dict, rows), with_header=not header)
         return text.getvalue()
 

@@ -10,9 +10,10 @@ import typer
 
 from kernelbench_core import RequestError, RunStore, RunSummary
 
-from . import spreadsheet
+from . import files, spreadsheet
 from .display import print_result
 from .options import Json
+from .tables import plain
 
 Task = Annotated[str, typer.Argument(help="Only the runs of this task.", show_default=False)]
 Tag = Annotated[str, typer.Option(help="Only the runs with this tag.", show_default=False)]
@@ -43,7 +44,8 @@ def show(
 ) -> None:
     """Print a stored run's result, or one of its texts."""
     if file:
-        print(RunStore().read(run_id, file), end="")
+        text = RunStore().read(run_id, file)
+        print(plain(text).plain if sys.stdout.isatty() else text, end="")
     else:
         print_result(RunStore().result(run_id), as_json=as_json)
 
@@ -58,20 +60,32 @@ def export(
 ) -> None:
     """Print stored runs, oldest first, as JSON Lines or CSV."""
     runs = RunStore().export(task, tag, status, whole=form is Form.jsonl)
-    if form is Form.csv:
-        spreadsheet.write(sys.stdout, list(RunSummary.model_fields), runs)
-    else:
-        sys.stdout.writelines(f"{json.dumps(each)}\n" for each in runs)
+    try:
+        if form is Form.csv:
+            spreadsheet.write(sys.stdout, list(RunSummary.model_fields), runs)
+        else:
+            sys.stdout.writelines(f"{json.dumps(each)}\n" for each in runs)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        raise  # as after `head`, which is no error
+    except OSError as error:
+        raise RequestError(f"Cannot write the export: {error.strerror}.") from None
 
 
 def prune(
     older_than_days: Annotated[float | None, typer.Option(help="Delete runs this old.")] = None,
     max_gib: Annotated[float | None, typer.Option(help="Delete the oldest to fit this.")] = None,
+    run: Annotated[str | None, typer.Option(help="Delete this run, even the best.")] = None,
 ) -> None:
     """Delete old runs. The best kernel of each task, size and device is kept."""
-    store = RunStore()
-    deleted = store.prune(older_than_days, max_gib)
-    print(f"Runs deleted: {deleted}. Runs kept: {store.history(limit=0).total}.")
+    store, deleted = RunStore(), 0
+    if run is not None:
+        store.delete(run)
+        deleted += 1
+    if run is None or (older_than_days, max_gib) != (None, None):
+        deleted += store.prune(older_than_days, max_gib)
+    kept = store.history(limit=0).total
+    print(f"Runs deleted: {deleted}. Runs kept, the best and the unfinished among them: {kept}.")
 
 
 def report(
@@ -80,7 +94,7 @@ def report(
     out: Annotated[Path, typer.Option(help="The page to write.")] = Path("report.html"),
 ) -> None:
     """Write one HTML page of a task's attempts: speedups, scaling, roofline and diffs."""
-    page, path = RunStore().report(task, tag), out.expanduser()
+    page, path = RunStore().report(task, tag), files.at_home(out)
     try:
         if path.is_file() and path.stat().st_size and not _is_a_report(path):
             raise RequestError(f"{path} is not an earlier report. Name another file for --out.")

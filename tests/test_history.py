@@ -174,7 +174,7 @@ def test_a_store_of_every_format_opens_whole(tmp_path, store_of, version):
     ],
 )
 def test_a_store_that_cannot_be_read_is_left_alone(tmp_path, store_of, statement, phrase):
-    store_of(tmp_path)
+    store_of(tmp_path).history()
     path = tmp_path / "runs/runs.sqlite3"
     if statement:
         with database(tmp_path) as connection:
@@ -183,17 +183,55 @@ def test_a_store_that_cannot_be_read_is_left_alone(tmp_path, store_of, statement
         path.write_text("notes\n" * 100)
     before = path.read_bytes()
     with pytest.raises(RequestError, match=phrase):
-        RunStore()
+        RunStore().history()
     assert path.read_bytes() == before
 
 
-def test_a_verdict_still_comes_when_it_cannot_be_stored(server, home):
+def test_a_run_that_cannot_be_stored_has_its_verdict_and_is_stored_later(server, home):
     path = home / "runs/runs.sqlite3"
     aside = path.rename(path.with_name("aside"))
-    path.mkdir()
+    path.write_text("notes\n" * 100)
     try:
-        verdict = server.check(DOUBLE, RIGHT)
+        verdict, checks = server.check(DOUBLE, RIGHT), server.call("environment")["checks"]
     finally:
-        path.rmdir()
-        aside.rename(path)
+        aside.replace(path)
     assert "not_stored" in codes(expect(verdict, "passed"))
+    assert "Move it away" in next(each["fix"] for each in checks if each["name"] == "run store")
+    later = server.check(DOUBLE, RIGHT)
+    assert ids(server.call("history", limit=2)["runs"]) == ids([later, verdict])
+
+
+def test_only_kernels_that_met_the_same_checks_are_rivals(server):
+    task = DOUBLE + 'UNTIMED = [{"rows": 3, "cols": 7}]\n'
+    right = server.test(task, SLOW)
+    narrow = server.test(task, RIGHT, cases=["rows=64,cols=200"])
+    loose = server.test(task, function("return x * 2.5"), rtol=0.9)
+    same = server.test(task, RIGHT, tolerance="guarded")
+    standings = [each["against_best"]["standing"] for each in (right, narrow, loose, same)]
+    assert standings == ["first", "first", "first", "beats"]
+    best = server.call("history", task=task)["best"]
+    assert ids(best) == ids([same, narrow, loose]) and "rtol=0.9" in best[-1]["tolerance"]
+
+
+def test_a_change_to_a_helper_that_both_import_starts_a_new_contest(server, tmp_path):
+    (tmp_path / "task.py").write_text("import helper\n" + DOUBLE.replace("* 2", "* helper.K"))
+    (tmp_path / "mine.py").write_text(function("import helper\nreturn x * helper.K"))
+    for factor in (2, 3):
+        (tmp_path / "helper.py").write_text(f"K = {factor}\n")
+        verdict = server.test(tmp_path / "task.py", tmp_path / "mine.py")
+        assert verdict["against_best"]["standing"] == "first"
+
+
+def test_a_best_kernel_that_fails_later_or_is_deleted_loses_its_place(
+    server, home, store_of, tmp_path
+):
+    task = f"{DOUBLE}# luck\n"
+    slow, fast = server.test(task, SLOW), server.test(task, RIGHT)
+    store_of(home).delete(fast["run_id"])
+    assert ids(server.call("history", task=task)["best"]) == ids([slow])
+    fickle = function(f"return x * (2 if os.path.exists({str(tmp_path / 'luck')!r}) else 3)")
+    (tmp_path / "luck").touch()
+    assert server.test(task, f"import os\n{fickle}")["against_best"]["standing"] == "beats"
+    (tmp_path / "luck").unlink()
+    expect(server.check(task, f"import os\n{fickle}"), "incorrect")
+    assert ids(server.call("history", task=task)["best"]) == ids([slow])

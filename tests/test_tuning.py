@@ -61,6 +61,11 @@ def test_a_winner_is_reused_without_searching(server, found, space):
     assert again["speedup"] and "searching" not in server.log(again["run_id"])
 
 
+def test_with_no_space_the_fastest_of_all_winners_is_reused(server, found):
+    expect(tune(server, MOODY, ["MOOD=30"]), "passed")
+    assert tune(server, MOODY)["winner"] == found["winner"]
+
+
 @pytest.mark.parametrize("other", [{"cases": ["rows=8"]}, {"dtype": "fp16"}])
 def test_a_winner_holds_only_for_its_own_case_and_dtype(server, found, other):
     assert "Give a space" in server.error("tune", task=DOUBLE, kernel=MOODY, **other)
@@ -75,6 +80,20 @@ def test_a_search_ends_with_its_budget_even_if_a_configuration_hangs(server):
 def test_a_kernel_that_is_always_wrong_has_no_winner(server):
     result = tune(server, MOODY.replace("x + x", "x * 3"), ["MOOD=40,41"])
     assert expect(result, "incorrect", "No configuration passed")["winner"] is None
+    assert "nor a fastest" in server.error(
+        "benchmark", task=DOUBLE, kernel=f"run:{result['run_id']}"
+    )
+
+
+def test_a_budget_that_is_too_short_is_not_blamed_on_the_kernel(server):
+    expect(tune(server, MOODY, ["MOOD=2,3"], budget_s=0.001), "timeout", "Raise budget_s")
+
+
+def test_a_name_with_two_values_is_refused(server):
+    kernel = f"{MOODY}MOOD = MOOD * 2\n"
+    assert "line 3 and another" in server.error(
+        "tune", task=DOUBLE, kernel=kernel, space=["MOOD=1"]
+    )
 
 
 def test_a_task_that_fails_is_not_blamed_on_a_configuration(server):

@@ -1,5 +1,10 @@
 """An engine's side of the run store: recording its runs, and reading earlier ones."""
 
+import contextlib
+import sqlite3
+import threading
+from collections import deque
+from dataclasses import replace
 from pathlib import Path
 
 from .._examining.orders import TOOL_REPORT
@@ -15,6 +20,8 @@ from .._store.writing import Writer, settle_orphans
 from .._verdicts.common import Findings
 from .records import against_best
 
+_MAX_UNWRITTEN = 256
+
 
 class Archive:
     """Its methods block, so call them off the event loop."""
@@ -22,35 +29,62 @@ class Archive:
     def __init__(self, folder: Path) -> None:
         self.database = Database(folder)
         self.reader = Reader(self.database)
-        settle_orphans(self.database)
         self._writer = Writer(self.database)
+        self._unwritten: deque[Record] = deque(maxlen=_MAX_UNWRITTEN)
+        self._catching_up = threading.Lock()
 
     def close(self) -> None:
+        with contextlib.suppress(StoreError):
+            self._catch_up()
         self._writer.close()
+
+    def fault(self) -> str | None:
+        try:
+            with self.database.writing():
+                return None
+        except StoreError as error:
+            return str(error)
 
     def recall(self, run_id: str) -> tuple[AnyResult, str]:
         """A run's result and log."""
         settle_orphans(self.database)
-        return self.reader.result_and_log(self.reader.run(run_id))
+        run = self.reader.run(run_id)
+        return self.reader.result(run), self.reader.log(run)
 
     def keep(self, record: Record, findings: Findings) -> None:
         """Adds its standing to the record's result. A fault of the store's is only a warning."""
-        result, search, searched = record.result, findings.job.search, findings.outcome.searched
+        result = record.result
         try:
-            if record.contest:
-                best = self.reader.fastest(record.contest, Filter())
-                result.against_best, sentence = against_best(record, best)
-                result.summary += sentence
-            self._writer.write(record)
-            if search and not search.reused_from and searched and searched.winner:
-                is_whole = len(searched.attempts) == len(search.configurations)
-                winner = winners.Winner(searched.winner, result.run_id)
-                # A search that its budget cut short does not answer for its whole space.
-                winners.remember(
-                    self.database, search.subject, search.space if is_whole else "", winner
-                )
+            self._catch_up()
+            with self.database.writing() as connection:
+                if record.contest:  # under the lock, or two servers could both be first
+                    best = self.reader.fastest(record.contest, Filter())
+                    result.against_best, sentence = against_best(record, best)
+                    result.summary += sentence
+                self._writer.write(connection, record)
+                _remember_winner(connection, record, findings)
         except StoreError as error:
+            if result.status != "running":
+                self._unwritten.append(replace(record, result=result.model_copy(deep=True)))
             result.warnings.append(Notice(code="not_stored", message=str(error)))
+
+    def _catch_up(self) -> None:
+        """Writes the runs that ended while the store was locked or full."""
+        with self._catching_up:
+            while self._unwritten:
+                with self.database.writing() as connection:
+                    self._writer.write(connection, self._unwritten[0])
+                self._unwritten.popleft()
+
+
+def _remember_winner(connection: sqlite3.Connection, record: Record, findings: Findings) -> None:
+    search, searched = findings.job.search, findings.outcome.searched
+    if search and not search.reused_from and searched and searched.winner:
+        winner = winners.Winner(searched.winner, record.summary.run_id, record.summary.kernel_us)
+        # A search that its budget cut short does not answer for its whole space.
+        is_whole = len(searched.attempts) == len(search.configurations)
+        space = search.space if is_whole else winner.run_id
+        winners.remember(connection, search.subject, space, winner)
 
 
 def kernel_of_run(reader: Reader, argument: str) -> Source:
@@ -70,7 +104,7 @@ def kernel_of_run(reader: Reader, argument: str) -> Source:
 
 def read_text(reader: Reader, run_id: str, file: str) -> str:
     run = reader.run(run_id)
-    texts = {"log": reader.result_and_log(run)[1]}
+    texts = {"log": reader.log(run)}
     for part in reader.parts(run):
         if part.role in ("task", "kernel"):
             texts[part.role] = part.text

@@ -241,7 +241,9 @@ class Engine(anyio.AsyncContextManagerMixin):
     async def environment(self) -> Environment:
         """The hardware and toolchains, with a fix for whatever is missing."""
         machine = await self._machine()
-        return await anyio.to_thread.run_sync(describe_environment, machine, self._policy)
+        return await anyio.to_thread.run_sync(
+            lambda: describe_environment(machine, self._policy, self._archive.fault())
+        )
 
     @staticmethod
     async def list_tasks(match: str = "", offset: int = 0, *, compact: bool = False) -> TaskList:

@@ -15,7 +15,9 @@ from .._version import __version__
 _SIGNALS_ABI = 6
 
 
-def describe_environment(machine: Machine | Failure, policy: Policy) -> Environment:
+def describe_environment(
+    machine: Machine | Failure, policy: Policy, store_fault: str | None
+) -> Environment:
     """Runs compilers to ask their versions, so call it off the event loop."""
     if isinstance(machine, Failure):
         fix = "Install this package again with its dependencies, or free the GPU's memory."
@@ -41,6 +43,8 @@ def describe_environment(machine: Machine | Failure, policy: Policy) -> Environm
     writable = str(cache) if os.access(cache, os.W_OK) else None
     fix = "Set KERNELBENCH_HOME to a folder that you can write to."
     checks.append(_check("cache", writable, f"{cache} is read-only", fix, required=True))
+    store = None if store_fault else str(policy.store)
+    checks.append(_check("run store", store, "runs are not being kept", store_fault or ""))
     return Environment(summary=summary, version=__version__, gpu=gpu, checks=checks)
 
 

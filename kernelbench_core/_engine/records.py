@@ -4,22 +4,22 @@ from dataclasses import replace
 from statistics import geometric_mean
 from typing import Any
 
-from .._models.job import Entrant, Source
+from .._models.job import Entrant
 from .._models.results import AgainstBest, Result
 from .._models.runs import RunSummary
-from .._sources import blocks
 from .._store.reading import StoredRun
-from .._store.records import Figures, Part, Point, Record, Role
+from .._store.records import Conditions, Figures, Part, Point, Record, Role
 from .._timing import statistics
 from .._timing.statistics import rounded
 from .._verdicts.common import Entry, Findings
 from .._verdicts.measurements import measure
 from .commands import Command
-from .saved_sources import digest
+from .keys import contest_key, subject_key, task_key
 
 
 def record(command: Command, findings: Findings, result: Result, started_at: str) -> Record:
     job, subject, machine = findings.job, _subject(findings), findings.outcome.machine
+    kernel = subject.entrant.source if subject else None
     speedup = subject.speedup_over(findings.baseline) if subject else None
     summary = RunSummary(
         **dict(result),
@@ -39,6 +39,7 @@ def record(command: Command, findings: Findings, result: Result, started_at: str
         parts=parts,
         result=result,
         environment=machine.model_dump() if machine else None,
+        subject=subject_key(job, kernel, summary.device) if kernel else None,
         files=findings.outcome.files,
     )
     if not (subject and subject.estimates) or subject.failure:
@@ -46,7 +47,7 @@ def record(command: Command, findings: Findings, result: Result, started_at: str
     time = statistics.typical_time(list(subject.estimates.values()))
     summary.kernel_us = rounded(time.value)
     figures = _figures(findings, subject, time)
-    return replace(made, contest=_contest(findings, subject, figures), figures=figures)
+    return replace(made, contest=contest_key(figures.conditions), figures=figures)
 
 
 def against_best(own: Record, best: StoredRun | None) -> tuple[AgainstBest, str]:
@@ -66,18 +67,10 @@ def against_best(own: Record, best: StoredRun | None) -> tuple[AgainstBest, str]
     return found, ""
 
 
-def identity(task: Source, kernel: Source) -> object:
-    """A task apart from its kernel, which in a package or a repository is among its files."""
-    if task.is_package:
-        return blocks.outside_blocks(task)
-    return (
-        task.entry,
-        task.text,
-        [text for name, text in task.files.items() if name not in kernel.files],
-    )
-
-
 def _subject(findings: Findings) -> Entry | None:
+    searched = findings.outcome.searched
+    if findings.job.search and not (searched and searched.winner):
+        return None
     if len(kernels := findings.kernels) == 1:
         return kernels[0]
     timed = [each for each in kernels if each.estimates and not each.failure]
@@ -101,17 +94,27 @@ def _options(command: Command) -> dict[str, Any]:
 
 
 def _figures(findings: Findings, subject: Entry, time: statistics.Ratio) -> Figures:
-    method = findings.job.method
+    job, method, kernel = findings.job, findings.job.method, subject.entrant.source
     references = (each for each in findings.baselines if each.entrant.kind == "reference")
     theirs = next((each.estimates for each in references), {})
     measured = measure(findings, subject)
-    assert method
+    assert method and kernel
     return Figures(
         low_us=rounded(time.low),
         high_us=rounded(time.high),
-        timer=method.timer,
-        cache=method.cache,
-        backward=any(each.backward_us for each in measured),
+        conditions=Conditions(
+            task=task_key(job.setup.task, kernel),
+            checked_cases=sorted(each.name for each in subject.outcome.cases),
+            timed_cases=sorted(subject.estimates),
+            dtype=job.setup.dtype,
+            tolerance=findings.outcome.tolerance,
+            device=findings.fields["device"],
+            timer=method.timer,
+            cache=method.cache,
+            backward=any(each.backward_us for each in measured),
+        ),
+        is_loosened=job.rtol is not None or job.tolerance in ("slack", "origin"),
+        custom_kernel_share=subject.custom_kernel_share,
         points=[
             Point(
                 case=own.case,
@@ -125,21 +128,3 @@ def _figures(findings: Findings, subject: Entry, time: statistics.Ratio) -> Figu
         ],
         ceilings=findings.roofline.ceilings if findings.roofline else None,
     )
-
-
-def _contest(findings: Findings, subject: Entry, figures: Figures) -> str:
-    """Its inputs are part of the stored format: a change would part new runs from old ones."""
-    setup, source = findings.job.setup, subject.entrant.source
-    assert source
-    conditions = (
-        identity(setup.task, source),
-        sorted(subject.estimates),
-        setup.dtype,
-        findings.job.tolerance,
-        findings.job.rtol,
-        findings.fields["device"],
-        figures.timer,
-        figures.cache,
-        figures.backward,
-    )
-    return digest(repr(conditions))

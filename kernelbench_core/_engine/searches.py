@@ -1,5 +1,6 @@
 """From a request to tune to the configurations to try, or to a winner that is known already."""
 
+import contextlib
 import random
 
 from .._models.errors import RequestError
@@ -8,19 +9,18 @@ from .._models.requests import TuneRequest
 from .._models.space import configurations, parse_space
 from .._sources.constants import Constants
 from .._store import winners
-from .._store.database import Database
-from .records import identity
-from .saved_sources import digest
+from .._store.database import Database, StoreError
+from .keys import space_key, subject_key
 
 
 def plan_search(request: TuneRequest, job: Job, device: str, database: Database) -> Search:
-    kernel, setup, space = job.entrants[0].source, job.setup, parse_space(request.space)
+    kernel, space = job.entrants[0].source, parse_space(request.space)
     assert kernel
-    # Both digests are stored, so a change to what they cover would lose every winner.
-    conditions = (setup.cases, setup.dtype, job.tolerance, job.rtol, job.backward, device)
-    subject = digest(repr((identity(setup.task, kernel), kernel.files, kernel.entry, conditions)))
-    space_key = digest(repr(sorted((name, sorted(values)) for name, values in space.items())))
-    known = request.reuse and winners.recall(database, subject, space_key if space else None)
+    subject, whole = subject_key(job, kernel, device), space_key(space)
+    known = None
+    with contextlib.suppress(StoreError):  # the run will warn of it
+        known = winners.recall(database, subject, whole if space else None)
+    known = known if request.reuse else None
     if not (known or space):
         raise RequestError(
             "Give a space, like ['BLOCK=64,128,256']. It can be left out only to reuse the winner "
@@ -34,6 +34,6 @@ def plan_search(request: TuneRequest, job: Job, device: str, database: Database)
         as_sent=as_sent,
         budget_s=request.budget_s,
         subject=subject,
-        space=space_key,
+        space=whole,
         reused_from=known.run_id if known else None,
     )

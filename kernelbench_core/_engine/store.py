@@ -65,7 +65,7 @@ class RunStore:
 
     def result(self, run_id: str) -> AnyResult:
         """What the run's tool returned, uncut."""
-        return self._reader.result_and_log(self._run(run_id))[0]
+        return self._reader.result(self._run(run_id))
 
     def read(self, run_id: str, file: str = "log") -> str:
         """A run's `log`, its `kernel` or `task` as it was run, or a text file in its `files`."""
@@ -89,6 +89,13 @@ class RunStore:
         return pruning.prune(
             self._database, before_s, math.inf if max_gib is None else max_gib * 2**30
         )
+
+    def delete(self, run_id: str) -> None:
+        """Delete one finished run, even the best."""
+        run = self._run(run_id).summary
+        if run.status == "running":
+            raise RequestError(f"Run {run.run_id} is still going. Cancel it first.")
+        pruning.delete(self._database, [run.run_id])
 
     def report(self, task: str, tag: str = "") -> str:
         """A page of HTML that needs no other file. It needs matplotlib."""
@@ -134,8 +141,16 @@ class RunStore:
 
 
 def _as_best(run: StoredRun) -> BestRun:
-    points = run.figures.points if run.figures else []
-    return BestRun(**dict(run.summary), cases=[each.case for each in points])
+    assert run.figures
+    conditions = run.figures.conditions.model_dump(
+        include={"tolerance", "timer", "cache", "backward"}
+    )
+    return BestRun(
+        **dict(run.summary),
+        **conditions,
+        cases=[each.case for each in run.figures.points],
+        custom_kernel_share=run.figures.custom_kernel_share,
+    )
 
 
 def _cut_to_fit(page: History) -> None:

@@ -37,7 +37,7 @@ def call_each_case(job: Job, cache_folder: Path) -> list[str]:
                 specimen.call_once(case, warmup=2)
         except JobFailed as error:
             raise RuntimeError(error.failure.summary) from None
-        except (Exception, Unavailable) as error:
+        except (Exception, SystemExit, Unavailable) as error:
             failure = specimen.subject.failed(error, loading=not is_loaded).failure
             raise RuntimeError(f"{failure.summary} {failure.next_step}") from None
     return timed

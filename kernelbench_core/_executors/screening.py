@@ -10,8 +10,7 @@ from statistics import geometric_mean
 import anyio
 
 from .._examining import orders
-from .._models.failures import timed_out
-from .._models.job import Attempt, Entrant, Job, Search
+from .._models.job import Attempt, Entrant, Failure, Job, Search
 from .._models.space import Configuration, describe
 from .._workers.protocol import KEPT_FOLDER, Done
 from .base import Observer
@@ -57,9 +56,12 @@ class Screening:
                         examiners.start_soon(self._work, None)
                 self._waiting, self._crowded_out = self._crowded_out, deque()
                 await self._work(None, is_alone=True)
+        # Beside others that were timed, one that took half of the budget has probably hung.
+        is_any_timed = any(each.screened_us for each in self.attempts)
         for configuration, start in self._in_flight.values():
-            if (time_s := time.monotonic() - start) > self._search.budget_s / 2:
-                failure = timed_out("trying it", round(time_s))
+            if is_any_timed and (time_s := time.monotonic() - start) > self._search.budget_s / 2:
+                summary = f"It had taken {time_s:.2g} s when the budget ran out."
+                failure = Failure(status="timeout", summary=summary, next_step="Raise budget_s.")
                 self.attempts.append(Attempt(configuration=configuration, failure=failure))
 
     async def _prepare(self, first: Examiner) -> int:

@@ -48,9 +48,14 @@ class RunSummary(Model):
 
 
 class BestRun(RunSummary):
-    """The fastest right kernel on these cases, with this device and dtype."""
+    """The fastest right kernel under these conditions."""
 
     cases: list[str]
+    tolerance: str | None
+    timer: str
+    cache: str
+    backward: bool
+    custom_kernel_share: float | None
 
 
 class History(Model):

@@ -113,7 +113,7 @@ def _sizes(points: list[Point]) -> tuple[str, list[float]]:
 def _roofline(axes: Axes, story: Story) -> bool:
     counted = [each for each in story.fastest_points if each.flops and each.bytes_moved]
     figures = figures_of(story.champions[0]) if counted else None
-    if not (figures and (ceilings := figures.ceilings)) or figures.backward:
+    if not (figures and (ceilings := figures.ceilings)) or figures.conditions.backward:
         return False
 
     def place(points: list[Point], time_of: Callable[[Point], float | None], **look: Any) -> None:

@@ -52,9 +52,9 @@ class Story:
         """Those timed as the latest was, whatever their cases. The best come last."""
         if not self.champions:
             return []
-        wanted = conditions(self.champions[0])
+        wanted = _apart_from_cases(self.champions[0])
         runs = (*self.attempts, *self.champions)
-        return [each for each in runs if each.figures and conditions(each) == wanted]
+        return [each for each in runs if each.figures and _apart_from_cases(each) == wanted]
 
     @cached_property
     def fastest_points(self) -> list[Point]:
@@ -87,13 +87,14 @@ def figures_of(run: StoredRun) -> Figures:
 
 def conditions(run: StoredRun) -> str:
     """How a run that passed was timed, naming only what is not the default."""
-    own, figures = run.summary, figures_of(run)
+    own = figures_of(run).conditions
     words = (
         own.device,
         own.dtype != "task" and own.dtype,
-        figures.timer != "trace" and f"{figures.timer} timer",
-        figures.cache != "cold" and f"{figures.cache} cache",
-        figures.backward and "with backward",
+        own.tolerance != "guarded" and own.tolerance,
+        own.timer != "trace" and f"{own.timer} timer",
+        own.cache != "cold" and f"{own.cache} cache",
+        own.backward and "with backward",
     )
     return ", ".join(each for each in words if each)
 
@@ -101,6 +102,10 @@ def conditions(run: StoredRun) -> str:
 def cases_of(run: StoredRun) -> str:
     first, *others = (point.case for point in figures_of(run).points)
     return f"{first} and {len(others)} more" if others else first
+
+
+def _apart_from_cases(run: StoredRun) -> object:
+    return figures_of(run).conditions.model_dump(exclude={"checked_cases", "timed_cases"})
 
 
 def _usual(times_us: list[float | None]) -> float | None:

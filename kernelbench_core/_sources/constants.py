@@ -44,16 +44,25 @@ class Constants:
 
     def values_of(self, names: list[str]) -> Configuration:
         """As they were sent. Raises `RequestError` for a name that is not a constant."""
-        found: Configuration = {}
+        found: dict[str, dict[str, str]] = {}  # each value, and where it is
         for file, places in self._places.items():
-            for each in places:
-                found.setdefault(each.name, self._source.files[file][each.start : each.end])
-        for name in (each for each in names if each not in found):
-            raise RequestError(
-                f"The kernel has no constant {name}. Set it at the top level, as `{name} = 1`, "
-                f"`#define {name} 1` or `constexpr int {name} = 1;`. {suggest(name, found)}"
-            )
-        return {name: found[name] for name in names}
+            text = self._source.files[file]
+            for name, start, end, _ in places:
+                line = text.count("\n", 0, start) + 1 if name in names else 0
+                found.setdefault(name, {}).setdefault(text[start:end], f"{file} line {line}")
+        for name in names:
+            if name not in found:
+                raise RequestError(
+                    f"The kernel has no constant {name}. Set it at the top level, as `{name} = 1`, "
+                    f"`#define {name} 1` or `constexpr int {name} = 1;`. {suggest(name, found)}"
+                )
+            if len(found[name]) > 1:
+                first, second, *_ = found[name].values()
+                raise RequestError(
+                    f"{name} has one value at {first} and another at {second}. Tuning would set "
+                    "both alike, so give them different names."
+                )
+        return {name: next(iter(found[name])) for name in names}
 
     def set_to(self, configuration: Configuration) -> Source:
         files = dict(self._source.files)

@@ -67,7 +67,10 @@ def to_path(argument: str, role: str) -> Path:
         if len(argument) <= _MAX_PATH_CHARS:
             path = Path(argument).expanduser().resolve()
             path.exists()  # raises for a name that is too long, or a folder that cannot be read
+            str(path).encode()  # results hold it, and must be UTF-8
             return path
+    except UnicodeEncodeError:
+        raise RequestError(f"The path of the {role} is not UTF-8. Rename it.") from None
     except PermissionError as error:
         raise RequestError(f"Cannot read the {role} {quote(argument)}: {error.strerror}.") from None
     except (OSError, ValueError, RuntimeError):

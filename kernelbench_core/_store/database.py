@@ -8,7 +8,8 @@ from pathlib import Path
 from .._models.errors import RequestError
 
 # Each takes a database from the version that is its position to the next. Never edit one that has
-# been released: add another, and a fixture under tests/stores.
+# been released: add another, and a fixture under tests/stores. A new tool or status needs one too,
+# if only an empty one, since an earlier release that shares the store could not list such a run.
 _MIGRATIONS = [
     """
     CREATE TABLE runs (
@@ -27,12 +28,17 @@ _MIGRATIONS = [
         speedup REAL,
         speedup_low REAL,
         speedup_high REAL,
+        subject TEXT,
         contest TEXT,
         kernel_us REAL
     );
     CREATE INDEX runs_by_task ON runs (task);
     CREATE INDEX runs_by_tag ON runs (tag);
     CREATE INDEX runs_by_status ON runs (status);
+    CREATE INDEX runs_by_task_and_tag ON runs (task, tag, status);
+    CREATE INDEX runs_by_task_and_status ON runs (task, status);
+    CREATE INDEX runs_by_tag_and_status ON runs (tag, status);
+    CREATE INDEX runs_by_subject ON runs (subject) WHERE contest IS NOT NULL;
     CREATE INDEX runs_by_time ON runs (contest, kernel_us) WHERE contest IS NOT NULL;
     CREATE TABLE details (
         run INTEGER PRIMARY KEY REFERENCES runs ON DELETE CASCADE,
@@ -58,6 +64,7 @@ _MIGRATIONS = [
         space TEXT NOT NULL,
         configuration TEXT NOT NULL,
         run_id TEXT NOT NULL,
+        kernel_us REAL,
         PRIMARY KEY (subject, space)
     )
     """,
@@ -65,7 +72,7 @@ _MIGRATIONS = [
 VERSION = len(_MIGRATIONS)
 
 _APPLICATION_ID = int.from_bytes(b"kbmc")
-_LOCK_LIMIT_S = 30
+_LOCK_LIMIT_S = 5
 
 
 class StoreError(RequestError):
@@ -77,35 +84,41 @@ class Database:
 
     def __init__(self, folder: Path) -> None:
         self.folder, self.path = folder, folder / "runs.sqlite3"
-        with self._explaining():
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with self.reading() as connection:
-            is_current = self._version(connection) == VERSION
-        if not is_current:
-            self._migrate()
 
     def files_of(self, run_id: str) -> Path:
         return self.folder / "files" / run_id
 
     def reading(self) -> contextlib.AbstractContextManager[sqlite3.Connection]:
-        return self._transaction("BEGIN")
+        return self._current("BEGIN")
 
     def writing(self) -> contextlib.AbstractContextManager[sqlite3.Connection]:
         """Takes the lock first, since two readers that both go on to write cannot wait for it."""
-        return self._transaction("BEGIN IMMEDIATE")
+        return self._current("BEGIN IMMEDIATE")
+
+    @contextlib.contextmanager
+    def _current(self, opening: str) -> Iterator[sqlite3.Connection]:
+        """The version is read every time, since another release may share the store."""
+        while True:
+            with self._transaction(opening) as connection:
+                if self._version(connection) == VERSION:
+                    yield connection
+                    return
+            self._migrate()
 
     @contextlib.contextmanager
     def _transaction(self, opening: str) -> Iterator[sqlite3.Connection]:
         with self._explaining():
+            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             connection = sqlite3.connect(self.path, _LOCK_LIMIT_S, isolation_level=None)
             with contextlib.closing(connection), connection:
                 connection.row_factory = sqlite3.Row
+                if not self.path.stat().st_size:  # it can be set only before the first write
+                    connection.execute("PRAGMA auto_vacuum = FULL")  # so pruning gives space back
                 connection.executescript(f"PRAGMA foreign_keys = ON; {opening}")
                 yield connection
 
     def _migrate(self) -> None:
-        # So that pruning gives space back. It must be set before the first write.
-        with self._transaction("PRAGMA auto_vacuum = FULL; BEGIN IMMEDIATE") as connection:
+        with self._transaction("BEGIN IMMEDIATE") as connection:
             for migration in _MIGRATIONS[self._version(connection) :]:
                 for statement in migration.split(";"):
                     connection.execute(statement)

@@ -6,10 +6,14 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from pydantic import ValidationError
+
 from .._models.errors import RequestError, nearest, quote
 from .._models.job import Source
+from .._models.profiles import Profile
 from .._models.runs import RESULTS, AnyResult, RunSummary
-from .database import Database
+from .._models.tuning import Tuning
+from .database import Database, StoreError
 from .records import Figures, Part
 
 _COLUMNS = ", ".join(name for name in RunSummary.model_fields if name != "summary")
@@ -17,7 +21,7 @@ _SELECT = f"""
     SELECT number, contest, figures, json_extract(result, '$.summary') AS summary, {_COLUMNS}
     FROM runs JOIN details ON run = number
 """
-_RUNS_GUESSED_FROM = 500
+_RECENT_RUNS, _RECENT_CONTESTS = 2000, 8
 _EXPORT_PAGE_RUNS = 50  # a reader holds writers up, so none lasts long
 
 
@@ -59,9 +63,7 @@ class Reader:
         run_id = bare_id(run_id)
         if rows := run_id.isascii() and self._rows(f"{_SELECT} WHERE run_id = ?", [run_id]):
             return StoredRun.of(rows[0])
-        recent = self._rows(
-            "SELECT run_id FROM runs ORDER BY number DESC LIMIT ?", [_RUNS_GUESSED_FROM]
-        )
+        recent = self._rows("SELECT run_id FROM runs ORDER BY number DESC LIMIT ?", [_RECENT_RUNS])
         guess = nearest(run_id, (each for (each,) in recent))
         raise RequestError(
             f"Unknown run {quote(run_id)}. "
@@ -69,9 +71,21 @@ class Reader:
             + "history lists the runs that are stored."
         )
 
-    def result_and_log(self, run: StoredRun) -> tuple[AnyResult, str]:
-        details = self._details(run)
-        return RESULTS[run.summary.tool].model_validate_json(details["result"]), details["log"]
+    def result(self, run: StoredRun) -> AnyResult:
+        run_id = run.summary.run_id
+        try:
+            result = RESULTS[run.summary.tool].model_validate_json(self._details(run)["result"])
+        except ValidationError:
+            raise StoreError(
+                f"Run {run_id} was stored by a later release. Upgrade kernelbench-mcp to read it."
+            ) from None
+        if isinstance(result, Profile | Tuning):  # the store may have been moved
+            folder = self.database.files_of(run_id)
+            result.files = {name: str(folder / name) for name in result.files}
+        return result
+
+    def log(self, run: StoredRun) -> str:
+        return str(self._details(run)["log"])
 
     def parts(self, run: StoredRun) -> list[Part]:
         rows = self._rows(
@@ -111,15 +125,17 @@ class Reader:
         return StoredRun.of(rows[0]) if rows else None
 
     def champions(self, only: Filter, limit: int) -> list[StoredRun]:
-        """The fastest run of each of the contests that were entered last."""
-        contests = self._rows(
-            "SELECT DISTINCT contest FROM ("
-            f"  SELECT contest FROM runs WHERE +contest IS NOT NULL AND {only.condition}"
-            "   ORDER BY number DESC LIMIT -1"  # or SQLite would be free to drop the order
-            ") LIMIT :limit",
-            only.values | {"limit": limit},
+        """The fastest run of each of the contests entered last. Loosened ones come after."""
+        if only.status not in ("", "passed"):
+            return []
+        rows = self._rows(
+            f"SELECT contest FROM runs WHERE +contest IS NOT NULL AND {only.condition} "
+            "ORDER BY number DESC LIMIT :limit",
+            only.values | {"limit": _RECENT_RUNS},
         )
-        return [run for (contest,) in contests if (run := self.fastest(contest, only))]
+        contests = list(dict.fromkeys(contest for (contest,) in rows))[:_RECENT_CONTESTS]
+        found = [run for contest in contests if (run := self.fastest(contest, only))]
+        return sorted(found, key=lambda run: bool(run.figures and run.figures.is_loosened))[:limit]
 
     def tasks(self) -> list[str]:
         return [task for (task,) in self._rows("SELECT DISTINCT task FROM runs", [])]

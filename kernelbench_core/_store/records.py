@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from .._models.job import Source
-from .._models.results import Bound, Ceilings, Model, Result
+from .._models.results import Ceilings, Model, Result
 from .._models.runs import RunSummary
 from .._sources import blocks
 
@@ -21,8 +21,22 @@ class Point(Model):
     flops: float | None = None
     bytes_moved: float | None = None
     precision: str | None = None
-    bound: Bound | None = None
+    bound: str | None = None
     roofline_share: float | None = None
+
+
+class Conditions(Model):
+    """Runs that share these are a contest: their kernels met the same checks and the same clock."""
+
+    task: str  # a digest
+    checked_cases: list[str]
+    timed_cases: list[str]
+    dtype: str
+    tolerance: str | None
+    device: str
+    timer: str
+    cache: str
+    backward: bool
 
 
 class Figures(Model):
@@ -30,9 +44,9 @@ class Figures(Model):
 
     low_us: float
     high_us: float
-    timer: str
-    cache: str
-    backward: bool
+    conditions: Conditions
+    is_loosened: bool  # the caller chose a tolerance that may be wider than the task's
+    custom_kernel_share: float | None
     points: list[Point]
     ceilings: Ceilings | None = None
 
@@ -57,6 +71,7 @@ class Record:
     result: Result
     log: str = ""
     environment: dict[str, Any] | None = None
-    contest: str | None = None  # runs that share one can be compared by time
+    subject: str | None = None
+    contest: str | None = None
     figures: Figures | None = None
     files: dict[str, bytes] = field(default_factory=dict)

@@ -7,11 +7,12 @@ import json
 import secrets
 import sqlite3
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
-from .database import Database, StoreError
+from .database import Database
 from .records import Record
 
+_DISQUALIFYING = ("incorrect", "rejected", "runtime_error")
 _SERVER_LOST = {
     "status": "cancelled",
     "summary": "The server stopped before this run finished.",
@@ -25,33 +26,35 @@ class Writer:
     def __init__(self, database: Database) -> None:
         self._database, self._name = database, secrets.token_hex(8)
         self._sign_of_life = _sign_of_life(database, self._name)
-        try:
+        self._lock: BinaryIO | None = None
+
+    def close(self) -> None:
+        if self._lock:
+            with self._lock, contextlib.suppress(OSError):
+                self._sign_of_life.unlink()
+
+    def write(self, connection: sqlite3.Connection, record: Record) -> None:
+        """Adds a run, or brings it up to date."""
+        if not self._lock:
             self._sign_of_life.parent.mkdir(exist_ok=True)
             self._lock = self._sign_of_life.open("wb")
             fcntl.flock(self._lock, fcntl.LOCK_EX)
-        except OSError as error:
-            raise StoreError(
-                f"Cannot write to {database.folder}: {error.strerror}. Set KERNELBENCH_HOME to a "
-                "folder that you can write to."
-            ) from None
-
-    def close(self) -> None:
-        with self._lock, contextlib.suppress(OSError):
-            self._sign_of_life.unlink()
-
-    def write(self, record: Record) -> None:
-        """Adds a run, or brings it up to date."""
         folder = self._database.files_of(record.summary.run_id)
-        with self._database.writing() as connection:
-            for name, content in record.files.items():
-                folder.mkdir(parents=True, exist_ok=True)
-                (folder / name).write_bytes(content)
-            insert(connection, record, self._name if record.result.status == "running" else None)
+        for name, content in record.files.items():
+            folder.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_bytes(content)
+        insert(connection, record, self._name if record.result.status == "running" else None)
+        if record.result.status in _DISQUALIFYING:  # its earlier passes were luck
+            connection.execute(
+                "UPDATE runs SET contest = NULL WHERE subject = ? AND contest IS NOT NULL",
+                [record.subject],
+            )
 
 
 def insert(connection: sqlite3.Connection, record: Record, server: str | None) -> None:
     columns = record.summary.model_dump(exclude={"summary"})
-    _upsert(connection, "runs", columns | {"server": server, "contest": record.contest})
+    keys = {"server": server, "subject": record.subject, "contest": record.contest}
+    _upsert(connection, "runs", columns | keys)
     (number,) = connection.execute(
         "SELECT number FROM runs WHERE run_id = ?", [record.summary.run_id]
     ).fetchone()
@@ -67,7 +70,7 @@ def insert(connection: sqlite3.Connection, record: Record, server: str | None) -
     _upsert(connection, "details", details)
     connection.execute("DELETE FROM sources WHERE run = ?", [number])
     for position, part in enumerate(record.parts):
-        snapshot = part.source.model_dump_json(exclude={"argument"}, exclude_defaults=True)
+        snapshot = part.source.model_dump_json(exclude={"argument"})
         digest = hashlib.sha256(snapshot.encode()).hexdigest()
         connection.execute("INSERT OR IGNORE INTO snapshots VALUES (?, ?)", [digest, snapshot])
         connection.execute(

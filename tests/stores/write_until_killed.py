@@ -17,14 +17,17 @@ TEXTS = ("started_at", "task", "kernel", "tag", "device", "dtype", "baseline", "
 
 
 def write_for_a_while():
-    writer = Writer(Database(Settings.read().store_folder))
+    writer = Writer(database := Database(Settings.read().store_folder))
     for _ in range(1000):
         run_id = secrets.token_hex(6)
         fields = dict.fromkeys(TEXTS, "") | {"run_id": run_id, "status": "passed"}
         result = Verdict.model_construct(**fields)
         summary = RunSummary(tool="build_and_test", **fields)
         source = Source(main="k.py", files={"k.py": run_id * 5000})
-        writer.write(Record(summary, {}, [Part("kernel", "", source)], result, log=run_id))
+        with database.writing() as connection:
+            writer.write(
+                connection, Record(summary, {}, [Part("kernel", "", source)], result, run_id)
+            )
         os.write(1, f"{run_id}\n".encode())
 
 
