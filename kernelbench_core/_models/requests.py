@@ -212,7 +212,7 @@ class TuneRequest(Request):
         [],
         max_length=16,
         description="Each of the kernel's constants to vary, with its values, like "
-        "'BLOCK=64,128,256'. Leave out to reuse its last winner.",
+        "'BLOCK=64,128,256'. Leave out to reuse its best winner.",
     )
     budget_s: float = Field(30, gt=0, le=3600, description="Time for the search.")
     reuse: bool = Field(True, description="False: search even if this space has a known winner.")
