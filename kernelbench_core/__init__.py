@@ -7,6 +7,7 @@ The names below and the modules `packages`, `testing` and `timing` are public. E
 private. Importing this package does not import torch.
 """
 
+from ._engine.callers import on_behalf_of
 from ._engine.engine import Engine
 from ._engine.once import call_once
 from ._engine.store import RunStore
@@ -55,4 +56,5 @@ __all__ = [
     "Verdict",
     "__version__",
     "call_once",
+    "on_behalf_of",
 ]

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Awaitable, Callable
+from pathlib import Path
 from typing import Annotated, Any, NoReturn, TypeVar
 
 import anyio
@@ -11,10 +12,11 @@ from rich.console import Console
 from kernelbench_core import Engine, Environment, RequestError, __version__, call_once
 
 from . import lists, stored
+from .batch.command import batch
 from .clients import Client, configuration
 from .display import print_result
 from .invocations import BAD_REQUEST, OUR_SIDE, VERBS, Invocation, run_all
-from .options import Csv, Json, Log, signature_for
+from .options import Csv, Json, Log, Ray, signature_for
 
 T = TypeVar("T")
 
@@ -44,12 +46,32 @@ def _main(
 
 
 @app.command()
-def serve() -> None:
-    """Run the MCP server on standard input and output."""
-    from .tools import create_server  # the SDK takes most of a second to import
-
+def serve(
+    http: Annotated[bool, typer.Option("--http", help="Serve HTTP, with a bearer token.")] = False,
+    host: Annotated[str | None, typer.Option(help="Default: 127.0.0.1.")] = None,
+    port: Annotated[int | None, typer.Option(min=0, max=65535, help="Default: 8000.")] = None,
+    root: Annotated[
+        list[Path] | None, typer.Option(help="A folder whose paths HTTP clients may name.")
+    ] = None,
+    allow_host: Annotated[
+        list[str] | None, typer.Option(help="Another name that HTTP clients reach it by.")
+    ] = None,
+    ray: Ray = None,
+) -> None:
+    """Run the MCP server, on standard input and output or over HTTP."""
+    if not http and (host or port is not None or root or allow_host):
+        _refuse(RequestError("--host, --port, --root and --allow-host need --http."))
+    # The SDK takes most of a second to import.
     try:
-        create_server().run()
+        if http:
+            from . import over_http
+
+            address = host or "127.0.0.1", 8000 if port is None else port
+            anyio.run(over_http.serve, *address, root or [], allow_host or [], ray)
+        else:
+            from .tools import create_server
+
+            create_server(Engine(compact=True, ray=ray)).run()
     except* RequestError as errors:
         _refuse(errors)
     except* BrokenPipeError:
@@ -108,13 +130,13 @@ def _refusing_bad_requests(command: Callable[..., None]) -> Callable[..., None]:
     def run_or_refuse(**parameters: Any) -> None:
         try:
             command(**parameters)
-        except RequestError as error:
-            _refuse(error)
+        except* RequestError as errors:
+            _refuse(errors)
 
     return run_or_refuse
 
 
-for _command in stored.COMMANDS:
+for _command in (batch, *stored.COMMANDS):
     app.command()(_refusing_bad_requests(_command))
 
 
@@ -137,11 +159,11 @@ def tasks(
 
 
 @app.command()
-def doctor(as_json: Json = False) -> None:
+def doctor(ray: Ray = None, as_json: Json = False) -> None:
     """Say what this machine has, what is missing, and the fix."""
 
     async def examine() -> Environment:
-        async with Engine() as engine:
+        async with Engine(ray=ray) as engine:
             return await engine.environment()
 
     with Console(stderr=True).status("starting a worker"):

@@ -211,3 +211,6 @@ def _show_environment(console: Console, environment: Environment) -> None:
         detail = check.detail if check.ok else f"{check.detail}\nFix: {check.fix}"
         rows.append((check.name, Text("ok", "green") if check.ok else missing, detail))
     print_table(console, ["check", "state", "detail"], rows)
+    if len(environment.devices) > 1:
+        devices = ((each.name, each.model, each.fault) for each in environment.devices)
+        print_table(console, ["device", "model", "set aside for"], devices)

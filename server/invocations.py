@@ -30,7 +30,7 @@ _EXIT_CODES = {
     **dict.fromkeys(("incorrect", "build_error", "runtime_error", "timeout", "rejected"), 1),
     "bad_task": BAD_REQUEST,
 }
-_UNTIL_DONE_S = 86_400
+UNTIL_DONE_S = 86_400
 
 
 class Verb(NamedTuple):
@@ -116,7 +116,7 @@ async def _run(engine: Engine, invocation: Invocation) -> int:
             status.update(plain(f"{phase} ({elapsed_s:.0f} s)"))
 
         result = await invocation.verb.call(
-            engine, progress=progress, wait_s=_UNTIL_DONE_S, **invocation.arguments
+            engine, progress=progress, wait_s=UNTIL_DONE_S, **invocation.arguments
         )
     if invocation.log:
         log = (await engine.get_run(result.run_id)).log

@@ -17,6 +17,9 @@ Trace = Annotated[
     str | None,
     typer.Option(metavar="FILE", help="For a definition, add its trace lines to this file."),
 ]
+Ray = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="Run jobs on this Ray cluster's GPUs.")
+]
 
 _OUTPUTS = (
     ("csv", Csv, None),

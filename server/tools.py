@@ -3,7 +3,7 @@
 import contextlib
 import difflib
 import inspect
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import Awaitable, Callable
 from typing import Annotated, Any, TypeVar
 
 from mcp.server import MCPServer
@@ -38,6 +38,8 @@ from .resources import add_resources
 
 T = TypeVar("T")
 EngineContext = Context[Engine, Any]
+# From an HTTP request, if there is one, to the context that its call is made in.
+Caller = Callable[[Any], contextlib.AbstractContextManager[object]]
 
 _FIELDS = BuildAndTestRequest.model_fields
 _READS = ToolAnnotations(read_only_hint=True, open_world_hint=False)
@@ -49,6 +51,12 @@ RunId = Annotated[str, Field(description="The run_id of an earlier result.")]
 
 class _Server(MCPServer[Engine]):
     """The SDK drops a misspelt argument silently, which would run the wrong job."""
+
+    caller: Caller
+
+    async def read_resource(self, uri: Any, context: Any = None) -> Any:
+        with self.caller(context and context.request_context.request):
+            return await super().read_resource(uri, context)
 
     async def list_tools(self) -> list[Tool]:
         tools = await super().list_tools()
@@ -69,7 +77,8 @@ class _Server(MCPServer[Engine]):
             if argument not in given:
                 meaning = schemas[name]["properties"][argument]["description"]
                 raise ToolError(f"Missing argument {argument!r}: {meaning}")
-        return await super().call_tool(name, given, context)
+        with self.caller(context and context.request_context.request):
+            return await super().call_tool(name, given, context)
 
 
 def _require_known(kind: str, name: str, known: list[str]) -> None:
@@ -81,14 +90,18 @@ def _require_known(kind: str, name: str, known: list[str]) -> None:
         raise ToolError(f"Unknown {kind} {name[:100]!r}. {guess}Valid choices: {choices}.")
 
 
-def create_server() -> MCPServer[Engine]:
+def create_server(
+    engine: contextlib.AbstractAsyncContextManager[Engine], caller: Caller = contextlib.nullcontext
+) -> MCPServer[Engine]:
     server = _Server(
         "kernelbench-mcp",
         instructions=descriptions.INSTRUCTIONS,
         version=__version__,
-        lifespan=_lifespan,
+        # No signal handlers are needed: however this process ends, the zygote sees it and tidies.
+        lifespan=lambda _: engine,
         log_level=None,
     )
+    server.caller = caller
     for tool, annotations in (
         (_evaluating_tool(Engine.build_and_test, BuildAndTestRequest, Verdict), _ACTS),
         (_evaluating_tool(Engine.benchmark, BenchmarkRequest, BenchmarkVerdict), _ACTS),
@@ -108,13 +121,6 @@ def create_server() -> MCPServer[Engine]:
         )
     add_resources(server)
     return server
-
-
-@contextlib.asynccontextmanager
-async def _lifespan(_: MCPServer[Engine]) -> AsyncIterator[Engine]:
-    # No signal handlers are needed: however this process ends, the zygote sees it and cleans up.
-    async with Engine(compact=True) as engine:
-        yield engine
 
 
 def _engine(context: EngineContext) -> Engine:

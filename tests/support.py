@@ -5,16 +5,19 @@ import functools
 import importlib.util
 import json
 import os
+import re
 import shutil
 import sys
 import textwrap
 import time
 from pathlib import Path
 
+import httpx2
 import psutil
 import pytest
 from anyio.from_thread import start_blocking_portal
 from mcp import Client, StdioServerParameters
+from mcp.client.streamable_http import streamable_http_client
 
 ROOT = Path(__file__).resolve().parent.parent
 SERVE = [sys.executable, "-P", "-m", "kernelbench_mcp", "serve"]
@@ -133,6 +136,46 @@ def start_server(home, *, command=SERVE, mode="auto", **environment):
     ):
         (process,) = set(psutil.Process().children()) - before
         yield Server(portal, client, process)
+
+
+class HttpServer:
+    """`serve --http` on a free port of the loopback address."""
+
+    def __init__(self, process, errors):
+        self.process, self._errors = process, errors
+        self.url = wait_until(lambda: re.search(r"Serving (\S+)\n", self.printed))[1]
+
+    @property
+    def printed(self):
+        return self._errors.read_text()
+
+    @contextlib.contextmanager
+    def client(self, token, name="", mode="auto"):
+        headers = {"Authorization": f"Bearer {token}", "X-Client-Name": name}
+        http = httpx2.AsyncClient(headers=headers, timeout=600, trust_env=False)
+        transport = streamable_http_client(self.url, http_client=http)
+        with (
+            start_blocking_portal() as portal,
+            portal.wrap_async_context_manager(http),
+            portal.wrap_async_context_manager(Client(transport, mode=mode)) as client,
+        ):
+            yield Server(portal, client, self.process)
+
+
+@contextlib.contextmanager
+def start_http_server(home, *flags, **environment):
+    errors = home / "errors.txt"
+    with errors.open("w") as file:
+        process = psutil.Popen(
+            [*SERVE, "--http", "--port", "0", *map(str, flags)],
+            env={**os.environ, "KERNELBENCH_HOME": str(home), **environment},
+            stderr=file,
+        )
+    try:
+        yield HttpServer(process, errors)
+    finally:
+        process.terminate()
+        process.wait(WAIT_LIMIT_S)
 
 
 def expect(result, status, *phrases):

@@ -28,6 +28,7 @@ class Policy(Model):
     max_memory_bytes: int
     max_disk_bytes: int
     max_cache_bytes: int  # for all workers together
+    visible_gpu: str | None = None  # where the server has several
     max_processes: int = 256
     max_output_bytes: int = 64 << 20
 
@@ -36,11 +37,12 @@ def describe_size(size_bytes: int) -> str:
     return f"{size_bytes / 2**30:.3g} GiB" if size_bytes >= 1 << 30 else f"{size_bytes >> 20} MiB"
 
 
-def worker_environment() -> dict[str, str]:
+def worker_environment(policy: Policy) -> dict[str, str]:
     names = {name for pattern in _PASSED_ON.split() for name in fnmatch.filter(os.environ, pattern)}
     # Clients pass on a minimal PATH. The build needs ninja from our environment, and compilers.
     path = [sysconfig.get_path("scripts"), os.environ.get("PATH", ""), "/usr/local/bin", os.defpath]
     return {name: os.environ[name] for name in names} | {
+        **({"CUDA_VISIBLE_DEVICES": policy.visible_gpu} if policy.visible_gpu else {}),
         "PATH": os.pathsep.join(filter(None, path)),
         "KINETO_LOG_LEVEL": "6",
         # Workers take turns. Threads that spin after their turn would slow the next one's sample.

@@ -8,15 +8,18 @@ from pathlib import Path
 
 from .. import _formats
 from .._models.errors import RequestError, quote, suggest
-from .settings import Settings
+from .._settings import Settings
 
 _MAX_ENTRIES_SEARCHED = 50_000
 _SKIPPED = re.compile(r"\..*|__pycache__|node_modules|site-packages")
 
 
+def folders() -> list[Path]:
+    return [_built_in_folder(), *Settings.read().paths_in("tasks")]
+
+
 def built_in() -> dict[str, Path]:
-    root = Path(str(resources.files("kernelbench_mcp_tasks")))
-    return {path.parent.name: path.parent for path in sorted(root.glob("*/task.py"))}
+    return {path.parent.name: path.parent for path in sorted(_built_in_folder().glob("*/task.py"))}
 
 
 def everything() -> dict[str, Path]:
@@ -40,6 +43,10 @@ def find(name: str, tasks: dict[str, Path]) -> Path | None:
     if len(matches) > 1:
         raise RequestError(f"Several tasks are called {quote(name)}. {suggest(name, matches)}")
     return tasks[matches[0]] if matches else None
+
+
+def _built_in_folder() -> Path:
+    return Path(str(resources.files("kernelbench_mcp_tasks")))
 
 
 def _tasks_under(top: Path) -> Iterator[Path]:

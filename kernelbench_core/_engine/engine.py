@@ -4,16 +4,17 @@ import contextlib
 import traceback
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from functools import partial
+from importlib.util import find_spec
 from typing import Any, Self, cast
 
 import anyio
 import anyio.to_thread
 from anyio.abc import TaskStatus
 
-from .._executors.base import Executor
-from .._executors.local import LocalExecutor
+from .._executors.fleet import Fleet
+from .._executors.local import local_devices
 from .._models.errors import RequestError
-from .._models.failures import JobFailed, internal_error
+from .._models.failures import internal_error
 from .._models.job import Failure, Job, Machine, Method, Outcome, Profiling
 from .._models.profiles import Profile
 from .._models.requests import (
@@ -30,6 +31,7 @@ from .._models.requests import (
 from .._models.results import (
     BenchmarkVerdict,
     Comparison,
+    Device,
     Environment,
     Row,
     TaskDetails,
@@ -38,6 +40,7 @@ from .._models.results import (
 )
 from .._models.runs import AnyResult, History, RunReport, Tool
 from .._models.tuning import Tuning
+from .._settings import Settings
 from .._verdicts.common import Findings
 from .._verdicts.comparison import comparison
 from .._verdicts.profile import profile
@@ -47,13 +50,12 @@ from .._verdicts.verdict import benchmark_verdict, verdict
 from . import tasks
 from .archive import Archive, kernel_of_run, read_text
 from .commands import Command
-from .environment import describe_environment
+from .environment import add_devices, describe_environment
 from .jobs import JobMaker
 from .pages import Pages, R
 from .runs import AnyRun, ProgressCallback, Run, Runs
 from .saved_sources import digest
 from .searches import plan_search
-from .settings import Settings
 from .store import RunStore
 
 # Seconds of timing for each entrant on each case.
@@ -74,17 +76,17 @@ class Engine(anyio.AsyncContextManagerMixin):
     A bad kernel is a result. A request that cannot be run raises `RequestError`. The `options`
     of a call are the fields of its request model, and `progress` is awaited with the seconds so
     far and the current phase. Cancelling a call ends only its wait. `compact` cuts results and
-    pages logs to stay under 8 kB, as MCP clients need.
+    pages logs to stay under 8 kB, as MCP clients need. Jobs run on this machine's visible GPUs, or
+    on those of the Ray cluster at the address `ray`.
     """
 
-    def __init__(self, *, compact: bool = False) -> None:
-        self._compact = compact
+    def __init__(self, *, compact: bool = False, ray: str | None = None) -> None:
+        self._compact, self._ray = compact, ray
 
     @contextlib.asynccontextmanager
     async def __asynccontextmanager__(self) -> AsyncIterator[Self]:
         settings = Settings.read()
         self._policy = settings.make_policy()
-        self._runs = Runs()
         self._archive = archive = Archive(self._policy.store)
         self._jobs = JobMaker(
             partial(kernel_of_run, archive.reader), self._policy.cache / "sources"
@@ -93,17 +95,26 @@ class Engine(anyio.AsyncContextManagerMixin):
         async with contextlib.AsyncExitStack() as stack:
             stack.callback(archive.close)
             self._tasks = await stack.enter_async_context(anyio.create_task_group())
-            executor = LocalExecutor(self._tasks, self._policy, settings.idle_s)
-            self._executor: Executor = executor
+            self._fleet = fleet = Fleet(self._tasks)
+            self._runs = Runs(settings.max_runs, fleet.time_for_s)
             try:
+                await stack.enter_async_context(
+                    _ray_devices(self._ray, fleet)
+                    if self._ray is not None
+                    else local_devices(self._tasks, self._policy, settings, fleet)
+                )
                 yield self
             except Exception as error:
                 raised = error  # outside the group, so that it is not wrapped in another
             finally:
-                executor.close()
                 self._tasks.cancel_scope.cancel()
         if raised:
             raise raised
+
+    @property
+    def max_runs(self) -> int:
+        """How many runs may be unfinished at once. A named client may have half of them."""
+        return self._runs.max_unfinished
 
     async def build_and_test(
         self,
@@ -176,7 +187,7 @@ class Engine(anyio.AsyncContextManagerMixin):
         request = TuneRequest.parse({"task": task, "kernel": kernel, "space": space, **options})
         kernels, baselines = {"kernel": request.kernel}, {"baseline": request.baseline}
         job = await self._make_job(request, kernels, baselines, Method(budget_s=_COMPARE_BUDGET_S))
-        machine = await self._machine()
+        machine = await self._fleet.machine()
         device = machine.device_name if isinstance(machine, Machine) else ""
         job.search = await anyio.to_thread.run_sync(
             plan_search, request, job, device, self._archive.database
@@ -240,10 +251,18 @@ class Engine(anyio.AsyncContextManagerMixin):
 
     async def environment(self) -> Environment:
         """The hardware and toolchains, with a fix for whatever is missing."""
-        machine = await self._machine()
-        return await anyio.to_thread.run_sync(
-            lambda: describe_environment(machine, self._policy, self._archive.fault())
+        machine = await self._fleet.machine()
+        environment = await anyio.to_thread.run_sync(
+            lambda: describe_environment(
+                machine, self._policy, self._archive.fault(), is_local=self._ray is None
+            )
         )
+        add_devices(environment, self.devices(), compact=self._compact)
+        return environment
+
+    def devices(self) -> list[Device]:
+        """Where jobs run, as things stand. It does not wait for workers to start."""
+        return self._fleet.devices()
 
     @staticmethod
     async def list_tasks(match: str = "", offset: int = 0, *, compact: bool = False) -> TaskList:
@@ -263,12 +282,6 @@ class Engine(anyio.AsyncContextManagerMixin):
         method: Method | None,
     ) -> Job:
         return await anyio.to_thread.run_sync(self._jobs.make, request, kernels, baselines, method)
-
-    async def _machine(self) -> Machine | Failure:
-        try:
-            return await self._executor.machine()
-        except JobFailed as error:
-            return error.failure
 
     async def _run(
         self,
@@ -298,7 +311,7 @@ class Engine(anyio.AsyncContextManagerMixin):
             finally:
                 task_status.started()
             with run.scope:
-                await run.finish(await self._executor.execute(run.job, run))
+                await run.finish(await self._fleet.execute(run.job, run, run.client))
         except Exception as error:
             run.write(traceback.format_exc())
             await run.finish(Outcome(failure=internal_error(f"{type(error).__name__}: {error}")))
@@ -314,6 +327,14 @@ class Engine(anyio.AsyncContextManagerMixin):
             if result.status != "running" or anyio.current_time() >= deadline:
                 return Pages(result, log, compact=self._compact)
             await anyio.sleep(_STORE_POLL_S)
+
+
+def _ray_devices(address: str, fleet: Fleet) -> contextlib.AbstractAsyncContextManager[None]:
+    if not find_spec("ray"):
+        raise RequestError("Ray is not installed. Run `pip install 'kernelbench-mcp[ray]'`.")
+    from .._executors.ray_cluster import connected
+
+    return connected(address, fleet)
 
 
 def _method(request: MeasuringRequest, default_budget_s: float) -> Method:

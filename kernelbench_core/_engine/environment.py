@@ -9,14 +9,15 @@ from pathlib import Path
 from .._confinement.policy import Policy, describe_size
 from .._languages import toolchain
 from .._models.job import Confinement, Failure, Machine
-from .._models.results import Check, Environment
+from .._models.results import Check, Device, Environment
+from .._verdicts.size import MAX_REPLY_BYTES, size_bytes
 from .._version import __version__
 
 _SIGNALS_ABI = 6
 
 
 def describe_environment(
-    machine: Machine | Failure, policy: Policy, store_fault: str | None
+    machine: Machine | Failure, policy: Policy, store_fault: str | None, *, is_local: bool
 ) -> Environment:
     """Runs compilers to ask their versions, so call it off the event loop."""
     if isinstance(machine, Failure):
@@ -37,8 +38,11 @@ def describe_environment(
             else "There is no GPU. PyTorch and C++ kernels are checked and timed on the CPU, "
             "Triton kernels are compiled and checked in the interpreter, and CUDA is only compiled."
         )
-    checks += [*_compilers(machine.torch_cuda_version if isinstance(machine, Machine) else None)]
-    checks += _profilers()
+    if is_local:
+        checks += _compilers(machine.torch_cuda_version if isinstance(machine, Machine) else None)
+        checks += _profilers()
+    else:
+        summary += " Jobs run on a Ray cluster: run `doctor` on a node to see its compilers."
     cache = policy.cache
     writable = str(cache) if os.access(cache, os.W_OK) else None
     fix = "Set KERNELBENCH_HOME to a folder that you can write to."
@@ -46,6 +50,15 @@ def describe_environment(
     store = None if store_fault else str(policy.store)
     checks.append(_check("run store", store, "runs are not being kept", store_fault or ""))
     return Environment(summary=summary, version=__version__, gpu=gpu, checks=checks)
+
+
+def add_devices(environment: Environment, devices: list[Device], *, compact: bool) -> None:
+    faulty = [each for each in devices if each.fault]
+    if len(devices) > 1:
+        environment.summary += f" There are {len(devices)} devices, with {len(faulty)} set aside."
+    environment.devices = [*faulty, *(each for each in devices if not each.fault)]
+    while compact and environment.devices and size_bytes(environment) >= MAX_REPLY_BYTES:
+        environment.devices.pop()
 
 
 def _check(

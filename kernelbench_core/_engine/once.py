@@ -4,11 +4,11 @@ from functools import partial
 from typing import Any
 
 from .._models.requests import ProfileRequest
+from .._settings import Settings
 from .._store.database import Database
 from .._store.reading import Reader
 from .archive import kernel_of_run
 from .jobs import JobMaker
-from .settings import Settings
 
 
 def call_once(task: str, kernel: str, **options: Any) -> list[str]:

@@ -1,5 +1,6 @@
 """Runs in progress and recently finished, held in memory. All are in the store too."""
 
+import math
 import secrets
 import time
 from collections.abc import Awaitable, Callable
@@ -18,6 +19,7 @@ from .._store.reading import bare_id
 from .._verdicts.common import Findings
 from .._verdicts.traces import has_traces
 from .._version import __version__
+from . import callers
 from .archive import Archive
 from .commands import Command
 from .pages import Pages, R
@@ -25,7 +27,6 @@ from .records import record
 
 ProgressCallback = Callable[[float, str], Awaitable[None]]
 
-MAX_UNFINISHED_RUNS = 256
 MAX_KEPT_RUNS = 500
 _LOG_END_CHARS = 32_000  # a long log keeps this much of its start, and of its end
 _HEARTBEAT_S = 2
@@ -63,7 +64,7 @@ class Run(Generic[R]):
         compact: bool,
     ) -> None:
         self.id = secrets.token_hex(6)
-        self.key, self.job = key, command.job
+        self.key, self.job, self.client = key, command.job, callers.client.get()
         self.scope = anyio.CancelScope()
         self.log = Log()
         self.rows: list[Row] = []
@@ -160,14 +161,20 @@ AnyRun = Run[AnyResult]
 
 
 class Runs:
-    def __init__(self) -> None:
+    def __init__(self, max_unfinished: int, time_for_s: Callable[[int], float]) -> None:
+        self.max_unfinished, self._time_for_s = max_unfinished, time_for_s
         self._runs: dict[str, AnyRun] = {}
 
     def add(self, run: AnyRun) -> None:
         finished = [each for each in self._runs.values() if each.finished]
-        if len(self._runs) - len(finished) >= MAX_UNFINISHED_RUNS:
+        clients = [each.client for each in self._runs.values() if not each.finished]
+        has_its_half = run.client and clients.count(run.client) >= self.max_unfinished // 2
+        if has_its_half or len(clients) >= self.max_unfinished:
+            whose = f"{clients.count(run.client)} of your" if has_its_half else len(clients)
+            wait_s = math.ceil(self._time_for_s(max(1, len(clients) // 4)))
             raise RequestError(
-                f"{MAX_UNFINISHED_RUNS} runs are already waiting. Let some finish, or cancel them."
+                f"The queue is full: {whose} runs are unfinished. Retry in {wait_s} s, or cancel "
+                "some."
             )
         for old in finished[:-MAX_KEPT_RUNS]:
             del self._runs[old.id]

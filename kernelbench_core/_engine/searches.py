@@ -33,6 +33,7 @@ def plan_search(request: TuneRequest, job: Job, device: str, database: Database)
         configurations=[known.configuration] if known else [as_sent, *others],
         as_sent=as_sent,
         budget_s=request.budget_s,
+        device=device,
         subject=subject,
         space=whole,
         reused_from=known.run_id if known else None,

@@ -12,6 +12,7 @@ from .. import _reports
 from .._models.errors import RequestError, quote, shorten, suggest
 from .._models.results import Status
 from .._models.runs import AnyResult, BestRun, History
+from .._settings import Settings
 from .._sources.resolve import is_source_text
 from .._store import pruning
 from .._store.database import Database
@@ -19,7 +20,6 @@ from .._store.reading import Filter, Reader, StoredRun
 from .._store.writing import settle_orphans
 from .._verdicts.size import MAX_REPLY_BYTES, size_bytes
 from .archive import read_text
-from .settings import Settings
 from .tasks import find_task, stored_name
 
 MAX_HISTORY_RUNS = 1000

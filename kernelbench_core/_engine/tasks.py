@@ -8,6 +8,7 @@ from .._formats.base import Format
 from .._models.errors import RequestError, quote, shorten, suggest
 from .._models.job import Source
 from .._models.results import TaskDetails, TaskList, TaskSummary
+from .._sources import bounds
 from .._sources.resolve import is_source_text, to_path
 from .._verdicts.size import MAX_REPLY_BYTES, size_bytes
 from . import catalogue
@@ -47,14 +48,26 @@ def find_task(argument: str) -> FoundTask:
     if folder := catalogue.built_in().get(argument):
         reader, source = _formats.read_path(folder)
         return FoundTask(reader, source.model_copy(update={"argument": argument}))
-    path = to_path(argument, "task")
+    try:
+        path = to_path(argument, "task")
+    except bounds.OutOfBounds:
+        if not (named := _named(argument)):
+            raise
+        path = named
     if not path.exists():
-        tasks = catalogue.everything()
-        if named := catalogue.find(argument, tasks):
-            path = named
-        elif "/" not in argument and "." not in argument:
-            raise RequestError(f"Unknown task {quote(argument)}. {suggest(argument, tasks)}")
+        path = _named(argument) or path
     return FoundTask(*_formats.read_path(path), path)
+
+
+def _named(argument: str) -> Path | None:
+    tasks = catalogue.everything()
+    if (
+        not (path := catalogue.find(argument, tasks))
+        and "/" not in argument
+        and "." not in argument
+    ):
+        raise RequestError(f"Unknown task {quote(argument)}. {suggest(argument, tasks)}")
+    return path
 
 
 def stored_name(argument: str, source: Source) -> str:

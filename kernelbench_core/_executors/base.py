@@ -14,8 +14,13 @@ class Observer(Protocol):
 
 
 class Executor(Protocol):
-    async def machine(self) -> Machine:
-        """Where jobs run. Raises `JobFailed` if they cannot run at all."""
+    """One device. Both calls raise `JobFailed` if it cannot run jobs at all."""
+
+    name: str
+    host: str
+    builds_at_once: int
+
+    async def machine(self) -> Machine: ...
 
     async def execute(self, job: Job, observer: Observer) -> Outcome:
         """Run the job to its end. Cancelling this ends every process that the job started."""

@@ -1,29 +1,38 @@
-"""Running jobs on this machine's first visible GPU, or on its CPU."""
+"""Running jobs on one of this machine's GPUs, or on its CPU."""
+
+import contextlib
+from collections.abc import AsyncIterator
 
 from anyio.abc import TaskGroup
 
 from .._confinement.policy import Policy
 from .._models.failures import JobFailed
-from .._models.job import Job, Machine, Outcome
+from .._models.job import Failure, Job, Machine, Outcome
+from .._settings import Settings
 from .base import Observer
+from .fleet import Fleet
 from .profiling import profile
+from .slots import Slot, find_slots
 from .station import Station
 from .tuning import tune
 
 
 class LocalExecutor:
-    def __init__(self, tasks: TaskGroup, policy: Policy, idle_s: float) -> None:
-        self._station = Station(tasks, policy, idle_s)
+    def __init__(self, tasks: TaskGroup, policy: Policy, idle_s: float, slot: Slot) -> None:
+        self.name, self.host, self.builds_at_once = slot.name, "", slot.builds_at_once
+        self._slot, self._station = slot, Station(tasks, policy, idle_s, slot)
 
     async def machine(self) -> Machine:
-        return await self._station.pool.machine()
+        machine = await self._station.pool.machine()
+        if self._slot.gpu and not machine.gpu:  # or its jobs would be timed on the CPU
+            summary = f"torch cannot use {self.name}."
+            next_step = "Check it with nvidia-smi, or leave it out of CUDA_VISIBLE_DEVICES."
+            raise JobFailed(Failure(status="unavailable", summary=summary, next_step=next_step))
+        return machine
 
     async def execute(self, job: Job, observer: Observer) -> Outcome:
         observer.begin("starting")
-        try:
-            machine = await self.machine()
-        except JobFailed as error:
-            return Outcome(failure=error.failure)
+        machine = await self.machine()
         if machine.gpu:
             setup = job.setup.model_copy(update={"arch": machine.gpu.arch})
             job = job.model_copy(update={"setup": setup})
@@ -38,3 +47,15 @@ class LocalExecutor:
 
     def close(self) -> None:
         self._station.pool.close()
+
+
+@contextlib.asynccontextmanager
+async def local_devices(
+    tasks: TaskGroup, policy: Policy, settings: Settings, fleet: Fleet
+) -> AsyncIterator[None]:
+    with contextlib.ExitStack() as stack:
+        for slot in find_slots(settings.cpu_slots):
+            executor = LocalExecutor(tasks, policy, settings.idle_s, slot)
+            stack.callback(executor.close)
+            fleet.add(executor)
+        yield

@@ -1,10 +1,9 @@
 """One device with its lease and its workers, and having a job judged there."""
 
 import contextlib
-import os
 import signal
 import time
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import AsyncIterator
 
 import anyio
@@ -23,6 +22,7 @@ from .._workers.processes import EXIT_LIMIT_S, Worker
 from .base import Observer
 from .data import send_data
 from .limits import KnownLimits
+from .slots import Slot
 
 # The judge enforces each entrant's limit. The engine's deadline is for a task that hangs the
 # judge: it gives each phase a little longer than all the entrants together could use.
@@ -32,15 +32,15 @@ _MAX_PREBUILDS_REMEMBERED = 64
 
 
 class Station:
-    def __init__(self, tasks: TaskGroup, policy: Policy, idle_s: float) -> None:
-        self._tasks, self._cache = tasks, policy.cache
-        self.pool = Pool(tasks, policy, idle_s)
+    def __init__(self, tasks: TaskGroup, policy: Policy, idle_s: float, slot: Slot) -> None:
+        self._tasks, self._cpu_lock = tasks, policy.cache / f"cpu{slot.number}.lock"
+        policy = policy.model_copy(update={"visible_gpu": slot.gpu})
+        self.pool = Pool(tasks, policy, idle_s, lays_groundwork=slot.number == 0)
         self._limits = KnownLimits(self.pool, policy.cache / "ceilings")
         self._lease: Lease | None = None
-        self._fatal_trials: dict[int, set[str]] = defaultdict(set)  # by task
+        self._fatal_trials: dict[int, set[str]] = {}  # by task
         self._prebuilt = deque[int](maxlen=_MAX_PREBUILDS_REMEMBERED)
-        # A build runs two compilers at once.
-        self._builds = anyio.CapacityLimiter(max(1, len(os.sched_getaffinity(0)) // 2))
+        self._builds = anyio.CapacityLimiter(slot.builds_at_once)
 
     @contextlib.asynccontextmanager
     async def leased(self, observer: Observer) -> AsyncIterator[None]:
@@ -92,7 +92,7 @@ class Station:
 
     async def _find_lease(self) -> Lease:
         machine = await self.pool.machine()
-        self._lease = self._lease or Lease(machine.gpu_uuid, self._cache)
+        self._lease = self._lease or Lease(machine.gpu_uuid, self._cpu_lock)
         return self._lease
 
     async def _start_until_survived(
@@ -101,15 +101,14 @@ class Station:
         """Start again without any added trial that ends the judge, as a device assert does."""
         setup = order.job.setup
         task = hash((*setup.task.files.items(), setup.task.entry, setup.dtype, order.job.backward))
-        remembered = self._fatal_trials[task]
-        order.fatal_trials = order.fatal_trials | remembered
+        order.fatal_trials = order.fatal_trials | self._fatal_trials.get(task, set())
         while True:
             outcome, was_warm = await self._start(lease, order, observer)
             if not (outcome.failure and outcome.fatal_trial):
                 return outcome, was_warm
             order.fatal_trials.add(outcome.fatal_trial)
             if outcome.failure.status not in ("timeout", "unavailable"):  # those may not recur
-                remembered.add(outcome.fatal_trial)
+                self._fatal_trials.setdefault(task, set()).add(outcome.fatal_trial)
 
     async def _start(
         self, lease: Lease, order: p.Evaluate, observer: Observer

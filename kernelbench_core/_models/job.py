@@ -144,6 +144,7 @@ class Search(Model):
     configurations: list[Configuration]  # in the order to try them in
     as_sent: Configuration
     budget_s: float
+    device: str  # the model that it must run on
     subject: str  # with `space`, what its winner is remembered by
     space: str
     reused_from: str | None = None  # the run that found the only configuration

@@ -328,6 +328,15 @@ class Gpu(Model):
     multiprocessors: int
 
 
+class Device(Model):
+    """A GPU, or where there is none a share of a CPU. It is set aside while it has a `fault`."""
+
+    name: str
+    model: str | None  # once its workers have started
+    jobs: int
+    fault: str | None
+
+
 class Environment(Model):
     """The hardware and toolchains that kernels run with."""
 
@@ -335,3 +344,4 @@ class Environment(Model):
     version: str
     gpu: Gpu | None = None
     checks: list[Check]
+    devices: list[Device] = []

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from .._models.errors import RequestError, quote, shorten
 from .._models.job import Source
+from . import bounds
 from .resolve import resolve_kernel, split_entry, to_path
 from .snapshot import NAMED_SUFFIXES
 from .text import MAX_SOURCE_BYTES
@@ -34,9 +35,10 @@ def resolve_committed(argument: str, current: str | None) -> Source:
     path, suffix = to_path(location, "kernel"), f"::{entry}" if entry else ""
     folder = next(filter(Path.is_dir, path.parents), path)
     top = Path(os.fsdecode(_git(folder, "rev-parse", "--show-toplevel")).rstrip("\n"))
+    bounds.require_within(top)
     wanted = f"{revision or 'HEAD'}^{{commit}}"
     commit = _git(top, "rev-parse", "--verify", "--short=12", "--end-of-options", wanted)
-    with tempfile.TemporaryDirectory() as name:
+    with tempfile.TemporaryDirectory() as name, bounds.allowing(Path(name).resolve()):
         copy = Path(name).resolve() / top.name
         _extract(top, commit.decode().strip(), path.relative_to(top).as_posix(), copy)
         if not (old := copy / path.relative_to(top)).exists():

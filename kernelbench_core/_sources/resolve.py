@@ -5,7 +5,7 @@ from pathlib import Path
 
 from .._models.errors import RequestError, nearest, quote, suggest
 from .._models.job import Source
-from . import native, solutions
+from . import bounds, native, solutions
 from .documents import MAX_DOCUMENT_BYTES, is_json
 from .snapshot import snapshot, snapshot_folder
 from .syntax import global_names, parse
@@ -65,10 +65,14 @@ def to_path(argument: str, role: str) -> Path:
         raise RequestError(f"The {role} is empty. Give a path, or source text.")
     try:
         if len(argument) <= _MAX_PATH_CHARS:
-            path = Path(argument).expanduser().resolve()
+            path = bounds.placed(Path(argument).expanduser())
+            bounds.require_within(path, argument)
+            path = path.resolve()
             path.exists()  # raises for a name that is too long, or a folder that cannot be read
             str(path).encode()  # results hold it, and must be UTF-8
             return path
+    except bounds.OutOfBounds:
+        raise
     except UnicodeEncodeError:
         raise RequestError(f"The path of the {role} is not UTF-8. Rename it.") from None
     except PermissionError as error:
@@ -89,11 +93,11 @@ def read_file(path: Path, role: str) -> str:
         neighbours = [file.name for file in islice(path.parent.iterdir(), _MAX_NEIGHBOURS_SEARCHED)]
     except OSError:
         neighbours = []
-    guess = nearest(path.name, neighbours)
+    guess, start = nearest(path.name, neighbours), bounds.placed(Path()).absolute()
     raise RequestError(
         f"No {role} file {quote(str(path))}. "
         + (f"Did you mean {guess!r}? " if guess else "")
-        + f"Relative paths start at {Path.cwd()}; source text needs a line break."
+        + f"Relative paths start at {start}; source text needs a line break."
     )
 
 

@@ -7,6 +7,7 @@ import tokenize
 from pathlib import Path
 
 from .._models.errors import RequestError
+from . import bounds
 
 MAX_SOURCE_BYTES = 1 << 20
 
@@ -14,6 +15,7 @@ _OPENING_FENCE = re.compile(r"(```+|~~~+)[\w+-]*")
 
 
 def read_source(path: Path, max_bytes: int = MAX_SOURCE_BYTES) -> str:
+    bounds.require_within(path)
     try:
         if path.exists() and not path.is_file():  # reading a pipe would never end
             raise RequestError(f"{path} is not a regular file.")

@@ -13,8 +13,8 @@ _SHARED_FOLDER = Path("/tmp")
 
 
 class Lease:
-    def __init__(self, gpu_uuid: str | None, cache: Path) -> None:
-        path = _SHARED_FOLDER / f"kernelbench-{gpu_uuid}.lock" if gpu_uuid else cache / "cpu.lock"
+    def __init__(self, gpu_uuid: str | None, cpu_lock: Path) -> None:
+        path = _SHARED_FOLDER / f"kernelbench-{gpu_uuid}.lock" if gpu_uuid else cpu_lock
         self._file = filelock.FileLock(path, mode=0o666, thread_local=False)
         self._turn = anyio.Lock()
 

@@ -38,7 +38,10 @@ class Crew:
 
 
 class Pool:
-    def __init__(self, tasks: TaskGroup, policy: Policy, idle_s: float) -> None:
+    def __init__(
+        self, tasks: TaskGroup, policy: Policy, idle_s: float, *, lays_groundwork: bool
+    ) -> None:
+        self._lays_groundwork = lays_groundwork
         self._tasks, self._policy, self._idle_s = tasks, policy, idle_s
         self._zygote = Zygote(tasks, policy)
         self._cache = Cache(tasks, policy.cache, policy.max_cache_bytes)
@@ -56,7 +59,8 @@ class Pool:
         async with self._probing:
             if self._machine is None:
                 self._machine = await self._probe()
-                if self._machine.gpu:  # without one, it would disturb the timing of CPU kernels
+                # Without a GPU, it would disturb the timing of CPU kernels.
+                if self._machine.gpu and self._lays_groundwork:
                     self._builds.lay_groundwork()
             return self._machine
 

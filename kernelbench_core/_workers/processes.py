@@ -147,7 +147,7 @@ class Zygote:
                 stdin=subprocess.DEVNULL,
                 stdout=self.output.write_fd,
                 stderr=subprocess.STDOUT,
-                env=worker_environment(),
+                env=worker_environment(policy),
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,  # so that it outlives a signal to our group, and cleans up
             )

@@ -7,8 +7,8 @@ import signal
 import time
 
 from kernelbench_core import RunSummary, Verdict
-from kernelbench_core._engine.settings import Settings
 from kernelbench_core._models.job import Source
+from kernelbench_core._settings import Settings
 from kernelbench_core._store.database import Database
 from kernelbench_core._store.records import Part, Record
 from kernelbench_core._store.writing import Writer

@@ -10,8 +10,8 @@ import psutil
 from pydantic import Field, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from .._confinement.policy import Policy
-from .._models.errors import RequestError
+from ._confinement.policy import Policy
+from ._models.errors import RequestError
 
 _GIB = 1 << 30
 _CONTAINER_MEMORY_LIMIT = Path("/sys/fs/cgroup/memory.max")
@@ -22,6 +22,8 @@ class Settings(BaseSettings):
 
     home: Path | None = None
     idle_s: float = Field(default=600, ge=0)
+    cpu_slots: int = Field(default=1, ge=1, le=64)
+    max_runs: int = Field(default=256, ge=2, le=4096)
     readable: str = ""
     tasks: str = ""
     max_memory_gib: float | None = Field(default=None, ge=1, le=1e6)

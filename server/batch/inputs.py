@@ -1,0 +1,96 @@
+"""Reading a batch: JSON Lines, or a KernelBench run folder."""
+
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
+
+from kernelbench_core import BuildAndTestRequest, RequestError
+
+MAX_LINE_BYTES = 8 << 20
+_MAX_ID_CHARS = 200
+_SAMPLE = re.compile(r"level_(\d+)_problem_(\d+)_sample_\d+(?=_kernel\.py$)")
+_EXAMPLE = 'A line is like {"id": "a", "task": "softmax", "kernel": "a.py"}.'
+
+
+class Line(NamedTuple):
+    place: str
+    id: str | int
+    arguments: dict[str, Any]
+
+
+class BadLine(NamedTuple):
+    place: str
+    cause: str
+
+
+def read(path: Path, problems: Path | None, defaults: dict[str, Any]) -> Iterator[Line | BadLine]:
+    defaults = {name: value for name, value in defaults.items() if name != "wait_s"}
+    BuildAndTestRequest.parse({"task": "any"} | defaults)
+    try:
+        if path.is_dir():
+            yield from _run_folder(path, problems, defaults)
+            return
+        with path.open("rb") as file:
+            for number, text in enumerate(_lines(file), start=1):
+                if text.strip():
+                    yield _parsed(f"line {number}", text, defaults)
+    except OSError as error:
+        raise RequestError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def _lines(file: BinaryIO) -> Iterator[bytes]:
+    """One that is too long is cut, to a byte over the limit."""
+    while text := file.readline(MAX_LINE_BYTES + 1):
+        if text.startswith((b"\xff\xfe", b"\xfe\xff")):
+            raise RequestError(f"{file.name} is UTF-16. Save it as UTF-8.")
+        rest = text
+        while len(rest) > MAX_LINE_BYTES and not rest.endswith(b"\n"):
+            rest = file.readline(MAX_LINE_BYTES + 1)
+        yield text
+
+
+def _parsed(place: str, text: bytes, defaults: dict[str, Any]) -> Line | BadLine:
+    if len(text) > MAX_LINE_BYTES:
+        return BadLine(place, f"It is over {MAX_LINE_BYTES >> 20} MiB. Give long sources as paths.")
+    try:
+        fields = json.loads(text.decode("utf-8-sig"))
+    except (ValueError, RecursionError) as error:
+        return BadLine(
+            place, f"It is not JSON in UTF-8: {getattr(error, 'msg', error)}. {_EXAMPLE}"
+        )
+    line_id = fields.pop("id", None) if isinstance(fields, dict) else None
+    if type(line_id) not in (str, int) or len(str(line_id)) > _MAX_ID_CHARS:
+        cause = f"It needs an id: a whole number, or up to {_MAX_ID_CHARS} characters."
+        return BadLine(place, f"{cause} {_EXAMPLE}")
+    arguments = defaults | {name: value for name, value in fields.items() if value is not None}
+    arguments.pop("wait_s", None)
+    try:
+        BuildAndTestRequest.parse(arguments)
+    except RequestError as error:
+        return BadLine(place, str(error))
+    assert isinstance(line_id, str | int)
+    return Line(place, line_id, arguments)
+
+
+def _run_folder(
+    folder: Path, problems: Path | None, defaults: dict[str, Any]
+) -> Iterator[Line | BadLine]:
+    checkouts = [problems] if problems else folder.resolve().parents
+    candidates = (each / name for each in checkouts for name in ("", "KernelBench"))
+    if not (levels := next((each for each in candidates if any(each.glob("level[0-9]"))), None)):
+        raise RequestError(
+            f"Cannot find the problems for the run folder {folder}. Give --problems the path of a "
+            "KernelBench checkout."
+        )
+    for kernel in sorted(folder.glob("level_*_kernel.py")):
+        if not (sample := _SAMPLE.match(kernel.name)):
+            yield BadLine(kernel.name, "Name it like level_1_problem_19_sample_0_kernel.py.")
+            continue
+        level = levels / f"level{sample[1]}"
+        if task := next(level.glob(f"{int(sample[2])}_*.py"), None):
+            paths = {"task": str(task.resolve()), "kernel": str(kernel.absolute())}
+            yield Line(kernel.name, sample[0], defaults | paths)
+        else:
+            yield BadLine(kernel.name, f"{level} has no problem {sample[2]}. Check --problems.")

@@ -1,0 +1,115 @@
+"""The file of verdicts. It is also all that a batch needs to resume."""
+
+import contextlib
+import fcntl
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from kernelbench_core import RequestError
+
+from .inputs import MAX_LINE_BYTES
+from .ledger import Ledger
+
+# These say nothing of the kernel, or may have been mended since.
+_TRIED_AGAIN = ("refused", "unavailable", "internal_error", "cancelled")
+_START = b'{"id":'
+
+
+class VerdictFile:
+    def __init__(self, path: Path, ledger: Ledger) -> None:
+        self._path, self._ledger = path, ledger
+        with self._explaining():
+            if path.exists() and not path.is_file():
+                raise RequestError(f"--out {path} is not a regular file. Name one, new or old.")
+            self._file = self._locked(path)
+            try:
+                self._resume()
+            except BaseException:
+                self._file.close()
+                raise
+
+    def close(self) -> None:
+        with self._explaining():
+            self._file.close()
+
+    def add(self, verdict: dict[str, Any]) -> None:
+        with self._explaining():
+            self._file.write(json.dumps(verdict, separators=(",", ":")).encode() + b"\n")
+            self._file.flush()
+        self._ledger.score(verdict)
+
+    def _resume(self) -> None:
+        is_whole = True
+        for text, verdict in self._lines():
+            if verdict:
+                self._ledger.score(verdict)
+            is_whole &= bool(verdict) and text.endswith(b"\n")
+        if not is_whole:
+            self._rewrite()
+
+    def _rewrite(self) -> None:
+        """In one step, so that a kill leaves the old file or the new."""
+        path = self._path.resolve()
+        new = self._locked(beside := path.with_name(f".{path.name}.resuming"))
+        new.truncate(0)
+        new.writelines(text.rstrip(b"\n") + b"\n" for text, verdict in self._lines() if verdict)
+        new.flush()
+        os.fsync(new.fileno())
+        shutil.copymode(path, beside)
+        beside.replace(path)
+        self._file.close()
+        self._file = new
+
+    def _lines(self) -> Iterator[tuple[bytes, dict[str, Any] | None]]:
+        """Each with its verdict, if it is to be kept."""
+        self._file.seek(0)
+        for number, text in enumerate(iter(lambda: self._file.readline(MAX_LINE_BYTES), b""), 1):
+            verdict = _parsed(text)
+            is_cut_short = not text.endswith(b"\n") and _START.startswith(text[: len(_START)])
+            if verdict:
+                is_due = verdict["status"] in _TRIED_AGAIN and self._ledger.has(verdict["id"])
+                yield text, None if is_due else verdict
+            elif (is_cut_short and not _is_json(text)) or not text.strip():
+                yield text, None
+            else:
+                raise RequestError(
+                    f"Line {number} of {self._path} is not a verdict, so the file was left as it "
+                    "is. Name a new file for --out, or one that an earlier batch wrote."
+                )
+
+    def _locked(self, path: Path) -> BinaryIO:
+        file = path.open("a+b")
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            file.close()
+            raise RequestError(f"Another batch is writing {self._path}. Wait for it.") from None
+        return file
+
+    @contextlib.contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise RequestError(
+                f"Cannot write {self._path}: {error.strerror}. Mend that and run the same command, "
+                "which goes on from where this stopped."
+            ) from None
+
+
+def _parsed(text: bytes) -> dict[str, Any] | None:
+    found = json.loads(text) if _is_json(text) else None
+    is_verdict = isinstance(found, dict) and "id" in found and isinstance(found.get("status"), str)
+    return found if is_verdict else None
+
+
+def _is_json(text: bytes) -> bool:
+    try:
+        json.loads(text)
+    except (ValueError, RecursionError):
+        return False
+    return True
