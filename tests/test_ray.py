@@ -91,8 +91,10 @@ def nodes(tmp_path_factory):
     try:
         wait_until(is_listening)
         ray.init(ADDRESS)
-        started += [Node(tmp_path_factory.mktemp("node"), f"--address={ADDRESS}") for _ in "ab"]
-        wait_until(lambda: len(ray.nodes()) == 3)
+        for _ in range(2):  # in turn, or they would choose the same sockets
+            wait_until(lambda: len(ray.nodes()) == len(started))
+            started.append(Node(tmp_path_factory.mktemp("node"), f"--address={ADDRESS}"))
+        wait_until(lambda: len(ray.nodes()) == len(started))
         ray.shutdown()
         yield started[1:]
     finally:
