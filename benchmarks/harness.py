@@ -1,4 +1,4 @@
-"""A real stdio client on a real server with empty caches, for the benchmarks to share."""
+"""A real client on a real server with empty caches, for the benchmarks to share."""
 
 import contextlib
 import itertools
@@ -10,12 +10,17 @@ import sys
 import tempfile
 import time
 from collections import defaultdict
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
 import anyio
+import httpx2
+import psutil
+import pynvml
 from mcp import Client, StdioServerParameters
+from mcp.client.streamable_http import streamable_http_client
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -32,6 +37,52 @@ async def fresh_server(shared_home: str = "") -> AsyncIterator[Client]:
         )
         async with Client(launch) as client:
             yield client
+
+
+@dataclass(frozen=True)
+class HttpServer:
+    process: psutil.Process
+    home: Path
+    url: str
+    token: str
+
+    @contextlib.asynccontextmanager
+    async def client(self, name: str) -> AsyncIterator[Client]:
+        headers = {"Authorization": f"Bearer {self.token}", "X-Client-Name": name}
+        async with (
+            httpx2.AsyncClient(headers=headers, timeout=600, trust_env=False) as http,
+            Client(streamable_http_client(self.url, http_client=http)) as client,
+        ):
+            yield client
+
+
+@contextlib.contextmanager
+def fresh_http_server() -> Iterator[HttpServer]:
+    token = secrets.token_hex(16)
+    with tempfile.TemporaryDirectory() as home, tempfile.TemporaryFile() as errors:
+        process = psutil.Popen(
+            [sys.executable, "-m", "kernelbench_mcp", "serve", "--http", "--port", "0"],
+            env={**os.environ, "KERNELBENCH_HOME": home, "KERNELBENCH_TOKEN": token},
+            stderr=errors,
+        )
+        try:
+            printed = ""
+            while not (url := re.search(r"Serving (\S+)\n", printed)) and process.poll() is None:
+                time.sleep(0.1)
+                printed = os.pread(errors.fileno(), 4096, 0).decode()
+            assert url, printed
+            yield HttpServer(process, Path(home), url[1], token)
+        finally:
+            family = process.children(recursive=True)
+            process.terminate()
+            _, left = psutil.wait_procs([process, *family], timeout=10)
+            print(f"Of {len(family)} processes, {len(left)} outlived the server.")
+            print(os.pread(errors.fileno(), 20_000, 0).decode(), end="")
+
+
+def gpu_used_bytes() -> int:
+    handles = map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))
+    return sum(int(pynvml.nvmlDeviceGetMemoryInfo(handle).used) for handle in handles)
 
 
 async def call(client: Client, tool: str, /, **arguments: Any) -> dict[str, Any]:

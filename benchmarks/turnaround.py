@@ -13,7 +13,7 @@ import cuda_turnaround
 import light_builds
 import psutil
 import pynvml
-from harness import ROOT, call, fresh_server, never_seen, report, time_verdicts
+from harness import ROOT, call, fresh_server, gpu_used_bytes, never_seen, report, time_verdicts
 from peer import evaluate
 
 SOFTMAX_PROBLEM = """
@@ -60,11 +60,6 @@ def theirs(checkout: Path, label: str, problem: str, kernels: list[str]) -> floa
             if not result.speedup:
                 raise SystemExit(f"The peer did not time {label}: {result}")
     return report(f"KernelBench's evaluator, {label}", seconds)
-
-
-def gpu_used_bytes() -> int:
-    handles = map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))
-    return sum(int(pynvml.nvmlDeviceGetMemoryInfo(handle).used) for handle in handles)
 
 
 async def report_memory(when: str, gpu_before_bytes: int) -> None:
