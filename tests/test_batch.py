@@ -85,6 +85,11 @@ def test_a_run_folder_is_scored_against_its_checkout_s_problems(cli, tmp_path):
     assert "has no problem 2" in finished.stderr and "2 of 2 kernels" in finished.stderr
     assert "0.500  over 2 problems" in finished.stdout
 
+    moved = (tmp_path / "runs/a").rename(tmp_path / "runs/b")
+    assert cli("batch", moved, "--out", "out.jsonl").stdout == finished.stdout
+    (moved / "level_1_problem_1_sample_0_kernel.py").write_text(PROBLEM)
+    assert "judged another task, kernel" in cli("batch", moved, "--out", "out.jsonl").stderr
+
 
 @pytest.fixture
 def scored(tmp_path):
@@ -110,9 +115,12 @@ def test_totals_state_their_denominators(cli, scored):
     assert totals["geometric_mean_speedup"] == {"value": round(math.cbrt(2.4), 4), "out_of": 3}
     own = json.loads(cli(*scored, "--min-share", "0.5").stdout)
     assert own["fast_p"]["0"] == {"value": 0.3333, "out_of": 6}
+    assert own["passed_with_no_share"] == 1
 
 
-@pytest.mark.parametrize("text", ["notes", '{"id": 1, "task": "a"}', '{"id":1}'])
+@pytest.mark.parametrize(
+    "text", ["notes", '{"id": 1, "task": "a"}', '{"id":1,"status":"passed","speedup":"2x"}']
+)
 def test_a_file_that_holds_something_else_is_left_alone(cli, tmp_path, scored, text):
     (tmp_path / "out.jsonl").write_text(text)
     finished = cli(*scored)

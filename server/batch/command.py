@@ -83,7 +83,7 @@ async def _judge(ledger: Ledger, file: VerdictFile, ray: str | None, errors: Con
 
     async def work() -> None:
         for line in waiting:
-            verdict: dict[str, Any] = {"id": line.id}
+            verdict: dict[str, Any] = {"id": line.id, "input_digest": line.digests.line}
             try:
                 result = await engine.build_and_test(**line.arguments, wait_s=UNTIL_DONE_S)
                 verdict |= result.model_dump(mode="json")

@@ -8,6 +8,8 @@ from typing import Any, BinaryIO, NamedTuple
 
 from kernelbench_core import BuildAndTestRequest, RequestError
 
+from .digests import Digests
+
 MAX_LINE_BYTES = 8 << 20
 _MAX_ID_CHARS = 200
 _SAMPLE = re.compile(r"level_(\d+)_problem_(\d+)_sample_\d+(?=_kernel\.py$)")
@@ -18,6 +20,7 @@ class Line(NamedTuple):
     place: str
     id: str | int
     arguments: dict[str, Any]
+    digests: Digests
 
 
 class BadLine(NamedTuple):
@@ -66,12 +69,15 @@ def _parsed(place: str, text: bytes, defaults: dict[str, Any]) -> Line | BadLine
         return BadLine(place, f"{cause} {_EXAMPLE}")
     arguments = defaults | {name: value for name, value in fields.items() if value is not None}
     arguments.pop("wait_s", None)
+    assert isinstance(line_id, str | int)
+    return _checked(place, line_id, arguments)
+
+
+def _checked(place: str, line_id: str | int, arguments: dict[str, Any]) -> Line | BadLine:
     try:
-        BuildAndTestRequest.parse(arguments)
+        return Line(place, line_id, arguments, Digests.of(BuildAndTestRequest.parse(arguments)))
     except RequestError as error:
         return BadLine(place, str(error))
-    assert isinstance(line_id, str | int)
-    return Line(place, line_id, arguments)
 
 
 def _run_folder(
@@ -91,6 +97,6 @@ def _run_folder(
         level = levels / f"level{sample[1]}"
         if task := next(level.glob(f"{int(sample[2])}_*.py"), None):
             paths = {"task": str(task.resolve()), "kernel": str(kernel.absolute())}
-            yield Line(kernel.name, sample[0], defaults | paths)
+            yield _checked(kernel.name, sample[0], defaults | paths)
         else:
             yield BadLine(kernel.name, f"{level} has no problem {sample[2]}. Check --problems.")

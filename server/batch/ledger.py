@@ -1,19 +1,17 @@
 """Which lines are waiting, and what the others scored."""
 
-import hashlib
 import json
 import sqlite3
 from collections.abc import Iterator
 from typing import Any
 
+from .digests import Digests
 from .inputs import Line
 
-# Samples of one problem differ only in these.
-_OWN_TO_A_SAMPLE = {"kernel", "seed", "tag", "timeout_s"}
 _SCHEMA = """
     CREATE TABLE lines (
         number INTEGER PRIMARY KEY, id TEXT UNIQUE, place TEXT, task TEXT, problem TEXT,
-        status TEXT, speedup REAL, share REAL
+        digest TEXT, status TEXT, speedup REAL, share REAL
     );
     CREATE TABLE arguments (number INTEGER PRIMARY KEY, arguments TEXT);
     CREATE TABLE tasks (task TEXT PRIMARY KEY);
@@ -34,16 +32,16 @@ class Ledger:
         key, arguments = json.dumps(line.id), line.arguments
         if earlier := self._run("SELECT place FROM lines WHERE id = ?", key).fetchone():
             return str(earlier[0])
-        task = _digest(arguments.get("task") or arguments["folder_path"])
-        problem = _digest({name: arguments[name] for name in arguments.keys() - _OWN_TO_A_SAMPLE})
-        insert = "INSERT INTO lines (id, place, task, problem) VALUES (?, ?, ?, ?)"
-        number = self._run(insert, key, ascii(line.place)[1:-1], task, problem).lastrowid
+        task, place = line.digests.task, ascii(line.place)[1:-1]
+        insert = "INSERT INTO lines (id, place, task, problem, digest) VALUES (?, ?, ?, ?, ?)"
+        number = self._run(insert, key, place, *line.digests).lastrowid
         self._run("INSERT INTO arguments VALUES (?, ?)", number, json.dumps(arguments))
         self._run("INSERT OR IGNORE INTO tasks VALUES (?)", task)
         return None
 
-    def has(self, line_id: object) -> bool:
-        return bool(self._run("SELECT 1 FROM lines WHERE id = ?", json.dumps(line_id)).fetchone())
+    def digest_of(self, line_id: object) -> str | None:
+        row = self._run("SELECT digest FROM lines WHERE id = ?", json.dumps(line_id)).fetchone()
+        return str(row[0]) if row else None
 
     def score(self, verdict: dict[str, Any]) -> None:
         self._run(
@@ -60,18 +58,17 @@ class Ledger:
     def waiting(self) -> Iterator[Line]:
         """Task by task, since changing one costs new workers."""
         following = """
-            SELECT number, place, id, arguments FROM lines JOIN arguments USING (number)
+            SELECT number, place, id, arguments, problem, digest
+            FROM lines JOIN arguments USING (number)
             WHERE status IS NULL AND task = ? AND number > ? ORDER BY number LIMIT 1
         """
         for (task,) in self._run("SELECT task FROM tasks ORDER BY rowid"):
             number = 0
             while row := self._run(following, task, number).fetchone():
-                number, place, line_id, arguments = row
-                yield Line(place, json.loads(line_id), json.loads(arguments))
+                number, place, line_id, arguments, *digests = row
+                yield Line(
+                    place, json.loads(line_id), json.loads(arguments), Digests(task, *digests)
+                )
 
     def _run(self, statement: str, *values: object) -> sqlite3.Cursor:
         return self.database.execute(statement, values)
-
-
-def _digest(value: object) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]

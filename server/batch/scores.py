@@ -23,6 +23,7 @@ class Scores(BaseModel):
     bad_lines: int
     statuses: dict[str, int]
     min_share: float | None
+    passed_with_no_share: int
     fast_p: dict[str, Figure]  # out of all kernels
     pass_at_k: dict[str, Figure]  # out of the problems that have k kernels
     geometric_mean_speedup: Figure  # out of those that count and were timed
@@ -44,11 +45,13 @@ def add_up(ledger: Ledger, bad_lines: int, min_share: float | None) -> Scores:
             chances[k] += pass_at_k(int(samples), int(right), k)
             problems[k] += 1
     statuses = "SELECT status, count(*) FROM lines GROUP BY status ORDER BY 2 DESC"
+    no_share = "SELECT count(*) FROM lines WHERE status = 'passed' AND share IS NULL"
     return Scores(
         kernels=kernels,
         bad_lines=bad_lines,
         statuses=dict(ledger.database.execute(statuses)),
         min_share=min_share,
+        passed_with_no_share=ledger.database.execute(no_share).fetchone()[0],
         fast_p={f"{p:g}": _mean(faster[p], kernels) for p in _THRESHOLDS},
         pass_at_k={str(k): _mean(chances[k], count) for k, count in problems.items()},
         geometric_mean_speedup=Figure(
@@ -69,6 +72,8 @@ def describe(scores: Scores) -> Iterator[str]:
         yield f"Bad lines, which are in no figure: {scores.bad_lines}."
     if scores.min_share is not None:
         yield f"A kernel counts as right only with a custom_kernel_share over {scores.min_share:g}."
+        if scores.passed_with_no_share:
+            yield f"Passed kernels that have no share, so fail: {scores.passed_with_no_share}."
     rows = [
         *((f"fast_{p}", each, "kernels") for p, each in scores.fast_p.items()),
         *(

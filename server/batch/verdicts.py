@@ -15,7 +15,8 @@ from .inputs import MAX_LINE_BYTES
 from .ledger import Ledger
 
 # These say nothing of the kernel, or may have been mended since.
-_TRIED_AGAIN = ("refused", "unavailable", "internal_error", "cancelled")
+_TRIED_AGAIN = ("refused", "bad_task", "unavailable", "internal_error", "cancelled")
+_MAX_FIGURE = 1e15
 _START = b'{"id":'
 
 
@@ -71,8 +72,7 @@ class VerdictFile:
             verdict = _parsed(text)
             is_cut_short = not text.endswith(b"\n") and _START.startswith(text[: len(_START)])
             if verdict:
-                is_due = verdict["status"] in _TRIED_AGAIN and self._ledger.has(verdict["id"])
-                yield text, None if is_due else verdict
+                yield text, verdict if self._stands(verdict, number) else None
             elif (is_cut_short and not _is_json(text)) or not text.strip():
                 yield text, None
             else:
@@ -80,6 +80,18 @@ class VerdictFile:
                     f"Line {number} of {self._path} is not a verdict, so the file was left as it "
                     "is. Name a new file for --out, or one that an earlier batch wrote."
                 )
+
+    def _stands(self, verdict: dict[str, Any], number: int) -> bool:
+        if not (digest := self._ledger.digest_of(verdict["id"])):
+            return True
+        if verdict["status"] in _TRIED_AGAIN:
+            return False
+        if verdict.get("input_digest", digest) != digest:
+            raise RequestError(
+                f"Line {number} of {self._path} judged another task, kernel or arguments under "
+                f"the id {verdict['id']!r}. Name a new file for --out, or remove that line."
+            )
+        return True
 
     def _locked(self, path: Path) -> BinaryIO:
         file = path.open("a+b")
@@ -103,8 +115,14 @@ class VerdictFile:
 
 def _parsed(text: bytes) -> dict[str, Any] | None:
     found = json.loads(text) if _is_json(text) else None
-    is_verdict = isinstance(found, dict) and "id" in found and isinstance(found.get("status"), str)
-    return found if is_verdict else None
+    if not (isinstance(found, dict) and "id" in found and isinstance(found.get("status"), str)):
+        return None
+    figures = (found.get(name) for name in ("speedup", "custom_kernel_share"))
+    is_sound = all(
+        each is None or (isinstance(each, int | float) and 0 <= each < _MAX_FIGURE)
+        for each in figures
+    )
+    return found if is_sound else None
 
 
 def _is_json(text: bytes) -> bool:
