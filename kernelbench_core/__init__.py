@@ -23,6 +23,7 @@ from ._models.requests import (
 from ._models.results import (
     BenchmarkVerdict,
     Comparison,
+    Device,
     Environment,
     Row,
     TaskDetails,
@@ -39,6 +40,7 @@ __all__ = [
     "BuildAndTestRequest",
     "CompareRequest",
     "Comparison",
+    "Device",
     "Engine",
     "Environment",
     "History",

@@ -4,6 +4,7 @@ import contextlib
 import hmac
 import os
 import secrets
+import signal
 import socket
 import sys
 from collections.abc import Sequence
@@ -90,7 +91,10 @@ async def serve(
             settings = uvicorn.Config(
                 gate, ws="none", log_level="warning", timeout_graceful_shutdown=_SHUTDOWN_LIMIT_S
             )
-            await uvicorn.Server(settings).serve([listener])
+            http = uvicorn.Server(settings)
+            # It passes a signal on once it has stopped, which would end us before the engine.
+            signal.signal(signal.SIGTERM, http.handle_exit)
+            await http.serve([listener])
 
 
 def _caller_within(roots: Sequence[Path]) -> Caller:

@@ -28,6 +28,12 @@ def root(tmp_path_factory):
     (root / "gpu_mode").mkdir()
     (root / "gpu_mode/task.yml").symlink_to(project / "private.py")
     subprocess.run(["git", "init", "-q", project], check=True)
+    (root / "worktree").mkdir()
+    (root / "worktree/.git").write_text(f"gitdir: {project}/.git\n")
+    (project / "tasks/listed").mkdir(parents=True)
+    (project / "tasks/listed/task.py").write_text(DOUBLE)
+    (project / "tasks/listed/kernel.py").write_text(RIGHT)
+    (project / "tasks/.env").write_text(SECRET)
     return root
 
 
@@ -39,6 +45,7 @@ def shared_home(tmp_path_factory):
 @pytest.fixture(scope="module")
 def http(shared_home, root):
     settings = {"KERNELBENCH_CPU_SLOTS": "2", "KERNELBENCH_MAX_RUNS": "8"}
+    settings["KERNELBENCH_TASKS"] = str(root.parent / "tasks")
     flags = "--root", root, "--allow-host", "gpu.example"
     with start_http_server(
         shared_home, *flags, KERNELBENCH_TOKEN=TOKEN, CUDA_VISIBLE_DEVICES="", **settings
@@ -105,6 +112,7 @@ def test_a_kernel_is_judged_and_never_sees_the_token(http, mode):
         "imports_a_link.py",
         "imports_from_above.py",
         "gpu_mode",
+        "../tasks/.env",
     ],
 )
 def test_a_path_that_leaves_the_roots_is_refused(first, root, path):
@@ -114,12 +122,29 @@ def test_a_path_that_leaves_the_roots_is_refused(first, root, path):
 
 
 def test_kernels_baselines_and_resources_are_held_to_the_roots_too(first):
-    for sources in ({"kernel": "link.py"}, {"kernel": "mine.py", "baseline": "git:HEAD"}):
-        assert "outside the folders" in first.error("build_and_test", task=DOUBLE, **sources)
+    for source in ("link.py", "../tasks/.env", "git:HEAD", "git:HEAD:worktree/private.py"):
+        refusal = first.error("build_and_test", task="listed", kernel="mine.py", baseline=source)
+        assert "outside the folders" in refusal
     with pytest.raises(MCPError, match="outside the folders"):
         first.portal.call(first.client.read_resource, "kernelbench://tasks/link.py")
     assert first.call("get_task", task="softmax")["starter"]
     assert "Did you mean 'softmax'" in first.error("get_task", task="sofmax")
+
+
+def test_a_task_of_the_catalogue_can_be_named_though_it_lies_outside_the_roots(first):
+    (listed,) = first.call("list_tasks", match="listed")["tasks"]
+    assert listed["cases"]
+    expect(first.check("listed", ""), "passed")
+
+
+def test_a_second_device_starts_only_when_a_job_would_wait(http, first):
+    def zygotes():
+        return len(http.process.children())
+
+    assert zygotes() == 1
+    holder = first.start(SLEEPER)
+    expect(first.check(DOUBLE, RIGHT), "passed")
+    assert zygotes() == 2 and first.call("cancel_run", run_id=holder)["status"] == "cancelled"
 
 
 def test_clients_take_turns_and_none_can_fill_the_queue(http, first):
@@ -128,10 +153,13 @@ def test_clients_take_turns_and_none_can_fill_the_queue(http, first):
     refusal = first.error("build_and_test", task=DOUBLE, kernel=RIGHT)
     assert re.search(r"4 of your runs are unfinished\. Retry in \d+ s", refusal)
     with http.client(TOKEN, "second") as second:
+        twin = second.start(SLEEPER, "queued", tag="c")
+        assert twin not in waiting and second.call("cancel_run", run_id=twin)
         late = second.start(RIGHT, "queued", timed=False)
-        first.call("cancel_run", run_id=holders[0])
+        for holder in holders:
+            first.call("cancel_run", run_id=holder)
         assert second.call("get_run", run_id=late, wait_s=60)["status"] == "passed"
-    for run_id in (*waiting[::-1], holders[1]):
+    for run_id in waiting:
         assert first.call("cancel_run", run_id=run_id)["status"] == "cancelled"
 
 
@@ -170,6 +198,7 @@ def test_with_no_settings_it_makes_a_token_and_reads_no_paths(tmp_path):
             assert "reads no paths" in client.error("get_task", task=str(tmp_path))
             assert json.dumps(client.call("get_task", task="softmax"))
         assert http.url.startswith("http://127.0.0.1:")
+    assert http.process.returncode == 0 and not list(tmp_path.glob("cache/scratch/*"))
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kernelbench_core._executors.slots import listed_gpus
-from kernelbench_core._executors.turns import Seat, Ticket, Turns
+from kernelbench_core._executors.turns import Needs, Seat, Ticket, Turns
 
 
 def queue_for(*hosts):
@@ -16,8 +16,8 @@ def queue_for(*hosts):
     return turns
 
 
-def joined(turns, client="", task=0, compiles=False, **fields):
-    turns.join(ticket := Ticket(client, task, compiles, **fields))
+def joined(turns, client="", task=0, **needs):
+    turns.join(ticket := Ticket(client, task, Needs(**needs)))
     return ticket
 
 
@@ -43,6 +43,25 @@ def test_every_job_is_served_and_no_client_waits_for_another_twice(jobs):
         assert all(ahead.count(each) <= ahead.count(client) + 1 for each in "abc")
 
 
+def test_clients_that_send_one_job_at_a_time_do_not_shut_out_one_that_sends_many():
+    turns = queue_for("here")
+    tickets = [joined(turns, client) for client in ("many", "many", "a", "b")]
+    served = []
+    for _ in range(5):
+        (running,) = turns.seats[0].tickets
+        served.append(running)
+        turns.leave(running)
+        if running.client != "many":
+            joined(turns, running.client)
+    assert tickets[1] in served
+
+
+def test_a_job_waits_for_a_busy_device_rather_than_one_that_has_not_started():
+    turns = queue_for("here", "here")
+    turns.seats[1].machine = SimpleNamespace(device_name="H100")
+    assert [joined(turns).seat for _ in "ab"] == [turns.seats[1], None]
+
+
 def test_a_warm_task_goes_first_but_not_for_ever():
     turns = queue_for("here")
     tickets = [joined(turns, task=task) for task in (1, 2, *[1] * 20)]
@@ -51,13 +70,14 @@ def test_a_warm_task_goes_first_but_not_for_ever():
 
 def test_a_job_that_compiles_holds_no_other_up():
     turns = queue_for("here")
-    tickets = [joined(turns, compiles=compiles) for compiles in (True, True, True, False)]
+    tickets = [joined(turns, compiles=compiles) for compiles in ("first",) * 3 + ("never",)]
     assert [bool(each.seat) for each in tickets] == [True, True, False, True]
 
 
 def test_a_job_is_tried_again_on_another_host_and_a_search_keeps_to_its_model():
     turns = queue_for("lost", "lost", "other")
     assert joined(turns, failed_on=turns.seats[0]).seat is turns.seats[2]
+    turns.seats[0].machine = SimpleNamespace(device_name="A100")
     turns.seats[2].machine = SimpleNamespace(device_name="H100")
     assert joined(turns, model="H100").seat is None
 

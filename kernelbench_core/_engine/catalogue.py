@@ -9,24 +9,27 @@ from pathlib import Path
 from .. import _formats
 from .._models.errors import RequestError, quote, suggest
 from .._settings import Settings
+from .._sources import bounds
 
 _MAX_ENTRIES_SEARCHED = 50_000
 _SKIPPED = re.compile(r"\..*|__pycache__|node_modules|site-packages")
 
 
-def folders() -> list[Path]:
-    return [_built_in_folder(), *Settings.read().paths_in("tasks")]
+def users_folders() -> list[Path]:
+    return Settings.read().paths_in("tasks")
 
 
 def built_in() -> dict[str, Path]:
-    return {path.parent.name: path.parent for path in sorted(_built_in_folder().glob("*/task.py"))}
+    return {path.parent.name: path.parent for path in sorted(built_in_folder().glob("*/task.py"))}
 
 
 def everything() -> dict[str, Path]:
     """A user's task is named by its path in its folder. A name that is taken gets more of it."""
     tasks = built_in()
-    for folder in Settings.read().paths_in("tasks"):
-        for path in _tasks_under(folder):
+    for folder in users_folders():
+        with bounds.allowing(folder):
+            found = list(_tasks_under(folder))
+        for path in found:
             stem = path if path.is_dir() else path.with_suffix("")
             names = [
                 stem.relative_to(above).as_posix()
@@ -45,7 +48,7 @@ def find(name: str, tasks: dict[str, Path]) -> Path | None:
     return tasks[matches[0]] if matches else None
 
 
-def _built_in_folder() -> Path:
+def built_in_folder() -> Path:
     return Path(str(resources.files("kernelbench_mcp_tasks")))
 
 

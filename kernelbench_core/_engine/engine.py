@@ -1,7 +1,6 @@
 """The engine: the same calls as the MCP tools, for Python."""
 
 import contextlib
-import traceback
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from functools import partial
 from importlib.util import find_spec
@@ -11,10 +10,10 @@ import anyio
 import anyio.to_thread
 from anyio.abc import TaskStatus
 
+from .._executors.base import outcome_of_bug
 from .._executors.fleet import Fleet
 from .._executors.local import local_devices
 from .._models.errors import RequestError
-from .._models.failures import internal_error
 from .._models.job import Failure, Job, Machine, Method, Outcome, Profiling
 from .._models.profiles import Profile
 from .._models.requests import (
@@ -47,7 +46,7 @@ from .._verdicts.profile import profile
 from .._verdicts.traces import traces
 from .._verdicts.tuning import tuning
 from .._verdicts.verdict import benchmark_verdict, verdict
-from . import tasks
+from . import callers, tasks
 from .archive import Archive, kernel_of_run, read_text
 from .commands import Command
 from .environment import add_devices, describe_environment
@@ -251,7 +250,7 @@ class Engine(anyio.AsyncContextManagerMixin):
 
     async def environment(self) -> Environment:
         """The hardware and toolchains, with a fix for whatever is missing."""
-        machine = await self._fleet.machine()
+        machine = await self._fleet.machine(starts_all=True)
         environment = await anyio.to_thread.run_sync(
             lambda: describe_environment(
                 machine, self._policy, self._archive.fault(), is_local=self._ray is None
@@ -291,9 +290,9 @@ class Engine(anyio.AsyncContextManagerMixin):
         report: Callable[[Findings], R],
         progress: ProgressCallback | None,
     ) -> R:
-        """Start a run, or join an unfinished one with the same content."""
+        """Start a run, or join the caller's unfinished one with the same content."""
         content = job.model_dump_json(exclude={"seed"})
-        key = digest(repr((tool, request.seed, request.tag, content)))
+        key = digest(repr((callers.client.get(), tool, request.seed, request.tag, content)))
         if not (run := cast("Run[R] | None", self._runs.unfinished(key))):
             run = Run(
                 key, Command(tool, request, job), report, self._archive, compact=self._compact
@@ -313,8 +312,7 @@ class Engine(anyio.AsyncContextManagerMixin):
             with run.scope:
                 await run.finish(await self._fleet.execute(run.job, run, run.client))
         except Exception as error:
-            run.write(traceback.format_exc())
-            await run.finish(Outcome(failure=internal_error(f"{type(error).__name__}: {error}")))
+            await run.finish(outcome_of_bug(error, run))
         finally:
             if not run.finished:
                 await run.finish(Outcome(failure=_CANCELLED))

@@ -6,7 +6,7 @@ from typing import get_args
 from .._formats import definition, kernelfoundry
 from .._models.errors import RequestError, nearest, quote
 from .._models.job import BuiltInBaseline, Entrant, Source
-from .._sources import blocks, history
+from .._sources import blocks, bounds, history
 from .._sources.resolve import from_text, is_source_text, read_file, resolve_kernel, to_path
 from .saved_sources import SavedSources
 from .tasks import FoundTask
@@ -23,12 +23,14 @@ class Entrants:
         self._kernel_path: str | None = None  # what a bare `git:REV` is a version of
 
     def of(self, kernels: dict[str, str], baselines: dict[str, str]) -> list[Entrant]:
+        own_folders = []
         if kernels == {"kernel": ""}:
-            kernels = {"kernel": self._task.own_kernel()}
+            kernels, own_folders = {"kernel": self._task.own_kernel()}, [self._task.path]
         elif "" in (*kernels.values(), *baselines.values()):
             raise RequestError("A kernel or baseline is empty. Give a path, or source text.")
         self._kernel_path = next(filter(_is_path, kernels.values()), None)
-        entrants = [self._kernel(*each) for each in kernels.items()]
+        with bounds.allowing(*filter(None, own_folders)):
+            entrants = [self._kernel(*each) for each in kernels.items()]
         entrants += [self._baseline(*each) for each in baselines.items()]
         _make_labels_distinct(entrants)
         return entrants

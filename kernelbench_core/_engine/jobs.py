@@ -8,7 +8,6 @@ from .._formats.base import Outline
 from .._models.errors import RequestError, suggest
 from .._models.job import Job, Method, Setup, Source
 from .._models.requests import MAX_SEED, MeasuringRequest, ProfileRequest, Request, TuneRequest
-from .._sources import bounds
 from .._sources.cases import parse_case, swept
 from .entrants import Entrants
 from .saved_sources import SavedSources
@@ -38,8 +37,6 @@ class JobMaker:
     ) -> Job:
         """`kernels` and `baselines` map a label, used for source text, to each argument."""
         task = find_task(request.task)
-        for path in task.source.data.values():
-            bounds.require_within(Path(path), Path(path).name)
         self._saved.name(task.source, request.task)
         outline = task.format.outline(task.source)
         setup = _setup(request, task, outline)

@@ -1,5 +1,6 @@
 """Finding tasks, and describing them from their text alone, with no worker."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -53,10 +54,19 @@ def find_task(argument: str) -> FoundTask:
     except bounds.OutOfBounds:
         if not (named := _named(argument)):
             raise
-        path = named
-    if not path.exists():
-        path = _named(argument) or path
-    return FoundTask(*_formats.read_path(path), path)
+    else:
+        if path.exists() or not (named := _named(argument)):
+            return _read(path)
+    with bounds.allowing(*catalogue.users_folders()):
+        return _read(named)
+
+
+def _read(path: Path) -> FoundTask:
+    task = FoundTask(*_formats.read_path(path), path)
+    with bounds.allowing(*map(Path, filter(None, [os.getenv("FLASHINFER_TRACE_DIR")]))):
+        for file in map(Path, task.source.data.values()):
+            bounds.require_within(file, file.name)
+    return task
 
 
 def _named(argument: str) -> Path | None:
@@ -111,7 +121,8 @@ def get_task(argument: str) -> TaskDetails:
 def _summary(name: str, path: Path) -> TaskSummary:
     """One task that cannot be read hides no other."""
     try:
-        reader, source = _formats.read_path(path)
+        with bounds.allowing(*catalogue.users_folders()):
+            reader, source = _formats.read_path(path)
         outline = reader.outline(source)
     except RequestError:
         return TaskSummary(name=name, description="Unreadable. get_task says why.", cases=[])

@@ -1,7 +1,9 @@
 """The interface of an executor."""
 
+import traceback
 from typing import Protocol
 
+from .._models.failures import JobFailed, internal_error
 from .._models.job import Job, Machine, Outcome
 
 
@@ -24,3 +26,18 @@ class Executor(Protocol):
 
     async def execute(self, job: Job, observer: Observer) -> Outcome:
         """Run the job to its end. Cancelling this ends every process that the job started."""
+
+
+async def execute_safely(executor: Executor, job: Job, observer: Observer) -> Outcome:
+    """A bug of ours costs one job. It still raises `JobFailed`."""
+    try:
+        return await executor.execute(job, observer)
+    except JobFailed:
+        raise
+    except Exception as error:
+        return outcome_of_bug(error, observer)
+
+
+def outcome_of_bug(error: Exception, observer: Observer) -> Outcome:
+    observer.write("".join(traceback.format_exception(error)))
+    return Outcome(failure=internal_error(f"{type(error).__name__}: {error}"))

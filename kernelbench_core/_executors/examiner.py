@@ -9,7 +9,7 @@ from .._examining import orders
 from .._models.failures import REPORTABLE, JobFailed, crashed, internal_error, timed_out
 from .._models.job import Entrant, Failure, Job
 from .._workers import protocol as p
-from .._workers.channel import BadMessage, ChannelClosed
+from .._workers.channel import WORKER_LOST, ChannelClosed
 from .._workers.processes import Worker
 from .base import Observer
 from .data import send_data
@@ -74,7 +74,7 @@ class Examiner:
                 reply = await self._receive()
         except TimeoutError:
             raise Stopped(timed_out(phase, limit_s)) from None
-        except (ChannelClosed, BadMessage):
+        except WORKER_LOST:
             raise Stopped(crashed(phase, await self.worker.stop())) from None
         if isinstance(reply, orders.ToolEnded):
             self.tool_ended = reply

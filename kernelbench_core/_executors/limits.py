@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from .._models.job import Limits, Machine
 from .._version import __version__
-from .._workers.channel import BadMessage, ChannelClosed
+from .._workers.channel import WORKER_LOST
 from .._workers.lease import Lease
 from .._workers.pool import Pool
 from .._workers.protocol import LIMITS, START_LIMIT_S, MeasureLimits
@@ -45,7 +45,7 @@ class KnownLimits:
             with anyio.fail_after(START_LIMIT_S):
                 await worker.channel.send_async(MeasureLimits())
                 measured = await worker.channel.receive_async(LIMITS)
-        except (ChannelClosed, BadMessage, TimeoutError):
+        except (*WORKER_LOST, TimeoutError):
             return None
         finally:
             self._pool.hush(quiet=False)

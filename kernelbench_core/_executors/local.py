@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import AsyncIterator
+from functools import partial
 
 from anyio.abc import TaskGroup
 
@@ -20,11 +21,22 @@ from .tuning import tune
 class LocalExecutor:
     def __init__(self, tasks: TaskGroup, policy: Policy, idle_s: float, slot: Slot) -> None:
         self.name, self.host, self.builds_at_once = slot.name, "", slot.builds_at_once
-        self._slot, self._station = slot, Station(tasks, policy, idle_s, slot)
+        self._make_station = partial(Station, tasks, policy, idle_s, slot)
+        self._started: Station | None = None
+        self._needs_gpu = slot.needs_gpu
+        if slot.number == 0:
+            self._started = self._make_station()
+
+    @property
+    def _station(self) -> Station:
+        """Its workers hold some of the GPU, so any but the first waits until it is needed."""
+        self._started = self._started or self._make_station()
+        return self._started
 
     async def machine(self) -> Machine:
         machine = await self._station.pool.machine()
-        if self._slot.gpu and not machine.gpu:  # or its jobs would be timed on the CPU
+        if self._needs_gpu and not machine.gpu:  # or its jobs would be timed on the CPU
+            self._station.pool.start_over()
             summary = f"torch cannot use {self.name}."
             next_step = "Check it with nvidia-smi, or leave it out of CUDA_VISIBLE_DEVICES."
             raise JobFailed(Failure(status="unavailable", summary=summary, next_step=next_step))
@@ -36,7 +48,12 @@ class LocalExecutor:
         if machine.gpu:
             setup = job.setup.model_copy(update={"arch": machine.gpu.arch})
             job = job.model_copy(update={"setup": setup})
-        if job.search:
+        if job.search and job.search.device != machine.device_name:
+            summary = "The kind of device that the search was planned for is out of service."
+            outcome = Outcome(
+                failure=Failure(status="unavailable", summary=summary, next_step="Send it again.")
+            )
+        elif job.search:
             outcome = await tune(self._station, job, job.search, observer)
         elif job.profiling:
             outcome = await profile(self._station, job, job.profiling, observer)
@@ -46,7 +63,8 @@ class LocalExecutor:
         return outcome
 
     def close(self) -> None:
-        self._station.pool.close()
+        if self._started:
+            self._started.pool.close()
 
 
 @contextlib.asynccontextmanager
@@ -57,5 +75,5 @@ async def local_devices(
         for slot in find_slots(settings.cpu_slots):
             executor = LocalExecutor(tasks, policy, settings.idle_s, slot)
             stack.callback(executor.close)
-            fleet.add(executor)
+            fleet.add(executor, start=False)
         yield

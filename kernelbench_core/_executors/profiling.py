@@ -78,7 +78,7 @@ class _Look:
     async def take(self, steps: list[Callable[[], Awaitable[None]]]) -> None:
         if not steps:
             return
-        await self._station.prebuild(self._job, self._kernel, self._observer)
+        await self._station.prebuilds.build(self._job, self._kernel, self._observer)
         async with self._station.leased(self._observer):
             try:
                 for step in steps:

@@ -5,7 +5,6 @@ Jobs are tasks of its own, not Ray's, whose cancelling would interrupt their tid
 
 import asyncio
 import tempfile
-import traceback
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -13,10 +12,11 @@ from typing import Literal
 import anyio
 import anyio.to_thread
 
-from .._models.failures import JobFailed, internal_error
+from .._models.failures import JobFailed
 from .._models.job import Failure, Job, Machine, Outcome
 from .._settings import Settings
 from .._version import __version__
+from .base import execute_safely
 from .local import LocalExecutor
 from .slots import Slot
 
@@ -123,12 +123,9 @@ class Actor:
         ending: Outcome | Failure = Outcome()
         try:
             with visit.scope:
-                ending = await self._executor.execute(job, visit)
+                ending = await execute_safely(self._executor, job, visit)
         except JobFailed as error:
             ending = error.failure
-        except Exception as error:
-            visit.write(traceback.format_exc())
-            ending = Outcome(failure=internal_error(f"{type(error).__name__}: {error}"))
         finally:
             visit.ending = ending
             visit.has_news.set()

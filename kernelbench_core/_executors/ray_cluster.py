@@ -34,15 +34,15 @@ _WATCH_PERIOD_S = 3
 
 
 class RayExecutor:
-    def __init__(self, node: dict[str, Any], slot: Slot, *, has_gpu: bool) -> None:
+    def __init__(self, node: dict[str, Any], slot: Slot) -> None:
         where = f"{node['NodeManagerHostname']} ({node['NodeID'][:6]})"
-        self.name = f"{where}, GPU {slot.number}" if has_gpu else where
+        self.name = f"{where}, GPU {slot.number}" if slot.needs_gpu else where
         self.host, self.builds_at_once = node["NodeID"], 1
         self._create = partial(
             ray.remote(Actor)
             .options(
                 num_cpus=0,
-                num_gpus=int(has_gpu),
+                num_gpus=int(slot.needs_gpu),
                 scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False),
             )
             .remote,
@@ -55,7 +55,7 @@ class RayExecutor:
     async def machine(self) -> Machine:
         if not self._machine:
             actor = self._actor = self._actor or self._create()
-            found = self._failure(f"Ray did not start its actor in {_OPEN_LIMIT_S} s")
+            found = self.loss(f"Ray did not start its actor in {_OPEN_LIMIT_S} s")
             with anyio.move_on_after(_OPEN_LIMIT_S):
                 found = await self._call(actor, "open", __version__)
             if isinstance(found, Failure):
@@ -87,6 +87,14 @@ class RayExecutor:
             if self._actor:
                 await self._call(self._actor, "close")
 
+    def loss(self, cause: str) -> Failure:
+        return Failure(
+            status="unavailable",
+            summary=f"{self.name} was lost, through no fault of the kernel: {shorten(cause, 400)}",
+            next_step="Send it again. If it recurs, check `ray status`, and that every node has "
+            "this version of kernelbench-mcp.",
+        )
+
     async def _with_data_sent(self, actor: Any, name: str, job: Job) -> Job:
         task = job.setup.task
         found = await anyio.to_thread.run_sync(_identify, task.data)
@@ -109,15 +117,7 @@ class RayExecutor:
             if actor is self._actor:  # its last handle goes, so Ray ends it if it still lives
                 self._actor = self._machine = None
             cause = repr(error.cause) if isinstance(error, RayTaskError) else _last_line(error)
-            raise JobFailed(self._failure(cause)) from None
-
-    def _failure(self, cause: str) -> Failure:
-        return Failure(
-            status="unavailable",
-            summary=f"{self.name} was lost, through no fault of the kernel: {shorten(cause, 400)}",
-            next_step="Send it again. If it recurs, check `ray status`, and that every node has "
-            "this version of kernelbench-mcp.",
-        )
+            raise JobFailed(self.loss(cause)) from None
 
 
 @contextlib.asynccontextmanager
@@ -129,14 +129,14 @@ async def connected(address: str, fleet: Fleet) -> AsyncIterator[None]:
         nodes = [each for each in await anyio.to_thread.run_sync(ray.nodes) if each["Alive"]]
         for node_id in by_node.keys() - {each["NodeID"] for each in nodes}:
             for executor in by_node.pop(node_id):
-                fleet.retire(executor, "Its node has left the cluster.")
+                fleet.retire(executor, executor.loss("its node has left the cluster."))
         for node in (each for each in nodes if each["NodeID"] not in by_node):
             resources = node["Resources"]
             count = int(resources.get("GPU", 0) if has_gpu else resources.get("CPU", 0) > 0)
-            slots = (Slot(number, count) for number in range(count))
-            by_node[node["NodeID"]] = [RayExecutor(node, each, has_gpu=has_gpu) for each in slots]
+            slots = (Slot(number, count, needs_gpu=has_gpu) for number in range(count))
+            by_node[node["NodeID"]] = [RayExecutor(node, each) for each in slots]
             for executor in by_node[node["NodeID"]]:
-                fleet.add(executor)
+                fleet.add(executor, start=True)
 
     async def watch() -> None:
         while True:

@@ -16,6 +16,7 @@ class Slot:
     number: int = 0
     among: int = 1
     gpu: str | None = None  # its CUDA_VISIBLE_DEVICES, where there are several to choose from
+    needs_gpu: bool = False  # a lone device may fall back to the CPU, and its verdicts say so
 
     @property
     def name(self) -> str:
@@ -32,7 +33,7 @@ def find_slots(cpu_slots: int) -> list[Slot]:
         return [Slot(number, cpu_slots) for number in range(cpu_slots)]
     if len(gpus) == 1:
         return [Slot()]
-    return [Slot(number, len(gpus), gpu) for number, gpu in enumerate(gpus)]
+    return [Slot(number, len(gpus), gpu, needs_gpu=True) for number, gpu in enumerate(gpus)]
 
 
 def listed_gpus(variable: str) -> list[str]:

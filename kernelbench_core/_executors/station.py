@@ -2,33 +2,29 @@
 
 import contextlib
 import signal
-import time
-from collections import deque
 from collections.abc import AsyncIterator
 
 import anyio
 from anyio.abc import TaskGroup, TaskStatus
 
-from .. import _languages
 from .._confinement.policy import Policy
 from .._models.failures import STAY_WITHIN_LIMITS, describe_exit, internal_error
 from .._models.job import Ending, Entrant, Failure, Job, Outcome
 from .._models.results import Status
 from .._workers import protocol as p
-from .._workers.channel import BadMessage, ChannelClosed
+from .._workers.channel import WORKER_LOST
 from .._workers.lease import Lease
 from .._workers.pool import Crew, Pool
 from .._workers.processes import EXIT_LIMIT_S, Worker
 from .base import Observer
 from .data import send_data
 from .limits import KnownLimits
+from .prebuilds import Prebuilds
 from .slots import Slot
 
 # The judge enforces each entrant's limit. The engine's deadline is for a task that hangs the
 # judge: it gives each phase a little longer than all the entrants together could use.
 _DEADLINE_GRACE_S = 3
-# Few enough that their libraries are still in the cache.
-_MAX_PREBUILDS_REMEMBERED = 64
 
 
 class Station:
@@ -36,11 +32,11 @@ class Station:
         self._tasks, self._cpu_lock = tasks, policy.cache / f"cpu{slot.number}.lock"
         policy = policy.model_copy(update={"visible_gpu": slot.gpu})
         self.pool = Pool(tasks, policy, idle_s, lays_groundwork=slot.number == 0)
+        self.prebuilds = Prebuilds(self.pool, slot.builds_at_once)
         self._limits = KnownLimits(self.pool, policy.cache / "ceilings")
         self._lease: Lease | None = None
         self._fatal_trials: dict[int, set[str]] = {}  # by task
-        self._prebuilt = deque[int](maxlen=_MAX_PREBUILDS_REMEMBERED)
-        self._builds = anyio.CapacityLimiter(slot.builds_at_once)
+        self._unanswered_jobs = 0
 
     @contextlib.asynccontextmanager
     async def leased(self, observer: Observer) -> AsyncIterator[None]:
@@ -52,7 +48,7 @@ class Station:
         time_left_s = [job.timeout_s] * len(job.entrants)
 
         async def prebuild(index: int) -> None:
-            time_left_s[index] -= await self.prebuild(job, job.entrants[index], observer)
+            time_left_s[index] -= await self.prebuilds.build(job, job.entrants[index], observer)
 
         async with anyio.create_task_group() as builds:
             for index in range(len(job.entrants)):
@@ -65,30 +61,6 @@ class Station:
             outcome, _ = await self._start_until_survived(lease, order, observer)
         outcome.limits = limits
         return outcome
-
-    async def prebuild(self, job: Job, entrant: Entrant, observer: Observer) -> float:
-        """Fill the build cache without holding the GPU. Returns the seconds that it took.
-
-        Whatever goes wrong here goes wrong again in the real import, which reports it.
-        """
-        if not entrant.source or not _languages.wants_prebuild(entrant.source):
-            return 0.0
-        how = job.setup.arch, job.setup.build, job.setup.keeps_code, entrant.kind
-        what = hash((*how, entrant.source.model_dump_json(exclude={"argument"})))
-        if what in self._prebuilt:
-            return 0.0
-        async with self._builds:
-            observer.begin(f"compiling {entrant.label}")
-            start = time.monotonic()
-            worker = self.pool.spawn_without_gpu()
-            try:
-                with anyio.move_on_after(job.timeout_s), contextlib.suppress(*_WORKER_LOST):
-                    await worker.channel.send_async(p.Prebuild(setup=job.setup, entrant=entrant))
-                    if isinstance(await worker.channel.receive_async(p.REPLIES), p.Done):
-                        self._prebuilt.append(what)
-            finally:
-                await worker.stop()
-            return time.monotonic() - start
 
     async def _find_lease(self) -> Lease:
         machine = await self.pool.machine()
@@ -114,7 +86,13 @@ class Station:
         self, lease: Lease, order: p.Evaluate, observer: Observer
     ) -> tuple[Outcome, bool]:
         """Until `_run` hands over, cancelling the caller cancels it. After, it finishes alone."""
-        handed: tuple[Outcome, bool] = await self._tasks.start(self._run, lease, order, observer)
+        self._unanswered_jobs += 1
+        try:
+            handed: tuple[Outcome, bool] = await self._tasks.start(
+                self._run, lease, order, observer
+            )
+        finally:
+            self._unanswered_jobs -= 1
         return handed
 
     async def _run(
@@ -125,10 +103,15 @@ class Station:
         task_status: TaskStatus[tuple[Outcome, bool]],
     ) -> None:
         """Hands over the outcome, and whether its crew was warm, before tidying up."""
-        async with lease.held(observer.begin):
+        async with contextlib.AsyncExitStack() as turn:
+            if self._unanswered_jobs > 1:
+                async with self.prebuilds.compiling_ahead(order.job, observer):
+                    await turn.enter_async_context(lease.held(observer.begin))
+            else:
+                await turn.enter_async_context(lease.held(observer.begin))
             crew = self.pool.take_crew(order.job.setup.task)
             runners = [self._runner_for(entrant, crew) for entrant in order.job.entrants]
-            self.pool.refill(crew)
+            self.pool.refill(crew, queued_jobs=lease.queue_length)
             workers = {*crew.workers, *runners}
             for worker in workers:
                 worker.log_to(observer.write)
@@ -138,16 +121,19 @@ class Station:
                 task_status.started((outcome, crew.is_used))
                 for worker in workers - {*crew.workers}:
                     worker.kill()
-                if outcome.failure is None and await _free_memory(crew):
+                if outcome.failure is None and (tidy := await _free_memory(crew)):
                     self.pool.keep_warm(crew)
                     workers -= {*crew.workers}
+                    if tidy.is_roomy:  # so the next job need not wait for the runners to exit
+                        self.pool.discard(*workers)
+                        workers.clear()
             finally:
                 _stop_listening(workers)
                 for worker in workers:
                     worker.kill()
                 for worker in workers:
                     await worker.stop()
-                self.pool.refill()
+                self.pool.refill(queued_jobs=lease.queue_length)
 
     def _runner_for(self, entrant: Entrant, crew: Crew) -> Worker:
         if entrant.source is None:
@@ -155,9 +141,6 @@ class Station:
         runner = self.pool.take()
         runner.lend_caches(crew.task.files, entrant.source.files)
         return runner
-
-
-_WORKER_LOST = (ChannelClosed, BadMessage)
 
 
 async def _supervise(
@@ -198,7 +181,7 @@ async def _supervise(
             ),
             fatal_trial=venture,
         )
-    except _WORKER_LOST:
+    except WORKER_LOST:
         return Outcome(failure=_judge_lost(await judge.stop(), phase), fatal_trial=venture)
     finally:
         pool.hush(quiet=False)
@@ -219,15 +202,16 @@ def _judge_lost(ending: Ending, phase: str) -> Failure:
     return Failure(status="bad_task", summary=what, next_step=next_step)
 
 
-async def _free_memory(crew: Crew) -> bool:
-    """Whether its judge is sound, and all that remain of it have let go of the job's tensors."""
+async def _free_memory(crew: Crew) -> p.Done | None:
+    """The judge's word, if all that remain of the crew have let go of the job's tensors."""
     crew.baselines = {kind: each for kind, each in crew.baselines.items() if each.alive}
-    with anyio.move_on_after(EXIT_LIMIT_S), contextlib.suppress(*_WORKER_LOST):
+    with anyio.move_on_after(EXIT_LIMIT_S), contextlib.suppress(*WORKER_LOST):
         for baseline in crew.baselines.values():
             await baseline.channel.send_async(p.Release(everything=True))
         replies = [await each.channel.receive_async(p.REPLIES) for each in crew.workers]
-        return all(isinstance(reply, p.Done) for reply in replies)
-    return False
+        done = [each for each in replies if isinstance(each, p.Done)]
+        return done[0] if done == replies else None
+    return None
 
 
 def _stop_listening(workers: set[Worker]) -> None:

@@ -1,15 +1,20 @@
 """Which waiting job goes to which device, and when."""
 
+import functools
 import itertools
-from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
 
 import anyio
 
-from .._models.job import Machine
+from .._models.job import Failure, Machine
 from .base import Executor
 
 _MAX_TIMES_PASSED = 8
+# Each is one more job that a newcomer waits for, and two give a compiler about a second.
+_MAX_COMPILING_AHEAD = 3
+
+Compiling = Literal["never", "while it waits", "first"]
 
 
 @dataclass(eq=False)
@@ -17,26 +22,38 @@ class Seat:
     """A device, as the queue sees it."""
 
     executor: Executor
-    machine: Machine | None = None
-    fault: str | None = None  # why it is set aside
+    machine: Machine | None = None  # once its workers have started
+    start: anyio.Event | None = None  # once they have been asked to
+    suspicion: int = 0
+    fault: Failure | None = None  # why it is set aside
+    watch: anyio.CancelScope | None = None  # of its retests, while it is
     is_gone: bool = False
     warm_task: int | None = None
     tickets: list["Ticket"] = field(default_factory=list)
     last_turn: int = -1
 
-    def has_room_for(self, ticket: "Ticket") -> bool:
-        """Jobs that must compile first have places of their own, so that they hold no other up."""
-        places = self.executor.builds_at_once + 1 if ticket.compiles else 1
-        return sum(each.compiles == ticket.compiles for each in self.tickets) < places
+    def has_room_for(self, compiles: Compiling) -> bool:
+        """Each kind of job has places of its own, so that a long build holds no other up."""
+        builds = self.executor.builds_at_once
+        places = {
+            "never": 1,
+            "while it waits": 1 + min(builds, _MAX_COMPILING_AHEAD),
+            "first": 1 + builds,
+        }
+        return sum(each.needs.compiles == compiles for each in self.tickets) < places[compiles]
+
+
+class Needs(NamedTuple):
+    compiles: Compiling = "never"
+    model: str | None = None  # of device, if it must have one
+    failed_on: Seat | None = None
 
 
 @dataclass(eq=False)
 class Ticket:
     client: str
     task: int
-    compiles: bool
-    model: str | None = None  # of device, if it must have one
-    failed_on: Seat | None = None
+    needs: Needs
     seat: Seat | None = None
     times_passed: int = 0
     called: anyio.Event = field(default_factory=anyio.Event)
@@ -52,12 +69,14 @@ class Turns:
         self._turns = itertools.count()
 
     def join(self, ticket: Ticket) -> None:
-        self._waiting.insert(0 if ticket.failed_on else len(self._waiting), ticket)
+        # At the back, or clients that send one job at a time could shut out one that sends many.
+        self._last_turns.setdefault(ticket.client, next(self._turns))
+        self._waiting.insert(0 if ticket.needs.failed_on else len(self._waiting), ticket)
         self.call_next()
 
     def leave(self, ticket: Ticket) -> None:
         (ticket.seat.tickets if ticket.seat else self._waiting).remove(ticket)
-        if ticket.client in self._last_turns and not any(
+        if not any(
             each.client == ticket.client
             for each in itertools.chain(self._waiting, *(seat.tickets for seat in self.seats))
         ):
@@ -74,15 +93,11 @@ class Turns:
             ticket.called.set()
 
     def _next(self) -> tuple[Ticket, Seat] | None:
-        pairs = [
-            (ticket, seat)
-            for ticket in self._waiting
-            for seat in self._suited_to(ticket)
-            if seat.has_room_for(ticket)
-        ]
+        open_to = functools.cache(self._open_to)
+        pairs = [(ticket, seat) for ticket in self._waiting for seat in open_to(ticket.needs)]
         if not pairs:
             return None
-        client = min((each.client for each, _ in pairs), key=self._last_turn_of)
+        client = min((each.client for each, _ in pairs), key=self._last_turns.__getitem__)
         pairs = [each for each in pairs if each[0].client == client]
         oldest = pairs[0][0]
         if oldest.times_passed < _MAX_TIMES_PASSED:
@@ -96,16 +111,12 @@ class Turns:
             key=lambda each: (len(each.tickets), each.warm_task != chosen.task, each.last_turn),
         )
 
-    def _last_turn_of(self, client: str) -> int:
-        return self._last_turns.get(client, -1)
-
-    def _suited_to(self, ticket: Ticket) -> Sequence[Seat]:
+    def _open_to(self, needs: Needs) -> list[Seat]:
         """No wish may leave a job with nowhere to go: it is then told what is wrong there."""
         seats = [each for each in self.seats if not each.fault] or self.seats
-        if failed := ticket.failed_on:  # its neighbours may have gone with it
+        if failed := needs.failed_on:  # its neighbours may have gone with it
             seats = [each for each in seats if each is not failed] or seats
             seats = [each for each in seats if each.executor.host != failed.executor.host] or seats
-        of_model = (
-            each for each in seats if each.machine and each.machine.device_name == ticket.model
-        )
-        return list(of_model) or seats
+        started = {each: each.machine.device_name for each in seats if each.machine}
+        seats = [each for each in started if started[each] == needs.model] or [*started] or seats
+        return [each for each in seats if each.has_room_for(needs.compiles)]

@@ -12,7 +12,7 @@ from .._languages.base import BuildContext
 from .._models.failures import JobFailed, internal_error
 from .._models.job import Failure, Machine, Outcome
 from .._sources.importing import Checkout, describe_error
-from .._tensors.device import free_cached_memory
+from .._tensors.device import free_cached_memory, is_roomy
 from .._workers.channel import Channel
 from .._workers.protocol import OPENINGS, Done, Evaluate, Finished, OpenData
 from .conduct import NO_ROOM, Conduct
@@ -29,7 +29,7 @@ class Judge:
         self._conduct(order)
         gc.collect()
         free_cached_memory()
-        self._engine.send(Done())
+        self._engine.send(Done(is_roomy=is_roomy()))
 
     def _conduct(self, order: Evaluate) -> None:
         context, setup = self._context, order.job.setup

@@ -23,6 +23,13 @@ def wants_prebuild(source: Source) -> bool:
     )
 
 
+def can_compile_ahead(source: Source) -> bool:
+    texts = source.files.values()
+    return not source.is_package and any(
+        each.can_compile_ahead(text) for each in _LANGUAGES for text in texts
+    )
+
+
 def toolchain_for(recipe: Recipe) -> object:
     return [each.toolchain_for(recipe) for each in _LANGUAGES if recipe.language == each.NAME]
 

@@ -33,6 +33,7 @@ class BuildContext:
     keeps_code: bool = False
     checkouts: list[Checkout] = field(default_factory=list)
     prebuilding: bool = False
+    compiles_only: bool = False  # a launch is compiled, and not run
     interpreted: bool = False  # set once any code has run in an interpreter
     loaded_extension: bool = False
     failed_build: Exception | None = None  # the last, which the kernel may have caught
@@ -78,7 +79,7 @@ class CaseTooLarge(Unavailable):
 
 
 class Language:
-    """The first two methods run in the engine, so torch is imported inside the others."""
+    """The first three methods run in the engine, so torch is imported inside the others."""
 
     NAME: str
     GROUNDWORK: tuple[
@@ -90,6 +91,10 @@ class Language:
 
     def wants_prebuild(self, text: str) -> bool:
         """Whether importing this source without a GPU would fill a cache worth filling."""
+        return False
+
+    def can_compile_ahead(self, text: str) -> bool:
+        """Whether calling this source on tensors that hold nothing would."""
         return False
 
     def preload(self) -> None:

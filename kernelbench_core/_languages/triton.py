@@ -17,6 +17,9 @@ class Triton(Language):
     def toolchain_for(self, recipe: Recipe) -> object:
         return toolchain.find_cc()
 
+    def can_compile_ahead(self, text: str) -> bool:
+        return "triton.jit" in text
+
     def preload(self) -> None:
         importlib.import_module("triton.compiler.code_generator")
         importlib.import_module("triton.testing")  # the autotuner's timer

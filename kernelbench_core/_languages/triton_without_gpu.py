@@ -1,9 +1,10 @@
-"""Triton on a machine with no GPU: each launch is compiled for `arch`, then interpreted.
+"""Triton in a worker with no GPU: each launch is compiled for `arch`, then interpreted.
 
 The interpreter alone accepts code that the compiler refuses, and Triton's own switch selects one
 or the other for a whole process. So this replaces the launch with one that does both.
 """
 
+import contextlib
 import functools
 import math
 import operator
@@ -13,11 +14,14 @@ from typing import Any
 import torch
 import triton
 from triton.backends.compiler import GPUTarget
+from triton.backends.nvidia.driver import CudaLauncher
 from triton.runtime import interpreter
+from triton.runtime.autotuner import Autotuner
 from triton.runtime.errors import InterpreterError
 from triton.runtime.jit import JITFunction
 
 from .base import BuildContext, CaseTooLarge, Unavailable
+from .toolchain import has_nvidia_driver
 
 # The interpreter takes 1 to 3 ms for a program, whatever its block size, and as long again for
 # each turn of a loop in it.
@@ -47,7 +51,13 @@ class _StandInDriver:
 
     def get_benchmarker(self) -> Callable[..., list[float]]:
         """Every configuration ties, so the autotuner takes its first."""
-        return lambda *_, **__: [0.0, 0.0, 0.0]
+
+        def tie(launch: Callable[[], object], **_: Any) -> list[float]:
+            if self._context.compiles_only:
+                launch()
+            return [0.0, 0.0, 0.0]
+
+        return tie
 
     def __getattr__(self, name: str) -> Any:
         raise Unavailable(
@@ -63,7 +73,9 @@ def install(context: BuildContext) -> None:
 
     def run(self: JITFunction, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
         compiled = compile_or_launch(self, *args, grid=grid, warmup=True, **kwargs)
-        if warmup:
+        if context.compiles_only:
+            _build_launcher(compiled)
+        if warmup or context.compiles_only:
             return compiled
         defaults = {each.name: each.default for each in self.params if each.has_default}
         arguments = defaults | dict(zip(self.arg_names, args, strict=False)) | kwargs
@@ -94,8 +106,17 @@ def install(context: BuildContext) -> None:
 
     interpreter._patch_lang_tensor = patch_tensor
     triton.runtime.driver.set_active(_StandInDriver(context))
+    # A tie must not be saved as a result, for a worker with a GPU to find.
+    Autotuner.check_disk_cache = lambda self, key, configurations, measure: measure()
     JITFunction.run = run
     JITFunction.__call__ = call_from_kernel
+
+
+def _build_launcher(compiled: Any) -> None:
+    """Triton 3.6 has one for each signature, which takes longer to build than most kernels."""
+    if has_nvidia_driver():
+        with contextlib.suppress(Exception, Unavailable):
+            CudaLauncher(compiled.src, compiled.metadata)
 
 
 def _refuse_what_cannot_be_interpreted(

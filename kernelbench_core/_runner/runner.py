@@ -24,6 +24,7 @@ from .._timing.wall import NoTimer, WallTimer
 from .._workers import protocol as p
 from .._workers.channel import Channel
 from .calls import Caller
+from .dry_run import compile_launches
 from .memory import poisoned_memory
 from .seal import Seal
 from .subject import KERNEL_FOLDER, Subject
@@ -61,6 +62,8 @@ class Runner:
 
     def _carry_out(self, order: p.RunnerOrder | p.Prebuild) -> p.Reply | None:
         match order:
+            case p.Prebuild(calls=True):
+                compile_launches(self._context, self._subject, order.setup, order.entrant)
             case p.Prebuild():
                 self._context.prebuilding = True
                 self._load(order.setup, order.entrant)

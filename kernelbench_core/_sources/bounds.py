@@ -17,7 +17,7 @@ class OutOfBounds(RequestError):
 @dataclass(frozen=True)
 class _Bounds:
     roots: Sequence[Path]
-    published: Sequence[Path]  # the catalogue's folders
+    published: Sequence[Path]  # readable too, but neither named nor where relative paths start
 
 
 _bounds = ContextVar[_Bounds | None]("bounds", default=None)
@@ -32,11 +32,11 @@ def within(roots: Sequence[Path], published: Sequence[Path]) -> Iterator[None]:
         _bounds.reset(token)
 
 
-def allowing(folder: Path) -> contextlib.AbstractContextManager[None]:
-    """For a copy that the server has made of files within bounds."""
+def allowing(*folders: Path) -> contextlib.AbstractContextManager[None]:
+    """For files that the server chose, not the caller."""
     if not (bounds := _bounds.get()):
         return contextlib.nullcontext()
-    return within(bounds.roots, [*bounds.published, folder])
+    return within(bounds.roots, [*bounds.published, *(each.resolve() for each in folders)])
 
 
 def placed(path: Path) -> Path:

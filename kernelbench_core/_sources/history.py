@@ -34,11 +34,12 @@ def resolve_committed(argument: str, current: str | None) -> Source:
     location, entry = split_entry(named)
     path, suffix = to_path(location, "kernel"), f"::{entry}" if entry else ""
     folder = next(filter(Path.is_dir, path.parents), path)
-    top = Path(os.fsdecode(_git(folder, "rev-parse", "--show-toplevel")).rstrip("\n"))
-    bounds.require_within(top)
+    top = _place(folder, "--show-toplevel")
+    for each in (top, _place(top, "--git-common-dir")):
+        bounds.require_within(each, f"git:{location}")
     wanted = f"{revision or 'HEAD'}^{{commit}}"
     commit = _git(top, "rev-parse", "--verify", "--short=12", "--end-of-options", wanted)
-    with tempfile.TemporaryDirectory() as name, bounds.allowing(Path(name).resolve()):
+    with tempfile.TemporaryDirectory() as name, bounds.allowing(Path(name)):
         copy = Path(name).resolve() / top.name
         _extract(top, commit.decode().strip(), path.relative_to(top).as_posix(), copy)
         if not (old := copy / path.relative_to(top)).exists():
@@ -51,6 +52,10 @@ def resolve_committed(argument: str, current: str | None) -> Source:
             raise RequestError(f"In {quote(revision)}: {cause}") from None
     source.argument = f"{PREFIX}{commit.decode().strip()}:{path}{suffix}"
     return source
+
+
+def _place(folder: Path, option: str) -> Path:
+    return folder / os.fsdecode(_git(folder, "rev-parse", option)).rstrip("\n")
 
 
 def _extract(top: Path, commit: str, kernel: str, copy: Path) -> None:

@@ -5,11 +5,13 @@ import random
 from typing import Any
 
 import numpy as np
+import psutil
 import torch
 
 POISON_BYTE = 0xFF  # NaN in every floating type
 
 _MAX_CACHED_SHARE = 0.2
+_ROOMY_SHARE = 0.75
 _CASTS = {"fp32": torch.float32, "tf32": torch.float32, "fp16": torch.half, "bf16": torch.bfloat16}
 
 
@@ -38,6 +40,15 @@ def synchronize() -> None:
 def free_cached_memory() -> None:
     if has_gpu():
         torch.cuda.empty_cache()
+
+
+def is_roomy() -> bool:
+    if has_gpu():
+        free_bytes, total_bytes = torch.cuda.mem_get_info()
+    else:
+        memory = psutil.virtual_memory()
+        free_bytes, total_bytes = memory.available, memory.total
+    return bool(free_bytes > _ROOMY_SHARE * total_bytes)
 
 
 def hand_back_large_cache() -> None:

@@ -21,7 +21,7 @@ from .._models.failures import describe_exit
 from .._models.job import Failure, Recipe
 from . import protocol as p
 from .cache import Cache, Entry
-from .channel import BadMessage, Channel, ChannelClosed
+from .channel import WORKER_LOST, Channel
 from .processes import Worker
 
 _MAX_KEPT_FAILURES = 32
@@ -66,7 +66,7 @@ class SharedBuilds:
         return self._groundwork_laid
 
     async def _answer(self, requests: Channel) -> None:
-        with contextlib.suppress(ChannelClosed, BadMessage), contextlib.closing(requests):
+        with contextlib.suppress(*WORKER_LOST), contextlib.closing(requests):
             while True:
                 request = await requests.receive_async(p.BUILD_REQUESTS)
                 try:
@@ -112,7 +112,7 @@ class SharedBuilds:
             if not isinstance(reply, p.Built):
                 return reply
             return await self._cache.store(key, builder.channel.take_fds()[0], reply.notes)
-        except (ChannelClosed, BadMessage):
+        except WORKER_LOST:
             ending = describe_exit(await builder.stop())
             return p.BuildFailed(output=f"error: the compiler {ending}")
         finally:

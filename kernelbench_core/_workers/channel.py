@@ -31,6 +31,9 @@ class BadMessage(Exception):
     """The other process sent something that is not in the protocol."""
 
 
+WORKER_LOST = (ChannelClosed, BadMessage)
+
+
 class Channel:
     """Never reads past the end of a message, so its socket can be lent to another process."""
 

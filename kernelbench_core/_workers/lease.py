@@ -1,6 +1,7 @@
 """Taking turns on a device: first come, first served in this server, by a file lock across them."""
 
 import contextlib
+import itertools
 from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 
@@ -15,29 +16,39 @@ _SHARED_FOLDER = Path("/tmp")
 class Lease:
     def __init__(self, gpu_uuid: str | None, cpu_lock: Path) -> None:
         path = _SHARED_FOLDER / f"kernelbench-{gpu_uuid}.lock" if gpu_uuid else cpu_lock
-        self._file = filelock.FileLock(path, mode=0o666, thread_local=False)
+        self._device, self._next_in_line = (
+            filelock.FileLock(each, mode=0o666, thread_local=False)
+            for each in (path, path.with_suffix(".next"))
+        )
         self._turn = anyio.Lock()
+
+    @property
+    def queue_length(self) -> int:
+        return self._turn.statistics().tasks_waiting
 
     @contextlib.asynccontextmanager
     async def held(self, on_wait: Callable[[str], None]) -> AsyncIterator[None]:
         if self._turn.locked():
             on_wait("queued for the device")
         async with self._turn:
-            if not self._try_lock():
-                on_wait("waiting for another server to finish with the device")
-                while not self._try_lock():  # noqa: ASYNC110 (a file lock has no event to await)
-                    await anyio.sleep(_POLL_S)
+            # A server that has just let go cannot take it again ahead of one that is waiting.
+            await _lock(self._next_in_line, on_wait)
+            try:
+                await _lock(self._device, on_wait)
+            finally:
+                self._next_in_line.release()
             try:
                 yield
             finally:
-                self._file.release()
-                # Long enough for another server's poll to succeed, if we have a queue too.
-                if self._turn.statistics().tasks_waiting:
-                    await anyio.sleep(2 * _POLL_S)
+                self._device.release()
 
-    def _try_lock(self) -> bool:
-        try:
-            self._file.acquire(blocking=False)
-        except filelock.Timeout:
-            return False
-        return True
+
+async def _lock(file: filelock.BaseFileLock, on_wait: Callable[[str], None]) -> None:
+    """A file lock has no event to await."""
+    for attempt in itertools.count():
+        with contextlib.suppress(filelock.Timeout):
+            file.acquire(blocking=False)
+            return
+        if not attempt:
+            on_wait("waiting for another server to finish with the device")
+        await anyio.sleep(_POLL_S)

@@ -64,6 +64,11 @@ class Pool:
                     self._builds.lay_groundwork()
             return self._machine
 
+    def start_over(self) -> None:
+        """Workers look for their GPU only as they start, and it may have come back."""
+        self.discard(*self._spares)
+        self._spares, self._machine = deque(), None
+
     def spawn_without_gpu(self) -> Worker:
         return self._spawn("without_gpu")
 
@@ -102,16 +107,17 @@ class Pool:
         with contextlib.suppress(OSError):  # out of descriptors, say: the job will report it
             self._keep_spares(count)
 
-    def refill(self, in_use: Crew | None = None) -> None:
+    def refill(self, in_use: Crew | None = None, *, queued_jobs: int = 0) -> None:
+        """A worker takes longer to warm up than most jobs run, so each queued job gets one."""
         if self._closed:
             return
         if not in_use:
             self._cache.trim_soon()
-            while len(self._spares) > _IDLE_WORKERS:
+            while len(self._spares) > _IDLE_WORKERS + queued_jobs:
                 self.discard(self._spares.pop())
         crew = in_use or self._warm
         crew_size = max(2, len(crew.workers)) if crew else 0
-        self.stock(max(1, _IDLE_WORKERS - crew_size))
+        self.stock(max(1, _IDLE_WORKERS - crew_size) + queued_jobs)
 
     def hush(self, *, quiet: bool) -> None:
         """Suspend or resume the spares, whose warm-up takes time slices from the GPU."""

@@ -112,6 +112,7 @@ class Prebuild(Message):
     op: Literal["prebuild"] = "prebuild"
     setup: Setup
     entrant: Entrant
+    calls: bool = False  # on tensors that hold nothing, after importing it
 
 
 # A worker to the engine to a builder, and back.
@@ -328,6 +329,7 @@ class RunTests(Message):
 
 class Done(Answer):
     op: Literal["done"] = "done"
+    is_roomy: bool = False  # from a judge: most of the device's memory is free
 
 
 class Failed(Answer):

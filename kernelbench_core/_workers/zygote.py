@@ -88,6 +88,9 @@ class _Zygote:
                 continue
             if isinstance(order, Signal):
                 os.kill(pid, order.number)
+                if order.number == signal.SIGKILL:  # the next job may want them before it has gone
+                    _kill_family(pid)
+                    _take_back_caches(child)
             elif order.folder not in child.lent:
                 child.lent[order.folder] = kept = self._policy.cache / "kernels" / order.owner
                 with contextlib.suppress(OSError):  # there are none yet, or they are in use
@@ -183,6 +186,7 @@ def _take_back_caches(child: _Child) -> None:
         with contextlib.suppress(OSError):  # it compiled nothing, or a twin was first
             (child.scratch / folder).rename(kept)
             os.utime(kept, follow_symlinks=False)  # the least recently used go first
+    child.lent.clear()
 
 
 def main() -> None:
