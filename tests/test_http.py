@@ -32,7 +32,9 @@ def root(tmp_path_factory):
     (root / "worktree/.git").write_text(f"gitdir: {project}/.git\n")
     (project / "tasks/listed").mkdir(parents=True)
     (project / "tasks/listed/task.py").write_text(DOUBLE)
-    (project / "tasks/listed/kernel.py").write_text(RIGHT)
+    (project / "tasks/pyproject.toml").touch()
+    (project / "tasks/common.py").write_text(RIGHT)
+    (project / "tasks/listed/kernel.py").write_text("from common import kernel_function\n")
     (project / "tasks/.env").write_text(SECRET)
     return root
 

@@ -62,6 +62,16 @@ def test_a_job_waits_for_a_busy_device_rather_than_one_that_has_not_started():
     assert [joined(turns).seat for _ in "ab"] == [turns.seats[1], None]
 
 
+def test_jobs_that_compile_as_they_wait_leave_no_device_idle():
+    turns = queue_for("here", "here")
+    turns.seats[0].machine = SimpleNamespace(device_name="H100")
+    tickets = [joined(turns, compiles="while it waits") for _ in range(5)]
+    assert [each.seat for each in tickets] == [turns.seats[0], *[None] * 4]
+    turns.seats[1].machine = turns.seats[0].machine
+    turns.call_next()
+    assert [each.seat for each in tickets] == [*turns.seats, *turns.seats, None]
+
+
 def test_a_warm_task_goes_first_but_not_for_ever():
     turns = queue_for("here")
     tickets = [joined(turns, task=task) for task in (1, 2, *[1] * 20)]

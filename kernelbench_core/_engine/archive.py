@@ -7,7 +7,7 @@ from collections import deque
 from dataclasses import replace
 from pathlib import Path
 
-from .._examining.orders import TOOL_REPORT
+from .._messages.orders import TOOL_REPORT
 from .._models.errors import RequestError, quote, suggest
 from .._models.job import Source
 from .._models.results import Notice

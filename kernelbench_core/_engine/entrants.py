@@ -1,6 +1,7 @@
 """From a request's kernels and baselines, in all their forms, to a job's entrants."""
 
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import get_args
 
 from .._formats import definition, kernelfoundry
@@ -23,13 +24,13 @@ class Entrants:
         self._kernel_path: str | None = None  # what a bare `git:REV` is a version of
 
     def of(self, kernels: dict[str, str], baselines: dict[str, str]) -> list[Entrant]:
-        own_folders = []
+        own_folders: Sequence[Path] = ()
         if kernels == {"kernel": ""}:
-            kernels, own_folders = {"kernel": self._task.own_kernel()}, [self._task.path]
+            kernels, own_folders = {"kernel": self._task.own_kernel()}, self._task.lies_in
         elif "" in (*kernels.values(), *baselines.values()):
             raise RequestError("A kernel or baseline is empty. Give a path, or source text.")
         self._kernel_path = next(filter(_is_path, kernels.values()), None)
-        with bounds.allowing(*filter(None, own_folders)):
+        with bounds.allowing(*own_folders):
             entrants = [self._kernel(*each) for each in kernels.items()]
         entrants += [self._baseline(*each) for each in baselines.items()]
         _make_labels_distinct(entrants)

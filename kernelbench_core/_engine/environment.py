@@ -6,8 +6,8 @@ import sysconfig
 from collections.abc import Iterator
 from pathlib import Path
 
+from .._building import toolchain
 from .._confinement.policy import Policy, describe_size
-from .._languages import toolchain
 from .._models.job import Confinement, Failure, Machine
 from .._models.results import Check, Device, Environment
 from .._verdicts.size import MAX_REPLY_BYTES, size_bytes

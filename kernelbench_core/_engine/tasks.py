@@ -1,11 +1,12 @@
 """Finding tasks, and describing them from their text alone, with no worker."""
 
-import os
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from .. import _formats
 from .._formats.base import Format
+from .._formats.definition.reading import further_data_folders
 from .._models.errors import RequestError, quote, shorten, suggest
 from .._models.job import Source
 from .._models.results import TaskDetails, TaskList, TaskSummary
@@ -25,6 +26,7 @@ class FoundTask:
     format: Format
     source: Source
     path: Path | None = None
+    lies_in: Sequence[Path] = ()  # the catalogue's folders, if it was found by name
 
     def own_kernel(self) -> str:
         """The argument for the kernel that its folder holds. A package's is inside it."""
@@ -57,13 +59,13 @@ def find_task(argument: str) -> FoundTask:
     else:
         if path.exists() or not (named := _named(argument)):
             return _read(path)
-    with bounds.allowing(*catalogue.users_folders()):
-        return _read(named)
+    with bounds.allowing(*(folders := catalogue.users_folders())):
+        return replace(_read(named), lies_in=folders)
 
 
 def _read(path: Path) -> FoundTask:
     task = FoundTask(*_formats.read_path(path), path)
-    with bounds.allowing(*map(Path, filter(None, [os.getenv("FLASHINFER_TRACE_DIR")]))):
+    with bounds.allowing(*further_data_folders()):
         for file in map(Path, task.source.data.values()):
             bounds.require_within(file, file.name)
     return task

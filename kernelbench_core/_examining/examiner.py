@@ -7,15 +7,16 @@ from typing import NoReturn, assert_never
 import psutil
 import torch
 
+from .._building.base import BuildContext, CaseTooLarge
 from .._judge.cpu_limits import too_large_for_cpu
 from .._judge.judge import open_data
-from .._languages.base import BuildContext, CaseTooLarge
+from .._messages import orders
+from .._messages.channel import Channel
+from .._messages.protocol import Done, Failed
 from .._models.failures import JobFailed
 from .._tensors.device import has_gpu
-from .._workers.channel import Channel
-from .._workers.protocol import Done, Failed
 from .._workers.scratch import keep_caches_in
-from . import listing, orders, tracing
+from . import listing, tracing
 from .screening import Screener
 from .specimen import Specimen
 

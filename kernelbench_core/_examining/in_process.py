@@ -11,7 +11,7 @@ from typing import BinaryIO
 
 import torch
 
-from .._languages.base import BuildContext, Built, Unavailable
+from .._building.base import BuildContext, Built, Unavailable
 from .._models.failures import JobFailed
 from .._models.job import Job, Recipe
 from .._tensors.device import has_gpu

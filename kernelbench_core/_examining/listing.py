@@ -8,10 +8,10 @@ from pathlib import Path
 
 import triton
 
-from .._languages import toolchain
-from .._languages.base import BuildContext
+from .._building import toolchain
+from .._building.base import BuildContext
+from .._messages.orders import MAX_LISTING_CHARS, Listed
 from .._models.errors import shorten
-from .orders import MAX_LISTING_CHARS, Listed
 
 # Two thirds of a listing, and of no use in reading it.
 _ENCODING = re.compile(r"[ \t]*/\* 0x[0-9a-f]{16} \*/")

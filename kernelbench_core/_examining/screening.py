@@ -4,7 +4,7 @@ import functools
 
 import torch
 
-from .._languages.base import BuildContext, Unavailable
+from .._building.base import BuildContext, Unavailable
 from .._tensors.device import has_gpu
 from .._timing import gate
 from .._timing.events import EventTimer

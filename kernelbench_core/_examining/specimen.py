@@ -8,16 +8,16 @@ from typing import Any, BinaryIO
 
 import torch
 
+from .._building.base import BuildContext
 from .._judge.conduct import Setting
 from .._judge.reference import Reference
-from .._languages.base import BuildContext
+from .._messages.orders import NVTX_RANGE
 from .._models.job import Entrant, Job
 from .._runner.subject import KERNEL_FOLDER, Subject
 from .._tensors import gradients, outputs
 from .._tensors.bundle import Bundle, assemble
 from .._tensors.device import free_cached_memory, has_gpu, synchronize
 from .._tensors.weights import weights_of
-from .orders import NVTX_RANGE
 
 
 @dataclass(frozen=True)

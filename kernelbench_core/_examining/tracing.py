@@ -8,8 +8,8 @@ from cuda.bindings import driver
 from torch._C._autograd import DeviceType
 from torch.autograd import profiler
 
-from .._languages import resources
-from .._languages.base import BuildContext, Unavailable
+from .._building import resources
+from .._building.base import BuildContext, Unavailable
 from .._models.errors import shorten
 from .._models.observations import MAX_ACTIVITIES, Activity, Multiprocessor, Shape, Trace
 from .._models.results import KernelResources

@@ -2,9 +2,9 @@
 
 import os
 
+from .._messages.protocol import Opened
 from .._models.job import Source
 from .._workers.processes import Worker
-from .._workers.protocol import Opened
 
 
 async def send_data(worker: Worker, task: Source, name: str) -> None:

@@ -5,11 +5,11 @@ from typing import Self, TypeVar
 
 import anyio
 
-from .._examining import orders
+from .._messages import orders
+from .._messages import protocol as p
+from .._messages.channel import WORKER_LOST, ChannelClosed
 from .._models.failures import REPORTABLE, JobFailed, crashed, internal_error, timed_out
 from .._models.job import Entrant, Failure, Job
-from .._workers import protocol as p
-from .._workers.channel import WORKER_LOST, ChannelClosed
 from .._workers.processes import Worker
 from .base import Observer
 from .data import send_data

@@ -84,6 +84,7 @@ class Fleet:
                     self._set_aside(seat, fault)
             finally:
                 self._turns.leave(ticket)
+                self._start_more_if_needed()
             if not fault:
                 return outcome
             if failed_on:
@@ -113,6 +114,10 @@ class Fleet:
         self._restore(seat)
         return outcome, None
 
+    def _start_more_if_needed(self) -> None:
+        if self._turns.has_waiting:
+            self._start_another()
+
     def _start_another(self) -> None:
         for seat in self._turns.seats:
             if not (seat.machine or seat.fault or seat.tickets or seat.start):
@@ -125,11 +130,13 @@ class Fleet:
         async def ask(answered: anyio.Event) -> None:
             try:
                 seat.machine = await seat.executor.machine()
-                self._turns.call_next()
-            except JobFailed as error:
+            except Exception as error:  # such as a full disk, which must not end the engine
+                fault = error.failure if isinstance(error, JobFailed) else None
                 seat.start = None
-                self._set_aside(seat, error.failure)
+                self._set_aside(seat, fault or internal_error(f"{type(error).__name__}: {error}"))
             answered.set()
+            self._turns.call_next()
+            self._start_more_if_needed()
 
         if not seat.start:
             seat.start = anyio.Event()
@@ -171,4 +178,4 @@ def _ticket(job: Job, client: str, failed_on: Seat | None) -> Ticket:
     elif any(map(can_compile_ahead, sources)) and not (job.search or job.profiling):
         compiles = "while it waits"
     needs = Needs(compiles, job.search.device if job.search else None, failed_on)
-    return Ticket(client, hash(tuple(job.setup.task.files.items())), needs)
+    return Ticket(client, hash(frozenset(job.setup.task.files.items())), needs)

@@ -7,12 +7,12 @@ from pathlib import Path
 import anyio
 from pydantic import ValidationError
 
+from .._messages.channel import WORKER_LOST
+from .._messages.protocol import LIMITS, START_LIMIT_S, MeasureLimits
 from .._models.job import Limits, Machine
 from .._version import __version__
-from .._workers.channel import WORKER_LOST
 from .._workers.lease import Lease
 from .._workers.pool import Pool
-from .._workers.protocol import LIMITS, START_LIMIT_S, MeasureLimits
 from .base import Observer
 
 

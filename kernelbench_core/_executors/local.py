@@ -7,7 +7,7 @@ from functools import partial
 from anyio.abc import TaskGroup
 
 from .._confinement.policy import Policy
-from .._models.failures import JobFailed
+from .._models.failures import JobFailed, internal_error
 from .._models.job import Failure, Job, Machine, Outcome
 from .._settings import Settings
 from .base import Observer
@@ -23,13 +23,15 @@ class LocalExecutor:
         self.name, self.host, self.builds_at_once = slot.name, "", slot.builds_at_once
         self._make_station = partial(Station, tasks, policy, idle_s, slot)
         self._started: Station | None = None
-        self._needs_gpu = slot.needs_gpu
+        self._needs_gpu, self._is_closed = slot.needs_gpu, False
         if slot.number == 0:
             self._started = self._make_station()
 
     @property
     def _station(self) -> Station:
         """Its workers hold some of the GPU, so any but the first waits until it is needed."""
+        if self._is_closed:
+            raise JobFailed(internal_error("the server is stopping."))
         self._started = self._started or self._make_station()
         return self._started
 
@@ -63,6 +65,7 @@ class LocalExecutor:
         return outcome
 
     def close(self) -> None:
+        self._is_closed = True
         if self._started:
             self._started.pool.close()
 

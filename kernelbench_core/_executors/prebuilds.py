@@ -11,9 +11,9 @@ from collections.abc import AsyncIterator
 import anyio
 
 from .. import _languages
+from .._messages import protocol as p
+from .._messages.channel import WORKER_LOST
 from .._models.job import Entrant, Job
-from .._workers import protocol as p
-from .._workers.channel import WORKER_LOST
 from .._workers.pool import Pool
 from .base import Observer
 
@@ -24,6 +24,7 @@ _MAX_REMEMBERED = 64
 class Prebuilds:
     def __init__(self, pool: Pool, at_once: int) -> None:
         self._pool, self._places = pool, anyio.CapacityLimiter(at_once)
+        self._places_ahead = anyio.CapacityLimiter(at_once)
         self._finished = deque[int](maxlen=_MAX_REMEMBERED)
 
     async def build(self, job: Job, entrant: Entrant, observer: Observer) -> float:
@@ -46,12 +47,13 @@ class Prebuilds:
         """Its launches, for as long as the block lasts. What is finished by then is kept."""
 
         async def compile_launches(entrant: Entrant) -> None:
-            async with self._places:
+            async with self._places_ahead:
                 if await self._run(job, p.Prebuild(setup=job.setup, entrant=entrant, calls=True)):
                     observer.write(f"While it waited, {entrant.label} was compiled ahead.\n")
 
         async with anyio.create_task_group() as compilers:
-            for entrant in job.entrants:
+            # A baseline's cache is most likely full, and the job ahead may be about to need it.
+            for entrant in (each for each in job.entrants if not each.is_baseline):
                 if entrant.source and _languages.can_compile_ahead(entrant.source):
                     compilers.start_soon(compile_launches, entrant)
             yield

@@ -8,12 +8,12 @@ from statistics import median
 
 import anyio
 
-from .._examining import orders
-from .._languages import toolchain
+from .._building import toolchain
+from .._messages import orders
+from .._messages.protocol import Done
 from .._models.job import Entrant, EntrantOutcome, Failure, Job, Outcome, Profiling
 from .._models.observations import Observed, Trace
 from .._profiling import nsight, perfetto, sanitizer
-from .._workers.protocol import Done
 from .base import Observer
 from .examiner import Examiner, Stopped
 from .station import Station

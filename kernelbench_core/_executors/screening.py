@@ -1,6 +1,7 @@
 """A search's first stage: many examiners compile configurations at once, and time them in turn."""
 
 import itertools
+import math
 import os
 import time
 from collections import deque
@@ -9,10 +10,10 @@ from statistics import geometric_mean
 
 import anyio
 
-from .._examining import orders
+from .._messages import orders
+from .._messages.protocol import KEPT_FOLDER, Done
 from .._models.job import Attempt, Entrant, Failure, Job, Search
 from .._models.space import Configuration, describe
-from .._workers.protocol import KEPT_FOLDER, Done
 from .base import Observer
 from .examiner import Examiner, Stopped
 from .station import Station
@@ -42,11 +43,13 @@ class Screening:
         self._best_us: dict[str, float] = {}  # by case
         self._in_flight: dict[str, tuple[Configuration, float]] = {}
         self.attempts: list[Attempt] = []
+        self.deadline = math.inf  # the budget starts once it has the device
 
     async def run(self, on_last_round: Callable[[], None]) -> None:
         """Raises `Stopped` if the task fails. It holds the device, for the budget at most."""
         self._on_last_round = on_last_round
         async with self._station.leased(self._observer), self._examiner() as first:
+            self.deadline = time.monotonic() + self._search.budget_s
             self._observer.begin("loading the task")
             count = await self._prepare(first)
             with anyio.move_on_after(self._search.budget_s):

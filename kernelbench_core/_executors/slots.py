@@ -6,7 +6,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from .._languages.toolchain import has_nvidia_driver
+from .._building.toolchain import has_nvidia_driver
 
 
 @dataclass(frozen=True)

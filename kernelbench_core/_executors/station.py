@@ -2,17 +2,18 @@
 
 import contextlib
 import signal
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
+from typing import cast
 
 import anyio
 from anyio.abc import TaskGroup, TaskStatus
 
 from .._confinement.policy import Policy
+from .._messages import protocol as p
+from .._messages.channel import WORKER_LOST
 from .._models.failures import STAY_WITHIN_LIMITS, describe_exit, internal_error
 from .._models.job import Ending, Entrant, Failure, Job, Outcome
 from .._models.results import Status
-from .._workers import protocol as p
-from .._workers.channel import WORKER_LOST
 from .._workers.lease import Lease
 from .._workers.pool import Crew, Pool
 from .._workers.processes import EXIT_LIMIT_S, Worker
@@ -36,12 +37,13 @@ class Station:
         self._limits = KnownLimits(self.pool, policy.cache / "ceilings")
         self._lease: Lease | None = None
         self._fatal_trials: dict[int, set[str]] = {}  # by task
-        self._unanswered_jobs = 0
+        self._claims = 0  # on the lease, but for a job that is only tidying up
 
     @contextlib.asynccontextmanager
     async def leased(self, observer: Observer) -> AsyncIterator[None]:
-        async with (await self._find_lease()).held(observer.begin):
-            yield
+        with self._counted():
+            async with (await self._find_lease()).held(observer.begin):
+                yield
 
     async def evaluate(self, job: Job, observer: Observer) -> Outcome:
         machine, lease = await self.pool.machine(), await self._find_lease()
@@ -61,6 +63,14 @@ class Station:
             outcome, _ = await self._start_until_survived(lease, order, observer)
         outcome.limits = limits
         return outcome
+
+    @contextlib.contextmanager
+    def _counted(self) -> Iterator[None]:
+        self._claims += 1
+        try:
+            yield
+        finally:
+            self._claims -= 1
 
     async def _find_lease(self) -> Lease:
         machine = await self.pool.machine()
@@ -86,14 +96,9 @@ class Station:
         self, lease: Lease, order: p.Evaluate, observer: Observer
     ) -> tuple[Outcome, bool]:
         """Until `_run` hands over, cancelling the caller cancels it. After, it finishes alone."""
-        self._unanswered_jobs += 1
-        try:
-            handed: tuple[Outcome, bool] = await self._tasks.start(
-                self._run, lease, order, observer
-            )
-        finally:
-            self._unanswered_jobs -= 1
-        return handed
+        with self._counted():
+            handed = await self._tasks.start(self._run, lease, order, observer)
+        return cast(tuple[Outcome, bool], handed)
 
     async def _run(
         self,
@@ -104,18 +109,20 @@ class Station:
     ) -> None:
         """Hands over the outcome, and whether its crew was warm, before tidying up."""
         async with contextlib.AsyncExitStack() as turn:
-            if self._unanswered_jobs > 1:
+            if self._claims > 1:
                 async with self.prebuilds.compiling_ahead(order.job, observer):
                     await turn.enter_async_context(lease.held(observer.begin))
             else:
                 await turn.enter_async_context(lease.held(observer.begin))
             crew = self.pool.take_crew(order.job.setup.task)
-            runners = [self._runner_for(entrant, crew) for entrant in order.job.entrants]
-            self.pool.refill(crew, queued_jobs=lease.queue_length)
-            workers = {*crew.workers, *runners}
-            for worker in workers:
-                worker.log_to(observer.write)
+            workers, runners = {*crew.workers}, []
             try:
+                for entrant in order.job.entrants:
+                    runners.append(self._runner_for(entrant, crew))
+                    workers.add(runners[-1])
+                self.pool.refill(crew, queued_jobs=lease.queue_length)
+                for worker in workers:
+                    worker.log_to(observer.write)
                 outcome = await _supervise(order, crew.judge, runners, observer, self.pool)
                 _stop_listening(workers)
                 task_status.started((outcome, crew.is_used))

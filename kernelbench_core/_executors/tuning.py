@@ -50,13 +50,13 @@ class _Tournament:
         return self._none_passed("Send it with its space and reuse=false, to search again.")
 
     async def _find(self) -> Outcome:
-        station, deadline = self._station, time.monotonic() + self._search.budget_s
+        station = self._station
         screening = Screening(station, self._job, self._search, self._variant, self._observer)
         self._attempts = screening.attempts
         await screening.run(on_last_round=lambda: station.pool.stock(_WORKERS_NEEDED))
         is_last_chance = False
         while not is_last_chance:
-            is_last_chance = time.monotonic() > deadline
+            is_last_chance = time.monotonic() > screening.deadline
             if not (finalists := self._finalists(with_original=is_last_chance)):
                 break
             entrants = [self._variant(each.configuration) for each in finalists]

@@ -68,6 +68,10 @@ class Turns:
         self._last_turns: dict[str, int] = {}  # of the clients that have jobs
         self._turns = itertools.count()
 
+    @property
+    def has_waiting(self) -> bool:
+        return bool(self._waiting)
+
     def join(self, ticket: Ticket) -> None:
         # At the back, or clients that send one job at a time could shut out one that sends many.
         self._last_turns.setdefault(ticket.client, next(self._turns))
@@ -80,7 +84,7 @@ class Turns:
             each.client == ticket.client
             for each in itertools.chain(self._waiting, *(seat.tickets for seat in self.seats))
         ):
-            del self._last_turns[ticket.client]
+            self._last_turns.pop(ticket.client, None)
         self.call_next()
 
     def call_next(self) -> None:
@@ -99,11 +103,10 @@ class Turns:
             return None
         client = min((each.client for each, _ in pairs), key=self._last_turns.__getitem__)
         pairs = [each for each in pairs if each[0].client == client]
-        oldest = pairs[0][0]
+        chosen = oldest = pairs[0][0]
         if oldest.times_passed < _MAX_TIMES_PASSED:
             warm = [(ticket, seat) for ticket, seat in pairs if seat.warm_task == ticket.task]
-            pairs = warm or pairs
-        chosen = pairs[0][0]
+            chosen = (warm or pairs)[0][0]
         oldest.times_passed += chosen is not oldest
         seats = [seat for ticket, seat in pairs if ticket is chosen]
         return chosen, min(
@@ -117,6 +120,9 @@ class Turns:
         if failed := needs.failed_on:  # its neighbours may have gone with it
             seats = [each for each in seats if each is not failed] or seats
             seats = [each for each in seats if each.executor.host != failed.executor.host] or seats
+        can_grow = needs.compiles == "while it waits" and not all(each.machine for each in seats)
         started = {each: each.machine.device_name for each in seats if each.machine}
         seats = [each for each in started if started[each] == needs.model] or [*started] or seats
+        if can_grow and sum(not each.fault for each in self.seats) > 1:  # a place is for good
+            return [each for each in seats if not each.tickets]
         return [each for each in seats if each.has_room_for(needs.compiles)]

@@ -5,9 +5,9 @@ import shlex
 from pathlib import Path
 from typing import Any
 
-from .._languages import toolchain
-from .._languages.base import BuildContext, Built, CompilerError, Unavailable
-from .._languages.resources import from_ptxas
+from .._building import toolchain
+from .._building.base import BuildContext, Built, CompilerError, Unavailable
+from .._building.resources import from_ptxas
 from .._models.job import BuildNotes, Recipe
 from . import full, recipes
 from .light import build as light

@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from torch.utils import cpp_extension
 
-from .._languages.base import BuildContext, Unavailable
+from .._building.base import BuildContext, Unavailable
 from . import project, recipes
 from .plan import TORCH_LOADERS
 

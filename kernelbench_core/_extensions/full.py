@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from .._languages.base import BuildContext, CompilerError
+from .._building.base import BuildContext, CompilerError
 from .._models.job import Recipe
 from .._sources.importing import write_files
 from . import recipes

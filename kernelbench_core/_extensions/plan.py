@@ -17,8 +17,8 @@ from typing import Any
 import torch
 from torch.utils import cpp_extension
 
-from .._languages import toolchain
-from .._languages.base import CompilerError, Unavailable
+from .._building import toolchain
+from .._building.base import CompilerError, Unavailable
 
 # Workers replace these with calls to the shared builds.
 TORCH_LOADERS: dict[str, Callable[..., Any]] = {

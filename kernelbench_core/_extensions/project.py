@@ -7,8 +7,8 @@ from inspect import signature
 from pathlib import Path
 from typing import Any
 
-from .._languages.base import BuildContext, Built, CompilerError, Unavailable
-from .._languages.compiler_errors import BuildError
+from .._building.base import BuildContext, Built, CompilerError, Unavailable
+from .._building.compiler_errors import BuildError
 from .._models.job import Recipe
 from .line_numbers import with_line_numbers
 from .recipes import uses_cuda

@@ -9,14 +9,14 @@ from dataclasses import dataclass, field
 import torch
 
 from .. import _languages
-from .._languages.base import CaseTooLarge, where
+from .._building.base import CaseTooLarge, where
+from .._messages.channel import Channel
+from .._messages.protocol import EXITS, Dismiss, Progress
 from .._models.failures import JobFailed
 from .._models.job import Ending, Failure, Job, warn_once
 from .._models.results import Notice, WarningCode
 from .._sources.importing import Checkout
 from .._tensors.device import has_gpu
-from .._workers.channel import Channel
-from .._workers.protocol import EXITS, Dismiss, Progress
 from .exchange import Exchange
 
 NO_ROOM = Failure(

@@ -9,13 +9,13 @@ from typing import BinaryIO, NoReturn, TypeVar
 
 import torch
 
+from .._messages import protocol as p
+from .._messages.channel import BadMessage, Channel, ChannelClosed
 from .._models.failures import REPORTABLE, crashed, internal_error, timed_out
 from .._models.job import CaseOutcome, Entrant, EntrantOutcome, Failure, warn_once
 from .._models.results import Notice, SkippedCase, WarningCode
 from .._tensors.buffers import SharedBuffer
 from .._tensors.device import free_cached_memory
-from .._workers import protocol as p
-from .._workers.channel import BadMessage, Channel, ChannelClosed
 from .conduct import NO_ROOM, Conduct
 
 R = TypeVar("R", bound=p.Message)

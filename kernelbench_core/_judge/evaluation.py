@@ -3,13 +3,13 @@
 import contextlib
 from dataclasses import replace
 
+from .._building.base import CaseTooLarge
 from .._checking.rule import Rule
 from .._formats import load_task
 from .._formats.base import Case, Origin, Problem
-from .._languages.base import CaseTooLarge
+from .._messages.protocol import Done, Prepare
 from .._models.job import CaseOutcome, Job
 from .._tensors.device import has_gpu, seed_for_import, set_precision
-from .._workers.protocol import Done, Prepare
 from .checking import CaseChecker
 from .conduct import Conduct, bad_task
 from .contestant import Contestant, Dropped

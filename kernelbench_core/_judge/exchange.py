@@ -6,12 +6,12 @@ from collections.abc import Iterable, Iterator
 
 import torch
 
+from .._messages.protocol import BufferName, Rehearsal, Staged
 from .._tensors import buffers
 from .._tensors.bundle import Bundle
 from .._tensors.device import POISON_BYTE, has_gpu, synchronize
 from .._tensors.layout import Layout
 from .._timing.surroundings import evict_l2, filler_bytes
-from .._workers.protocol import BufferName, Rehearsal, Staged
 
 
 class Exchange:

@@ -15,12 +15,12 @@ from .._checking.mismatch import Mismatch
 from .._checking.rule import DEFAULT_RTOL, Rule
 from .._checking.sketch import count_non_finite
 from .._checking.tiles import same_bits
+from .._messages.protocol import Export, Exported, Manner, OutputKind
 from .._models.errors import shorten
 from .._sources.importing import describe_error
 from .._tensors.device import synchronize
 from .._tensors.gradients import gradient_name
 from .._tensors.outputs import kind_of, stand_in
-from .._workers.protocol import Export, Exported, Manner, OutputKind
 from .conduct import bad_task
 from .contestant import Contestant
 from .excuses import excuse

@@ -8,13 +8,13 @@ from typing import BinaryIO
 
 import torch
 
-from .._languages.base import BuildContext
+from .._building.base import BuildContext
+from .._messages.channel import Channel
+from .._messages.protocol import OPENINGS, Done, Evaluate, Finished, OpenData
 from .._models.failures import JobFailed, internal_error
 from .._models.job import Failure, Machine, Outcome
 from .._sources.importing import Checkout, describe_error
 from .._tensors.device import free_cached_memory, is_roomy
-from .._workers.channel import Channel
-from .._workers.protocol import OPENINGS, Done, Evaluate, Finished, OpenData
 from .conduct import NO_ROOM, Conduct
 from .contestant import Contestant
 from .evaluation import Evaluation

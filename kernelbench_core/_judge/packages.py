@@ -3,13 +3,13 @@
 import contextlib
 from statistics import geometric_mean, median
 
+from .._building.base import where
 from .._formats import kernelfoundry
-from .._languages.base import where
+from .._messages.protocol import Hush, RunTests, Tested
 from .._models.job import CaseOutcome, Failure, Timing
 from .._models.requests import MAX_SAMPLES
 from .._sources import blocks
 from .._timing import notices
-from .._workers.protocol import Hush, RunTests, Tested
 from .conduct import Conduct, bad_task
 from .contestant import Contestant, Dropped
 

@@ -10,8 +10,9 @@ import torch
 
 from .._checking.tiles import same_bits
 from .._checking.variations import holds_fractions
+from .._formats import models
 from .._formats.base import Origin, Problem
-from .._tensors import gradients, models, outputs
+from .._tensors import gradients, outputs
 from .._tensors.bundle import Bundle, assemble
 from .._tensors.constant_weights import Constants, construct_varied
 from .._tensors.device import (

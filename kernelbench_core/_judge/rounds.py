@@ -11,12 +11,12 @@ from typing import Literal
 
 import psutil
 
+from .._messages.protocol import Manner
 from .._models.job import Method
 from .._tensors.bundle import Bundle
 from .._tensors.device import has_gpu
 from .._timing.interference import ThrottleWatch
 from .._timing.series import PILOT_ROUNDS, Series
-from .._workers.protocol import Manner
 from .checking import LATER_CALL_ONLY, note_state
 from .conduct import Conduct
 from .contestant import Contestant, Dropped, for_each

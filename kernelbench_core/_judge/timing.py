@@ -6,12 +6,12 @@ timers are then tried in turn. `docs/timing.md` explains the method.
 
 import contextlib
 
+from .._messages.protocol import Done, Hush, Release, Samples, StartTimer, StopTimer, TimerStarted
 from .._models.results import TimerName
 from .._tensors.device import has_gpu
 from .._timing import gate, interference, notices
 from .._timing.series import WALL_SHARE
 from .._timing.timers import device_timers
-from .._workers.protocol import Done, Hush, Release, Samples, StartTimer, StopTimer, TimerStarted
 from .contestant import Contestant, for_each
 from .rounds import Pass, Rounds
 

@@ -9,9 +9,9 @@ import torch
 
 from .._checking.rule import Rule
 from .._checking.sketch import Sketch
+from .._messages.protocol import Backward, Call, Manner, Reading
 from .._tensors.bundle import Bundle
 from .._tensors.weights import fingerprint, weights_of
-from .._workers.protocol import Backward, Call, Manner, Reading
 from .conduct import Conduct
 from .contestant import Contestant
 from .reference import Answer, Change, Question, Reference, Tensors

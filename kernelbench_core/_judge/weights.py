@@ -6,13 +6,13 @@ from dataclasses import replace
 
 import torch
 
+from .._messages.protocol import Adopted, AdoptWeights, Done, RestoreWeights, Varied, VaryWeights
 from .._models.errors import shorten
 from .._models.failures import JobFailed
 from .._tensors.bundle import Bundle
 from .._tensors.constant_weights import Constants
 from .._tensors.device import private_generator
 from .._tensors.weights import weights_of
-from .._workers.protocol import Adopted, AdoptWeights, Done, RestoreWeights, Varied, VaryWeights
 from .added_trials import AddedTrials
 from .conduct import Conduct
 from .contestant import Contestant, for_each

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
+from .._building.base import BuildContext, Built, Language, Unavailable
 from .._models.job import Failure, Recipe, Source
 from .._sources.importing import Checkout
 from . import python
-from .base import BuildContext, Built, Language, Unavailable
 from .extension import TorchExtension
 from .nvrtc import Nvrtc
 from .triton import Triton

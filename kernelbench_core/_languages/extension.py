@@ -5,12 +5,12 @@ import os
 import re
 from pathlib import Path
 
+from .._building import toolchain
+from .._building.base import BuildContext, Built, Language, build_error
+from .._building.compiler_errors import BuildError, diagnose
 from .._extensions import recipes
 from .._models.job import Failure, Recipe
 from .._sources.importing import Checkout
-from . import toolchain
-from .base import BuildContext, Built, Language, build_error
-from .compiler_errors import BuildError, diagnose
 
 _NO_CUTLASS = re.compile(r"\b(cutlass|cute)/\S+: No such file")
 _NOT_LOADED = re.compile(
@@ -71,7 +71,7 @@ class TorchExtension(Language):
             return None
         diagnostic = checkout.diagnose(error)
         if found["symbol"]:
-            from .resources import demangled
+            from .._building.resources import demangled
 
             diagnostic.message = f"undefined symbol {demangled(found['symbol'])[:400]}"
         return build_error(

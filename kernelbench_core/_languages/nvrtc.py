@@ -3,11 +3,11 @@
 import contextlib
 import importlib
 
+from .._building import toolchain
+from .._building.base import Language, build_error
+from .._building.compiler_errors import diagnose
 from .._models.job import Failure
 from .._sources.importing import Checkout
-from . import toolchain
-from .base import Language, build_error
-from .compiler_errors import diagnose
 
 
 class Nvrtc(Language):

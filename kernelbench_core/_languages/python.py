@@ -2,9 +2,9 @@
 
 import re
 
+from .._building.base import build_error, where
 from .._models.job import Failure
 from .._sources.importing import Checkout
-from .base import build_error, where
 
 # Packages that kernels and tasks rightly use. Any other missing module is more likely a mistake.
 _OPTIONAL_PACKAGES = {

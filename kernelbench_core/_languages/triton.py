@@ -5,10 +5,10 @@ import importlib
 import traceback
 from pathlib import Path
 
+from .._building import toolchain
+from .._building.base import BuildContext, Built, Language, build_error
 from .._models.job import Failure, Recipe
 from .._sources.importing import Checkout, describe_error
-from . import toolchain
-from .base import BuildContext, Built, Language, build_error
 
 
 class Triton(Language):

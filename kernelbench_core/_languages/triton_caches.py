@@ -14,8 +14,8 @@ import triton
 from triton.runtime import build as triton_build
 from triton.runtime.cache import FileCacheManager
 
+from .._building.base import BuildContext
 from .._models.job import Recipe
-from .base import BuildContext
 from .triton import Triton
 
 _compile = triton_build._build

@@ -8,9 +8,9 @@ import triton
 from triton.backends.nvidia.compiler import CUDABackend
 from triton.compiler import CompiledKernel
 
+from .._building.base import BuildContext
+from .._building.resources import from_ptxas
 from .._models.job import BuildNotes
-from .base import BuildContext
-from .resources import from_ptxas
 
 
 def install(context: BuildContext) -> None:

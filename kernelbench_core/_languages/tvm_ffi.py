@@ -6,10 +6,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from .._building import toolchain
+from .._building.base import BuildContext, Built, Language
 from .._extensions import recipes
 from .._models.job import BuildNotes, Recipe
-from . import toolchain
-from .base import BuildContext, Built, Language
 
 _BUILDERS = ("build", "build_inline")  # `load` and `load_inline` call these
 _ARCHITECTURES = "TVM_FFI_CUDA_ARCH_LIST"
@@ -39,8 +39,8 @@ class TvmFfi(Language):
     def build(self, context: BuildContext, recipe: Recipe, folder: Path) -> Built:
         from tvm_ffi.cpp import extension
 
+        from .._building.resources import from_ptxas
         from .._extensions.plan import Plan, Step, select_compilers, side_by_side
-        from .resources import from_ptxas
 
         call = recipe.arguments["call"]
         select_compilers(with_cuda=recipes.uses_cuda(call))

@@ -13,16 +13,16 @@ import pytest
 import torch
 
 from .. import _languages, packages
+from .._building.base import BuildContext, build_error, where
 from .._extensions.project import architectures
 from .._formats.kernelfoundry import TASK_FILE, config_of
-from .._languages.base import BuildContext, build_error, where
+from .._messages.protocol import RunTests, Tested
 from .._models.errors import shorten
 from .._models.job import Failure, Timing
 from .._models.results import Diagnostic, SkippedCase
 from .._sources.blocks import block_of
 from .._sources.importing import Checkout
 from .._tensors.device import seed_generators
-from .._workers.protocol import RunTests, Tested
 from . import fixtures, kernelfoundry_modules
 from .building import TestBase
 

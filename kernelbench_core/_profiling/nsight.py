@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 
-from .._examining.orders import NVTX_RANGE, TOOL_LOG, TOOL_REPORT, RunTool
+from .._messages.orders import NVTX_RANGE, TOOL_LOG, TOOL_REPORT, RunTool
 from .._models.errors import shorten
 from .._models.job import Failure
 from .._models.observations import Trace

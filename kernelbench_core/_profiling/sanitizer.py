@@ -4,8 +4,8 @@ import re
 from pathlib import Path, PurePosixPath
 from typing import Literal, get_args
 
-from .._examining.orders import TOOL_LOG, RunTool
-from .._languages.base import where
+from .._building.base import where
+from .._messages.orders import TOOL_LOG, RunTool
 from .._models.errors import shorten
 from .._models.job import Failure, Source
 from .._models.results import Diagnostic

@@ -12,8 +12,9 @@ from typing import Any
 import torch
 from cuda.bindings import driver
 
+from .._building.base import BuildContext
 from .._checking.tiles import same_bits
-from .._languages.base import BuildContext
+from .._messages import protocol as p
 from .._tensors import gradients, outputs, weights
 from .._tensors.buffers import SharedBuffer
 from .._tensors.bundle import assemble
@@ -22,7 +23,6 @@ from .._tensors.layout import Layout
 from .._timing.base import Timer
 from .._timing.surroundings import PeakMemory, collector_paused, evict_l2
 from .._timing.wall import WallTimer
-from .._workers import protocol as p
 from . import census
 from .inputs import Inputs
 from .memory import poisoned_memory

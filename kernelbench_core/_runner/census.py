@@ -11,8 +11,8 @@ from torch._C._profiler import _ExperimentalConfig
 from torch.autograd import profiler
 
 from .. import _languages
-from .._languages import resources
-from .._languages.base import BuildContext
+from .._building import resources
+from .._building.base import BuildContext
 from .._models.errors import shorten
 from .._models.job import MAX_KERNELS_NOTED, Census
 from .._models.results import KernelResources

@@ -5,15 +5,15 @@ reading a value, costs only the head start.
 """
 
 import contextlib
-import os
-import tempfile
+import sys
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
 
-from .._languages.base import BuildContext, Unavailable
+from .._building.base import BuildContext, Unavailable
 from .._models.job import Entrant, Setup
 from .._tensors.bundle import Bundle
 from .subject import Subject
@@ -26,7 +26,10 @@ def compile_launches(
     context: BuildContext, subject: Subject, setup: Setup, entrant: Entrant
 ) -> None:
     context.prebuilding = context.compiles_only = True
-    os.environ["TORCHINDUCTOR_CACHE_DIR"] = tempfile.mkdtemp()  # it would keep what it chose here
+    # Meta operators import dynamo only to turn it off, which takes longer than most compilations.
+    # Nor must torch.compile run here, and keep what it chose.
+    dynamo: Any = SimpleNamespace(disable=lambda function, *_, **__: function)
+    sys.modules["torch._dynamo"] = vars(torch)["_dynamo"] = dynamo
     vars(torch.cuda)["device"] = contextlib.nullcontext
     with _META, _AsIfOnGpu():
         subject.load_task(setup)

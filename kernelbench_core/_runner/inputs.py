@@ -2,10 +2,10 @@
 
 import torch
 
+from .._messages.protocol import Staged
 from .._tensors.buffers import SharedBuffer
 from .._tensors.bundle import View
 from .._tensors.layout import Layout
-from .._workers.protocol import Staged
 
 
 class Inputs:

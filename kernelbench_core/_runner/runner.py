@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING, Any, assert_never
 
 import torch
 
-from .._languages.base import BuildContext
+from .._building.base import BuildContext
+from .._messages import protocol as p
+from .._messages.channel import Channel
 from .._models.job import Entrant, Setup
 from .._sources.importing import copy_file
 from .._tensors import buffers
@@ -21,8 +23,6 @@ from .._tensors.device import (
 from .._tensors.weights import adopt_weights, are_renamed
 from .._timing.timers import TIMERS
 from .._timing.wall import NoTimer, WallTimer
-from .._workers import protocol as p
-from .._workers.channel import Channel
 from .calls import Caller
 from .dry_run import compile_launches
 from .memory import poisoned_memory

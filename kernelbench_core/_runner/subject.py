@@ -9,14 +9,13 @@ from typing import Any, BinaryIO
 import torch
 
 from .. import _languages
-from .._formats import load_task
+from .._building.base import BuildContext, CaseTooLarge
+from .._formats import load_task, models
 from .._formats.base import BindingError, Case, Problem
-from .._languages.base import BuildContext, CaseTooLarge
+from .._messages.protocol import Failed
 from .._models.job import BuildNotes, Entrant, Failure, Setup
 from .._sources.importing import Checkout
-from .._tensors import models
 from .._tensors.device import device, seed_for_import, set_precision
-from .._workers.protocol import Failed
 from .kernel import import_kernel
 from .memory import steady_host_allocator
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from .._workers.protocol import OutputKind
+from .._messages.protocol import OutputKind
 from .device import device
 
 _GLIMPSE_ELEMENTS = 256

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 
-from .._workers.protocol import Reading, Samples
+from .._messages.protocol import Reading, Samples
 
 
 class Timer(ABC):

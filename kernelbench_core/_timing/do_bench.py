@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from triton.testing import do_bench
 
-from .._workers.protocol import Reading, Samples
+from .._messages.protocol import Reading, Samples
 from .base import Timer
 
 _WARM_UP_MS, _REPEAT_MS = 1, 5

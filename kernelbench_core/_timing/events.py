@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import torch
 
-from .._workers.protocol import Reading, Samples
+from .._messages.protocol import Reading, Samples
 from .base import Timer
 from .gate import gate
 

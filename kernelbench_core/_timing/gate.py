@@ -11,7 +11,7 @@ from collections.abc import Callable
 
 import torch
 
-from .._workers.protocol import Reading
+from .._messages.protocol import Reading
 from . import ptx
 
 GATE_KERNEL = "kernelbench_gate"

@@ -5,9 +5,9 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from .._messages.protocol import Reading, Samples
 from .._models.job import Timing
 from .._models.results import TimerName
-from .._workers.protocol import Reading, Samples
 
 # A message's round trip and the runner's bookkeeping, with a wide margin for a busy machine.
 _CLOCK_ALLOWANCE_US = 5_000

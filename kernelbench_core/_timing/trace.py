@@ -6,7 +6,7 @@ from typing import NamedTuple
 from torch._C._autograd import DeviceType
 from torch.autograd import profiler
 
-from .._workers.protocol import Reading, Samples
+from .._messages.protocol import Reading, Samples
 from .base import Timer
 from .gate import FENCE_KERNEL, GATE_KERNEL, fence, gate
 

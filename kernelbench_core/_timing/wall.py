@@ -3,8 +3,8 @@
 import time
 from collections.abc import Callable
 
+from .._messages.protocol import Reading, Samples
 from .._tensors.device import has_gpu, synchronize
-from .._workers.protocol import Reading, Samples
 from .base import Timer
 from .gate import fence
 

@@ -1,1 +1,1 @@
-"""The worker processes: how they are forked, spoken to, pooled and ended."""
+"""The worker processes: how they are forked, pooled and ended."""

@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from .. import _languages
-from .._languages.base import BuildContext, Built, CompilerError, Unavailable
+from .._building.base import BuildContext, Built, CompilerError, Unavailable
+from .._messages import protocol as p
+from .._messages.channel import Channel
 from .._models.job import NATIVE_SUFFIXES, BuildNotes, Recipe
 from .._sources.importing import copy_file, write_files
-from . import protocol as p
-from .channel import Channel
 
 # Stands for the scratch folder, which differs from one worker to the next.
 _SCRATCH = "/<scratch>"

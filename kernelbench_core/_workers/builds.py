@@ -16,12 +16,12 @@ import anyio.to_thread
 from anyio.abc import TaskGroup
 
 from .. import _languages
-from .._languages.toolchain import find_package
+from .._building.toolchain import find_package
+from .._messages import protocol as p
+from .._messages.channel import WORKER_LOST, Channel
 from .._models.failures import describe_exit
 from .._models.job import Failure, Recipe
-from . import protocol as p
 from .cache import Cache, Entry
-from .channel import WORKER_LOST, Channel
 from .processes import Worker
 
 _MAX_KEPT_FAILURES = 32

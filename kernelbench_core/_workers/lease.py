@@ -9,6 +9,7 @@ import anyio
 import filelock
 
 _POLL_S = 0.02
+_COURTESY_S = 1  # the server that is next may have been suspended
 # Fixed, not TMPDIR: servers that different clients or users started must find the same file.
 _SHARED_FOLDER = Path("/tmp")
 
@@ -32,8 +33,9 @@ class Lease:
             on_wait("queued for the device")
         async with self._turn:
             # A server that has just let go cannot take it again ahead of one that is waiting.
-            await _lock(self._next_in_line, on_wait)
             try:
+                with anyio.move_on_after(_COURTESY_S):
+                    await _lock(self._next_in_line, on_wait)
                 await _lock(self._device, on_wait)
             finally:
                 self._next_in_line.release()

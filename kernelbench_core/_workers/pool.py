@@ -9,18 +9,19 @@ import anyio
 from anyio.abc import TaskGroup
 
 from .._confinement.policy import Policy
+from .._messages.channel import ChannelClosed
+from .._messages.protocol import REPLIES, START_LIMIT_S, Hello, Ready, Role
 from .._models.failures import JobFailed
 from .._models.job import Failure, Machine, Source
 from .builds import SharedBuilds
 from .cache import Cache
-from .channel import ChannelClosed
 from .processes import Worker, Zygote
-from .protocol import REPLIES, START_LIMIT_S, Hello, Ready, Role
 
 # Each worker's CUDA context holds about 0.6 GB. Four is a warm task's judge and reference, and
 # two runners, so that one is ready while the other is being replaced. Compiled baselines take
 # the places of spares, down to the last.
 _IDLE_WORKERS = 4
+_MAX_EXTRA_SPARES = 3
 
 
 @dataclass
@@ -111,13 +112,14 @@ class Pool:
         """A worker takes longer to warm up than most jobs run, so each queued job gets one."""
         if self._closed:
             return
+        extra = min(queued_jobs, _MAX_EXTRA_SPARES)
         if not in_use:
             self._cache.trim_soon()
-            while len(self._spares) > _IDLE_WORKERS + queued_jobs:
+            while len(self._spares) > _IDLE_WORKERS + extra:
                 self.discard(self._spares.pop())
         crew = in_use or self._warm
         crew_size = max(2, len(crew.workers)) if crew else 0
-        self.stock(max(1, _IDLE_WORKERS - crew_size) + queued_jobs)
+        self.stock(max(1, _IDLE_WORKERS - crew_size) + extra)
 
     def hush(self, *, quiet: bool) -> None:
         """Suspend or resume the spares, whose warm-up takes time slices from the GPU."""

@@ -19,9 +19,18 @@ import anyio.to_thread
 from anyio.abc import TaskGroup
 
 from .._confinement.policy import Policy, describe_size, worker_environment
+from .._messages.channel import Channel, ChannelClosed
+from .._messages.protocol import (
+    EXITS,
+    KEPT_FOLDER,
+    MAX_BUILD_BYTES,
+    Lend,
+    Role,
+    Signal,
+    Spawn,
+    ZygoteOrder,
+)
 from .._models.job import Ending
-from .channel import Channel, ChannelClosed
-from .protocol import EXITS, KEPT_FOLDER, MAX_BUILD_BYTES, Lend, Role, Signal, Spawn, ZygoteOrder
 
 # Ending a process that is inside an endless GPU kernel takes about 0.1 s. If it takes this long
 # the driver is stuck, and waiting longer would only stop the server too.

@@ -5,7 +5,7 @@ import os
 import tempfile
 from pathlib import Path
 
-from .protocol import KEPT_FOLDER
+from .._messages.protocol import KEPT_FOLDER
 
 
 def move_in(scratch: Path) -> None:

@@ -13,9 +13,9 @@ from typing import NoReturn
 
 from .._confinement.confine import confine
 from .._confinement.policy import Policy
-from .._examining.orders import TOOL_LOG, TOOL_ORDERS, TOOL_REPORT, ToolEnded
+from .._messages.channel import Channel
+from .._messages.orders import TOOL_LOG, TOOL_ORDERS, TOOL_REPORT, ToolEnded
 from . import worker
-from .channel import Channel
 from .scratch import move_in
 
 _MAX_TEXT_BYTES = 2 << 20

@@ -13,25 +13,16 @@ import torch
 import triton
 
 from .. import _languages
+from .._building.base import BuildContext, Built
+from .._building.toolchain import has_nvidia_driver
 from .._checking.compare import compare
 from .._checking.rule import Rule
 from .._confinement.confine import confine
 from .._confinement.policy import Policy
 from .._examining import examiner
 from .._judge.judge import Judge
-from .._languages.base import BuildContext, Built
-from .._languages.toolchain import has_nvidia_driver
-from .._models.job import Confinement, Machine, Recipe
-from .._models.results import Gpu
-from .._runner import census
-from .._runner.runner import Runner
-from .._tensors.device import device, has_gpu, seed_generators
-from .._timing.interference import is_gpu_busy
-from .._timing.limits import measure_limits
-from .._timing.trace import TraceTimer
-from . import building
-from .channel import Channel
-from .protocol import (
+from .._messages.channel import Channel
+from .._messages.protocol import (
     ORDERS,
     Backward,
     Build,
@@ -43,6 +34,15 @@ from .protocol import (
     MeasureLimits,
     Ready,
 )
+from .._models.job import Confinement, Machine, Recipe
+from .._models.results import Gpu
+from .._runner import census
+from .._runner.runner import Runner
+from .._tensors.device import device, has_gpu, seed_generators
+from .._timing.interference import is_gpu_busy
+from .._timing.limits import measure_limits
+from .._timing.trace import TraceTimer
+from . import building
 from .scratch import move_in
 
 

@@ -27,10 +27,10 @@ import psutil
 
 from .._confinement import watchdog
 from .._confinement.policy import Policy
+from .._messages.channel import Channel, ChannelClosed
+from .._messages.protocol import ZYGOTE_ORDERS, Exited, Signal, Spawn, ZygoteOrder
 from .._models.job import Ending
 from . import tool_host, worker
-from .channel import Channel, ChannelClosed
-from .protocol import ZYGOTE_ORDERS, Exited, Signal, Spawn, ZygoteOrder
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 
-from ..._languages.base import BuildContext, CompilerError
+from ..._building.base import BuildContext, CompilerError
 from .. import recipes
 from ..plan import Plan, Step, side_by_side
 from ..unit import Unit

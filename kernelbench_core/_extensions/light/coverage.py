@@ -7,7 +7,7 @@ import re
 from collections import Counter
 from pathlib import Path
 
-from ..._languages.compiler_errors import CompilerMessage, read_errors
+from ..._building.compiler_errors import CompilerMessage, read_errors
 from ..unit import Unit
 from .headers import layer_reached
 from .operators import header_of

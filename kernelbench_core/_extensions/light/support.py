@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from ..._languages.base import Unavailable
+from ..._building.base import Unavailable
 from ..plan import Plan, select_compilers
 from ..recipes import LIGHT_FOLDER
 

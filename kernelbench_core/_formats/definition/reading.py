@@ -49,7 +49,7 @@ def read(key_file: Path) -> Source:
         for line, value in json_values(read_document(file), file):
             for fields in value if isinstance(value, list) else [value]:
                 _add_workload(task, fields, f"{file}, line {line}")
-    roots = [tree or key_file.parent, *map(Path, filter(None, [os.getenv("FLASHINFER_TRACE_DIR")]))]
+    roots = [tree or key_file.parent, *further_data_folders()]
     named = {given.path for each in task.workloads for given in each.inputs.values() if given.path}
     found = {name: next(_data_files(name, roots), None) for name in sorted(named)}
     return _source(task, {name: str(path) for name, path in found.items() if path})
@@ -126,6 +126,10 @@ def _add_workload(task: DefinedTask, fields: object, place: str) -> None:
     if len(task.workloads) == _MAX_WORKLOADS:
         raise malformed(place, "", f"there are over {_MAX_WORKLOADS} workloads. Keep fewer")
     task.workloads.append(workload)
+
+
+def further_data_folders() -> list[Path]:
+    return [Path(folder)] if (folder := os.getenv("FLASHINFER_TRACE_DIR")) else []
 
 
 def _data_files(name: str, roots: list[Path]) -> Iterator[Path]:

@@ -6,7 +6,7 @@ from pydantic import Field, TypeAdapter
 
 from .._models.job import Entrant, Job
 from .._models.observations import Trace
-from .._workers.protocol import KEPT_FOLDER, Done, Failed, Message, OpenData
+from .protocol import KEPT_FOLDER, Done, Failed, Message, OpenData
 
 NVTX_RANGE = "kernelbench"
 TOOL_LOG, TOOL_REPORT = "tool.log", "report.ncu-rep"  # in the host's scratch folder

@@ -5,8 +5,8 @@ from typing import Any
 
 import torch
 
-from .._formats.base import Problem
-from .device import device, seed_generators
+from .._tensors.device import device, seed_generators
+from .base import Problem
 
 
 def construct(

@@ -1,0 +1,1 @@
+"""What all kernel languages share: their interface, toolchains and compilers' output."""

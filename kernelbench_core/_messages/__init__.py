@@ -1,0 +1,1 @@
+"""What processes say to one another, and the channel that carries it."""
