@@ -116,7 +116,7 @@ def node_of(cluster, nodes, run_id):
     return node
 
 
-WHERE = "import os\nprint('runner in', os.getcwd())\n"
+WHERE = "import os\nprint('runner in ' + os.getcwd())\n"
 
 
 @isolated
