@@ -1,13 +1,13 @@
 """The program's entry point."""
 
-import gc
 import io
 import sys
 
+from . import garbage
+
 
 def main() -> None:
-    # Imports build many long-lived objects, and collecting among them slows the start by a fifth.
-    gc.set_threshold(100_000)
+    garbage.collect_rarely()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     from .cli import app

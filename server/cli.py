@@ -11,7 +11,7 @@ from rich.console import Console
 
 from kernelbench_core import Engine, Environment, RequestError, __version__, call_once
 
-from . import lists, stored
+from . import garbage, lists, stored
 from .batch.command import batch
 from .clients import Client, configuration
 from .display import print_result
@@ -71,7 +71,9 @@ def serve(
         else:
             from .tools import create_server
 
-            create_server(Engine(compact=True, ray=ray)).run()
+            server = create_server(Engine(compact=True, ray=ray))
+            garbage.collect_as_usual()
+            server.run()
     except* RequestError as errors:
         _refuse(errors)
     except* BrokenPipeError:

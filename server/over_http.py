@@ -18,6 +18,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from kernelbench_core import Engine, RequestError, on_behalf_of
 
+from . import garbage
 from .files import at_home
 from .tools import Caller, create_server
 
@@ -94,6 +95,7 @@ async def serve(
             http = uvicorn.Server(settings)
             # It passes a signal on once it has stopped, which would end us before the engine.
             signal.signal(signal.SIGTERM, http.handle_exit)
+            garbage.collect_as_usual()
             await http.serve([listener])
 
 

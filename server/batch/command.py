@@ -14,6 +14,7 @@ from rich.progress import MofNCompleteColumn, Progress
 
 from kernelbench_core import Engine, RequestError
 
+from .. import garbage
 from ..files import at_home
 from ..invocations import BAD_REQUEST, OUR_SIDE, UNTIL_DONE_S
 from ..options import Json, Ray
@@ -49,6 +50,7 @@ def batch(
     as_json: Json = False,
 ) -> None:
     """Check and time many kernels, then give fast_p, pass@k and the mean speedup."""
+    garbage.collect_as_usual()
     defaults, errors = dict(map(_setting, settings or ())), Console(stderr=True, soft_wrap=True)
     with contextlib.closing(Ledger()) as ledger:
         bad_lines = 0
