@@ -1,5 +1,7 @@
 """Results as people read them."""
 
+import os
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -22,6 +24,7 @@ from kernelbench_core import (
 from .details import show_history, show_profile, show_tuning
 from .tables import Cell, duration, interval, number, plain, print_table, status_text
 
+_UNLIMITED_COLUMNS = 10_000
 _FIGURES: dict[str, Callable[[Any], Cell]] = {
     "median": lambda each: duration(each.median_us),
     "mean": lambda each: duration(each.mean_us),
@@ -48,7 +51,9 @@ def print_result(result: BaseModel, *, as_json: bool) -> None:
     if as_json:
         print(result.model_dump_json(), flush=True)
     else:
-        _show(Console(highlight=False), result)
+        # A pipe has no width, and its reader may look for a word that folding would split.
+        has_width = sys.stdout.isatty() or "COLUMNS" in os.environ
+        _show(Console(highlight=False, width=None if has_width else _UNLIMITED_COLUMNS), result)
 
 
 def _show(console: Console, result: BaseModel) -> None:

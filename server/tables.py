@@ -24,20 +24,28 @@ def print_table(
     *,
     wrap_headings: bool = False,
 ) -> None:
-    """A heading that ends in `>` is a column of numbers, and is set flush right."""
-    table = Table(box=box.SIMPLE_HEAD)
-    for heading in headings:
+    """A heading that ends in `>` is a column of numbers, and is set flush right.
+
+    Empty columns are left out, so that the rest fit a narrow terminal.
+    """
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    columns = [each for each in zip(headings, *rows, strict=True) if any(map(_is_set, each[1:]))]
+    for heading, *_ in columns:
         table.add_column(
             plain(heading.removesuffix(">")),
             justify="right" if heading.endswith(">") else "left",
             no_wrap=heading.endswith(">") and not wrap_headings,
             overflow="fold",
         )
-    for row in rows:
+    for row in zip(*(each[1:] for each in columns), strict=True):
         cells = ("-" if cell is None else cell for cell in row)
         table.add_row(*(cell if isinstance(cell, Text) else plain(str(cell)) for cell in cells))
     if table.rows:
         console.print(table)
+
+
+def _is_set(cell: Cell) -> bool:
+    return cell not in (None, "")
 
 
 def status_text(status: str) -> Text:

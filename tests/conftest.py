@@ -49,11 +49,13 @@ def cpu_server(home, request):
 
 
 @pytest.fixture
-def python(home, tmp_path):
+def python(home, tmp_path, monkeypatch):
+    monkeypatch.delenv("COLUMNS", raising=False)
+
     def run(*arguments, **environment):
         return subprocess.run(
             [sys.executable, *map(str, arguments)],
-            env={**os.environ, "KERNELBENCH_HOME": str(home), "COLUMNS": "200", **environment},
+            env={**os.environ, "KERNELBENCH_HOME": str(home), **environment},
             cwd=tmp_path,
             capture_output=True,
             text=True,

@@ -127,6 +127,11 @@ def test_an_export_has_all_of_a_run_and_its_text_stays_text(cli, task, runs):
     assert ids(rows)[:4] == ids(runs.values()) and rows[0]["tag"] == f"'{FORMULA}"
 
 
+def test_a_pipe_gets_tables_unfolded(cli):
+    case = "batch=4,heads=32,kv_heads=8,length=2048,head_dim=128"
+    assert case in cli("tasks").stdout and case not in cli("tasks", COLUMNS="80").stdout
+
+
 def test_the_command_line_lists_and_shows_runs(cli, task, runs):
     fast = runs["fast"]["run_id"]
     assert all(each in cli("history", task).stdout for each in ids(runs.values()))
