@@ -115,7 +115,18 @@ def test_totals_state_their_denominators(cli, scored):
     assert totals["geometric_mean_speedup"] == {"value": round(math.cbrt(2.4), 4), "out_of": 3}
     own = json.loads(cli(*scored, "--min-share", "0.5").stdout)
     assert own["fast_p"]["0"] == {"value": 0.3333, "out_of": 6}
-    assert own["passed_with_no_share"] == 1
+    assert own["passed_with_no_share"] == totals["right_with_no_speedup"] == 1
+    text = cli(*scored[:-1]).stdout
+    assert "fast_0 and pass@k: 1." in text and "over 1 problem with 5 or more" in text
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+def test_a_json_array_is_refused_once_and_by_name(cli, tmp_path, indent):
+    lines = [{"id": at, "task": DOUBLE, "kernel": RIGHT} for at in range(2)]
+    (tmp_path / "in.json").write_text(json.dumps(lines, indent=indent), "utf-8-sig")
+    finished = cli("batch", "in.json", "--out", "out.jsonl")
+    assert finished.returncode == 2 and "is a JSON array" in finished.stderr
+    assert finished.stderr.count("Error") == 1
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ from .digests import Digests
 MAX_LINE_BYTES = 8 << 20
 _MAX_ID_CHARS = 200
 _SAMPLE = re.compile(r"level_(\d+)_problem_(\d+)_sample_\d+(?=_kernel\.py$)")
+_ARRAY = re.compile(rb"(\xef\xbb\xbf)?\s*\[\s*(\{|$)")
 _EXAMPLE = 'A line is like {"id": "a", "task": "softmax", "kernel": "a.py"}.'
 
 
@@ -37,6 +38,10 @@ def read(path: Path, problems: Path | None, defaults: dict[str, Any]) -> Iterato
             return
         with path.open("rb") as file:
             for number, text in enumerate(_lines(file), start=1):
+                if number == 1 and _ARRAY.match(text):
+                    raise RequestError(
+                        f"{path} is a JSON array. Write one object a line, as `jq -c '.[]'` does."
+                    )
                 if text.strip():
                     yield _parsed(f"line {number}", text, defaults)
     except OSError as error:

@@ -24,6 +24,7 @@ class Scores(BaseModel):
     statuses: dict[str, int]
     min_share: float | None
     passed_with_no_share: int
+    right_with_no_speedup: int
     fast_p: dict[str, Figure]  # out of all kernels
     pass_at_k: dict[str, Figure]  # out of the problems that have k kernels
     geometric_mean_speedup: Figure  # out of those that count and were timed
@@ -52,6 +53,7 @@ def add_up(ledger: Ledger, bad_lines: int, min_share: float | None) -> Scores:
         statuses=dict(ledger.database.execute(statuses)),
         min_share=min_share,
         passed_with_no_share=ledger.database.execute(no_share).fetchone()[0],
+        right_with_no_speedup=faster[0] - timed,
         fast_p={f"{p:g}": _mean(faster[p], kernels) for p in _THRESHOLDS},
         pass_at_k={str(k): _mean(chances[k], count) for k, count in problems.items()},
         geometric_mean_speedup=Figure(
@@ -74,17 +76,20 @@ def describe(scores: Scores) -> Iterator[str]:
         yield f"A kernel counts as right only with a custom_kernel_share over {scores.min_share:g}."
         if scores.passed_with_no_share:
             yield f"Passed kernels that have no share, so fail: {scores.passed_with_no_share}."
+    if untimed := scores.right_with_no_speedup:
+        yield f"Right kernels that have no speedup, so fail all but fast_0 and pass@k: {untimed}."
     rows = [
-        *((f"fast_{p}", each, "kernels") for p, each in scores.fast_p.items()),
+        *((f"fast_{p}", each, "kernel{s}") for p, each in scores.fast_p.items()),
         *(
-            (f"pass@{k}", each, f"problems with {k} or more")
+            (f"pass@{k}", each, f"problem{{s}} with {k} or more")
             for k, each in scores.pass_at_k.items()
         ),
-        ("geometric mean speedup", scores.geometric_mean_speedup, "right and timed kernels"),
+        ("geometric mean speedup", scores.geometric_mean_speedup, "right and timed kernel{s}"),
     ]
     for name, figure, what in rows:
         value = "-" if figure.value is None else f"{figure.value:.3f}"
-        yield f"{name:<24}{value:>8}  over {figure.out_of} {what}"
+        counted = what.format(s="" if figure.out_of == 1 else "s")
+        yield f"{name:<24}{value:>8}  over {figure.out_of} {counted}"
 
 
 def _mean(total: float, count: int) -> Figure:
