@@ -105,6 +105,8 @@ def test_triton_cannot_be_tuned_without_a_gpu(cpu_server):
     starter = str(ROOT / "tasks/softmax/starter.py")
     result = tune(cpu_server, starter, ["BLOCK=64,256"], task="softmax", cases=["rows=2,cols=9"])
     expect(result, "unavailable", "interpreter")
+    result = tune(cpu_server, starter, ["BLOCK=64,256"], task="softmax")
+    expect(result, "unavailable", "A case cannot be run here: too large for Triton's interpreter")
 
 
 @pytest.mark.parametrize(

@@ -46,6 +46,9 @@ class _Examiner:
             return self._carry_out(order) or Done()
         except JobFailed as error:
             return Failed(failure=error.failure)
+        except CaseTooLarge as error:
+            error.failure.summary = f"A case cannot be run here: {error.failure.summary}."
+            return Failed(failure=error.failure)
         except BaseException as error:
             return self._specimen.subject.failed(error, loading=isinstance(order, orders.Take))
 
@@ -75,7 +78,7 @@ class _Examiner:
     def _room_for(self, case: str) -> int:
         self._specimen.turn_to(case)
         if not has_gpu() and (reason := too_large_for_cpu(self._specimen.subject.problem)):
-            raise CaseTooLarge(f"Case {case} is {reason}.", "Pass smaller sizes in `cases`.")
+            raise CaseTooLarge(f"{case}: {reason}", "Pass smaller sizes in `cases`.")
         size_bytes = self._specimen.draw(case).inputs.size_bytes
         free_bytes = (
             torch.cuda.mem_get_info()[0] if has_gpu() else psutil.virtual_memory().available
