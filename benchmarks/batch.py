@@ -32,14 +32,16 @@ class Batch(NamedTuple):
     verdicts: list[dict[str, Any]]
     start_s: float  # until the first verdict
     total_s: float
-    peak_bytes: int
+    resident_bytes: list[int]  # at each poll
 
     def __str__(self) -> str:
-        count = len(self.verdicts)
+        count, polls = len(self.verdicts), len(self.resident_bytes)
+        peaks = (max(self.resident_bytes[: polls * fifth // 5]) for fifth in range(1, 6))
         return (
             f"{count} kernels in {self.total_s:.1f} s: {count / self.total_s:.2f} a second, or "
             f"{(count - 1) / (self.total_s - self.start_s):.2f} after the first. "
-            f"Its own process took {self.peak_bytes / 1e6:.0f} MB at most."
+            "Its own process's peak after each fifth of the time: "
+            f"{', '.join(f'{each / 1e6:.0f}' for each in peaks)} MB."
         )
 
 
@@ -49,7 +51,7 @@ def run_batch(task: str, kernels: Iterable[str]) -> Batch:
         with lines.open("w") as file:
             for number, kernel in enumerate(kernels):
                 print(json.dumps({"id": number, "task": task, "kernel": kernel}), file=file)
-        start, start_s, peak_bytes = time.monotonic(), 0.0, 0
+        start, start_s, resident_bytes = time.monotonic(), 0.0, []
         process = psutil.Popen(
             [sys.executable, "-m", "kernelbench_mcp", "batch", lines, "--out", out],
             env=os.environ | {"KERNELBENCH_HOME": home},
@@ -58,7 +60,7 @@ def run_batch(task: str, kernels: Iterable[str]) -> Batch:
         )
         while process.poll() is None:
             with contextlib.suppress(psutil.Error):
-                peak_bytes = max(peak_bytes, process.memory_info().rss)
+                resident_bytes.append(process.memory_info().rss)
             if not start_s and out.exists() and out.stat().st_size:
                 start_s = time.monotonic() - start
             time.sleep(POLL_S)
@@ -66,7 +68,7 @@ def run_batch(task: str, kernels: Iterable[str]) -> Batch:
         verdicts = list(map(json.loads, out.read_text().splitlines()))
     for verdict in (each for each in verdicts if not each.get("speedup")):
         raise SystemExit(f"Not timed: {verdict}")
-    return Batch(verdicts, start_s, total_s, peak_bytes)
+    return Batch(verdicts, start_s, total_s, resident_bytes)
 
 
 async def idle_speedups(kernels: list[str]) -> list[float]:
