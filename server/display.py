@@ -22,6 +22,7 @@ from kernelbench_core import (
 )
 
 from .details import show_history, show_profile, show_tuning
+from .pipes import LastingConsole, print_line
 from .tables import Cell, duration, interval, number, plain, print_table, status_text
 
 _UNLIMITED_COLUMNS = 10_000
@@ -49,11 +50,12 @@ _FIGURES: dict[str, Callable[[Any], Cell]] = {
 
 def print_result(result: BaseModel, *, as_json: bool) -> None:
     if as_json:
-        print(result.model_dump_json(), flush=True)
+        print_line(result.model_dump_json())
     else:
         # A pipe has no width, and its reader may look for a word that folding would split.
         has_width = sys.stdout.isatty() or "COLUMNS" in os.environ
-        _show(Console(highlight=False, width=None if has_width else _UNLIMITED_COLUMNS), result)
+        width = None if has_width else _UNLIMITED_COLUMNS
+        _show(LastingConsole(highlight=False, width=width), result)
 
 
 def _show(console: Console, result: BaseModel) -> None:

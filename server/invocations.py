@@ -4,7 +4,6 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import typer
 from rich.console import Console
 
 from kernelbench_core import (
@@ -22,6 +21,7 @@ from kernelbench_core import (
 )
 
 from . import display, spreadsheet, traces
+from .pipes import LastingConsole
 from .tables import plain
 
 BAD_REQUEST, OUR_SIDE = 2, 3
@@ -92,20 +92,19 @@ class Invocation:
 
 async def run_all(invocations: Sequence[Invocation]) -> int:
     """Returns the highest exit code. One that fails does not stop the rest."""
-    exit_codes = []
+    exit_codes, errors = [], LastingConsole(stderr=True)
     async with Engine() as engine:
         for invocation in invocations:
             try:
-                exit_codes.append(await _run(engine, invocation))
+                exit_codes.append(await _run(engine, invocation, errors))
             except RequestError as error:
                 place = invocation.place and f"{invocation.place}: "
-                typer.echo(f"Error: {place}{error}", err=True)
+                errors.print(plain(f"Error: {place}{error}"), soft_wrap=True)
                 exit_codes.append(BAD_REQUEST)
     return max(exit_codes)
 
 
-async def _run(engine: Engine, invocation: Invocation) -> int:
-    errors = Console(stderr=True)
+async def _run(engine: Engine, invocation: Invocation, errors: Console) -> int:
     if invocation.trace is not None:
         traces.require_definition(await engine.get_task(invocation.arguments["task"]))
     if invocation.place:

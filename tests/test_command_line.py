@@ -1,8 +1,11 @@
 """The real command, the demo, and the README's Python example."""
 
 import json
+import os
 import re
 import shlex
+import subprocess
+import sys
 import tomllib
 
 import pytest
@@ -44,6 +47,33 @@ def test_exit_codes_and_readable_output(cli, arguments, exit_code, phrase):
     assert finished.returncode == exit_code, finished
     assert phrase in finished.stdout + finished.stderr
     assert "Traceback" not in finished.stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "exit_code"),
+    [(["run", "list.txt", "--csv", "out"], 1), (["batch", "lines.jsonl", "--out", "out"], 0)],
+    ids=["run", "batch"],
+)
+def test_judging_goes_on_when_the_reader_has_gone(home, tmp_path, arguments, exit_code):
+    for name, text in {"task": DOUBLE, "right": RIGHT, "wrong": WRONG}.items():
+        (tmp_path / f"{name}.py").write_text(text)
+    (tmp_path / "list.txt").write_text("test task.py right.py --json\ntest task.py wrong.py\n")
+    lines = ({"id": name, "task": "task.py", "kernel": f"{name}.py"} for name in ("right", "wrong"))
+    (tmp_path / "lines.jsonl").write_text("\n".join(map(json.dumps, lines)))
+    reading, writing = os.pipe()
+    os.close(reading)
+    with os.fdopen(writing, "w") as pipe:
+        finished = subprocess.run(
+            [sys.executable, "-m", "kernelbench_mcp", *arguments],
+            env=os.environ | {"KERNELBENCH_HOME": str(home)},
+            cwd=tmp_path,
+            stdout=pipe,
+            stderr=pipe,
+            timeout=300,
+        )
+    assert finished.returncode == exit_code
+    written = (tmp_path / "out").read_text()
+    assert "passed" in written and "incorrect" in written
 
 
 def test_measurements_and_rankings_are_readable(cli, tmp_path):

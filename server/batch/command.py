@@ -18,6 +18,7 @@ from .. import garbage
 from ..files import at_home
 from ..invocations import BAD_REQUEST, OUR_SIDE, UNTIL_DONE_S
 from ..options import Json, Ray
+from ..pipes import LastingConsole, print_line
 from ..tables import plain
 from . import inputs, scores
 from .ledger import Ledger
@@ -51,7 +52,8 @@ def batch(
 ) -> None:
     """Check and time many kernels, then give fast_p, pass@k and the mean speedup."""
     garbage.collect_as_usual()
-    defaults, errors = dict(map(_setting, settings or ())), Console(stderr=True, soft_wrap=True)
+    defaults = dict(map(_setting, settings or ()))
+    errors = LastingConsole(stderr=True, soft_wrap=True)
     with contextlib.closing(Ledger()) as ledger:
         bad_lines = 0
         for line in inputs.read(at_home(source), problems and at_home(problems), defaults):
@@ -66,7 +68,7 @@ def batch(
             if next(ledger.waiting(), None):
                 anyio.run(_judge, ledger, file, ray, errors)
         totals = scores.add_up(ledger, bad_lines, min_share)
-    print(totals.model_dump_json() if as_json else "\n".join(scores.describe(totals)))
+    print_line(totals.model_dump_json() if as_json else "\n".join(scores.describe(totals)))
     if totals.statuses.keys() & {"unavailable", "internal_error", "cancelled"}:
         raise typer.Exit(OUR_SIDE)
     if bad_lines or "bad_task" in totals.statuses:
