@@ -103,7 +103,7 @@ class Measured(Message):
 
 
 class Examine(Message):
-    """From now on, take the orders of `_examining.orders`."""
+    """From now on, take the messages of `orders`."""
 
     op: Literal["examine"] = "examine"
 
