@@ -2,7 +2,7 @@
 
 import functools
 import random
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import psutil
@@ -32,9 +32,9 @@ def poisoned(empty: torch.Tensor, byte: int = POISON_BYTE) -> torch.Tensor:
 
 
 def synchronize() -> None:
-    """Wait for every stream."""
+    """Wait for every stream. torch's public wrapper takes longer than a wait for an idle GPU."""
     if has_gpu():
-        torch.cuda.synchronize()
+        torch._C._cuda_synchronize()
 
 
 def free_cached_memory() -> None:
@@ -55,9 +55,16 @@ def hand_back_large_cache() -> None:
     """Cached blocks are of no use to other workers, who may need the room."""
     if has_gpu():
         total_bytes = torch.cuda.get_device_properties(device()).total_memory
-        cached_bytes = torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
+        cached_bytes = allocator_bytes("reserved") - allocator_bytes("allocated")
         if cached_bytes > _MAX_CACHED_SHARE * total_bytes:
             free_cached_memory()
+
+
+def allocator_bytes(
+    kind: Literal["reserved", "allocated"], when: Literal["current", "peak"] = "current"
+) -> int:
+    """`torch.cuda.memory_allocated` and its like first flatten and sort all the statistics."""
+    return int(torch.cuda.memory_stats_as_nested_dict()[f"{kind}_bytes"]["all"][when])
 
 
 def torch_generators() -> list[torch.Generator]:

@@ -51,6 +51,7 @@ def preload() -> None:
     # torch imports these on first use, which would cost each worker half a second or more.
     for module in ("setuptools.command.build_ext", "torch.fx.experimental.symbolic_shapes"):
         importlib.import_module(module)
+    importlib.import_module(".._formats.binding", __package__)  # the server has no torch for it
     if not has_nvidia_driver():
         importlib.import_module("torch._dynamo")  # for sizing cases on the meta device
     _languages.preload()
