@@ -1,5 +1,6 @@
 """The comparison rules, on outputs made to be right or wrong in known ways."""
 
+import itertools
 import math
 
 import pytest
@@ -166,6 +167,15 @@ def test_one_rounding_step_always_passes_and_a_tenth_never(shape, dtype, exponen
     away = randn(*shape, seed=seed + 1).sign().to(dtype) * math.inf
     assert passes(expected.nextafter(away), expected, rule, expected.double())
     assert not passes(expected * 1.1, expected, rule, expected.double())
+
+
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+def test_the_cap_alone_lets_no_infinity_or_nan_stand_for_another_value(dtype):
+    values = [1.0, math.inf, -math.inf, math.nan]
+    for got, wanted in itertools.product(values, repeat=2):
+        actual, expected = torch.ones(2, 64, dtype=dtype)
+        actual[0], actual[7], expected[7] = 1.008, got, wanted
+        assert passes(actual, expected, Rule(only_cap=True)) == (got is wanted)
 
 
 @quick

@@ -49,11 +49,14 @@ def compare(
     """Compare contiguous tensors of one shape and dtype. `precise` gives the float64 answer.
 
     The noise is never less than rounding, and more noise only loosens a rule. So an output that
-    passes on rounding alone is done, and `precise` is called only for the others.
+    passes on rounding alone is done, and `precise` is called only for the others. Under
+    `only_cap`, the errors of an output that passes may go unmeasured.
     """
     if expected.numel() == 0 or (rule.uses_noise and same_bits(actual, expected)):
         return Agreement()
     actual, expected = as_real(actual), as_real(expected)
+    if rule.only_cap and _is_within_rtol(as_rows(actual), as_rows(expected), rule.rtol):
+        return Agreement()
     if rule.name == "sol" and _is_all_zeros(actual) and not _is_all_zeros(expected):
         rule = Rule("allclose", rtol=0)  # however small the answer is
     pair = _Pair(as_rows(actual), as_rows(expected), tuple(expected.shape), rule)
@@ -177,6 +180,15 @@ def _mark_by_share_rule(got: torch.Tensor, want: torch.Tensor, rule: Rule) -> Ma
     if rule.allows_negative_infinity:
         failed &= ~(got.isneginf() & want.isneginf())
     return error > rule.atol + rule.rtol * want.abs(), failed
+
+
+def _is_within_rtol(actual: torch.Tensor, expected: torch.Tensor, rtol: float) -> bool:
+    """Then no cap is exceeded, whatever the noise. A NaN or an infinity gives False."""
+    dtype = working_dtype(expected.dtype)
+    pairs = ((actual[tile].to(dtype), expected[tile].to(dtype)) for tile in tiles(expected))
+    return expected.is_floating_point() and all(
+        float(((got - want).abs_() - rtol * want.abs()).amax()) <= 0 for got, want in pairs
+    )
 
 
 def _is_all_zeros(tensor: torch.Tensor) -> bool:

@@ -1,7 +1,7 @@
 """A few thousand numbers that stand for some tensors once those have been freed."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import torch
@@ -33,13 +33,19 @@ class Sketch:
 
     def passes_for(self, other: "Sketch", rule: Rule) -> bool:
         """Whether a kernel that returned these tensors would pass where `other` is the answer."""
-        return len(self.parts) == len(other.parts) and all(
-            ours.shape == theirs.shape and not compare(ours, theirs, rule).mismatch
-            for ours, theirs in zip(self.parts, other.parts, strict=True)
-        )
+        return self._agrees(other, lambda ours, theirs: not compare(ours, theirs, rule).mismatch)
 
     def equals(self, other: "Sketch") -> bool:
-        return self.passes_for(other, Rule("allclose", rtol=1e-6))
+        return self._agrees(
+            other,
+            lambda ours, theirs: ours.double().allclose(theirs.double(), 1e-6, 0, equal_nan=True),
+        )
+
+    def _agrees(self, other: "Sketch", test: Callable[[torch.Tensor, torch.Tensor], bool]) -> bool:
+        return len(self.parts) == len(other.parts) and all(
+            ours.shape == theirs.shape and test(ours, theirs)
+            for ours, theirs in zip(self.parts, other.parts, strict=True)
+        )
 
 
 def _fold(flat: torch.Tensor) -> torch.Tensor:

@@ -123,7 +123,8 @@ class Contestant:
     def _exchange(self, order: p.RunnerOrder) -> p.Reply:
         if isinstance(order, p.Call | p.Backward | p.AdoptWeights | p.Export):
             for name, buffer in self._conduct.exchange.buffers.items():
-                if buffer not in self._attached:
+                is_needed = name != "outputs" or isinstance(order, p.Export)
+                if is_needed and buffer not in self._attached:
                     attach = p.Attach(name=name, size_bytes=buffer.size_bytes)
                     self._expect(self._round_trip(attach, [buffer.fd]), p.Done)
                     self._attached.add(buffer)

@@ -20,6 +20,10 @@ from .contestant import Contestant
 from .evaluation import Evaluation
 from .packages import PackageEvaluation
 
+# A job that follows this soon reuses the last one's memory. Handing it back and taking it again
+# costs about 40 ms.
+_NEXT_JOB_S = 0.1
+
 
 class Judge:
     def __init__(self, engine: Channel, context: BuildContext, machine: Machine) -> None:
@@ -28,8 +32,11 @@ class Judge:
     def evaluate(self, order: Evaluate) -> None:
         self._conduct(order)
         gc.collect()
-        free_cached_memory()
+        if not is_roomy():
+            free_cached_memory()
         self._engine.send(Done(is_roomy=is_roomy()))
+        if not self._engine.is_readable_within(_NEXT_JOB_S):
+            free_cached_memory()
 
     def _conduct(self, order: Evaluate) -> None:
         context, setup = self._context, order.job.setup

@@ -58,6 +58,13 @@ class Channel:
             self._wait(select.POLLIN, deadline)
         return _decode(expected, body)
 
+    def is_readable_within(self, limit_s: float) -> bool:
+        try:
+            self._wait(select.POLLIN, time.monotonic() + limit_s)
+        except TimeoutError:
+            return False
+        return True
+
     def spin_until_readable(self, limit_s: float) -> None:
         """Wait without sleeping, so that this process keeps its core and that core's caches."""
         deadline = time.monotonic() + limit_s

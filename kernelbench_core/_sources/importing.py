@@ -94,7 +94,8 @@ class Checkout:
             own[name] == kernel.files[name] for name in common
         ):
             return Checkout(kernel, self.root).write()
-        self._forget_modules()
+        if len(own) > 1:  # the search takes 13 ms
+            self._forget_modules()
         packages = {name.partition("/")[0] for name in kernel.files if "/" in name}
         for name in list(sys.modules):  # the task may have imported an installed copy
             if name.partition(".")[0] in packages - ALWAYS_INSTALLED:

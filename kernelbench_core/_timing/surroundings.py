@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 import torch
 
+from .._tensors.device import allocator_bytes
 from . import ptx
 
 # By reading: writing would leave dirty lines, and the next kernel would pay to write them back.
@@ -42,6 +43,10 @@ def evict_l2(filler_address: int) -> None:
     _READ.launch(filler_address, blocks=blocks, threads=_THREADS)
 
 
+def warm_up_eviction() -> None:
+    _READ.load(torch.cuda.current_device())
+
+
 def make_filler() -> torch.Tensor:
     return torch.empty(filler_bytes(), dtype=torch.uint8, device="cuda")
 
@@ -62,8 +67,8 @@ class PeakMemory:
 
     def __init__(self) -> None:
         torch.cuda.reset_peak_memory_stats()
-        self._start_bytes = torch.cuda.memory_allocated()
+        self._start_bytes = allocator_bytes("allocated")
 
     @property
     def size_bytes(self) -> int:
-        return max(0, torch.cuda.max_memory_allocated() - self._start_bytes)
+        return max(0, allocator_bytes("allocated", "peak") - self._start_bytes)

@@ -41,6 +41,7 @@ from .._runner.runner import Runner
 from .._tensors.device import device, has_gpu, seed_generators
 from .._timing.interference import is_gpu_busy
 from .._timing.limits import measure_limits
+from .._timing.surroundings import warm_up_eviction
 from .._timing.trace import TraceTimer
 from . import building
 from .scratch import move_in
@@ -124,7 +125,9 @@ def _warm_up_gpu(context: BuildContext) -> None:
     with contextlib.suppress(RuntimeError):  # without CUPTI, jobs fall back to events and say so
         timer = TraceTimer()
         timer.sample(lambda: None, gate_limit_us=1000)
+        timer.end_sample()
         timer.stop()
+    warm_up_eviction()
     with census.taken(context):
         pass
     _languages.warm_up()
