@@ -16,7 +16,7 @@ from kernelbench_core._store.writing import Writer
 TEXTS = ("started_at", "task", "kernel", "tag", "device", "dtype", "baseline", "summary")
 
 
-def write_for_a_while():
+def write_for_a_while(progress_fd):
     writer = Writer(database := Database(Settings.read().store_folder))
     for _ in range(1000):
         run_id = secrets.token_hex(6)
@@ -29,13 +29,18 @@ def write_for_a_while():
                 connection, Record(summary, {}, [Part("kernel", "", source)], result, run_id)
             )
         os.write(1, f"{run_id}\n".encode())
+        os.write(progress_fd, b".")
 
 
 pauses = random.Random(0)
-for _ in range(12):
+for turn in range(12):
+    read_fd, write_fd = os.pipe()
     if not (writer_id := os.fork()):
-        write_for_a_while()
+        write_for_a_while(write_fd)
         os._exit(0)
+    os.close(write_fd)
+    if turn % 2:  # half store a run on any machine, and half may die while opening the store
+        os.read(read_fd, 1)
     time.sleep(pauses.uniform(0.02, 0.2))
     os.kill(writer_id, signal.SIGKILL)
     os.waitpid(writer_id, 0)
