@@ -1,4 +1,4 @@
-"""The real command, the demo, and the README's Python example."""
+"""The real command, and the examples."""
 
 import json
 import os
@@ -118,6 +118,16 @@ def test_the_demo_shows_a_diagnosis_and_a_speedup(python):
     assert finished.returncode == 0, finished
     assert "tail of dimension 0" in finished.stdout
     assert "95% interval" in finished.stdout
+
+
+def test_the_sweep_example_plots_or_says_that_it_needs_a_gpu(python, server, tmp_path):
+    finished = python(ROOT / "examples/vector_add/sweep.py", "plot.png")
+    if server.call("environment")["gpu"]:
+        assert finished.returncode == 0, finished
+        assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
+    else:
+        assert "Not all four were timed on a GPU" in finished.stderr
+        assert "Traceback" not in finished.stderr
 
 
 def test_the_python_example_in_the_docs_runs(python):

@@ -14,8 +14,13 @@ AUTOTUNED = Path(__file__).resolve().with_name("autotuned.py")
 NAMES = ("static Triton", "autotuned Triton", "eager", "torch.compile")
 
 
+class NotTimedError(Exception):
+    pass
+
+
 async def sweep(engine: Engine) -> BenchmarkVerdict:
-    (static,) = (await engine.get_task("vector_add")).examples
+    solutions = (await engine.get_task("vector_add")).examples  # in several languages
+    static = next(each for each in solutions if Path(each).name == "solution.py")
     result = await engine.benchmark(
         "vector_add",
         static,
@@ -26,7 +31,8 @@ async def sweep(engine: Engine) -> BenchmarkVerdict:
         wait_s=1000,
     )
     if result.executed_on != "gpu" or any(each.speedup is None for each in result.baselines):
-        raise SystemExit(f"Not all four were timed on a GPU. {result.summary} {result.warnings}")
+        warnings = " ".join(each.message for each in result.warnings)
+        raise NotTimedError(f"Not all four were timed on a GPU. {result.summary} {warnings}")
     return result
 
 
@@ -58,4 +64,7 @@ async def main(path: Path) -> None:
 
 
 if __name__ == "__main__":
-    anyio.run(main, Path(sys.argv[1] if sys.argv[1:] else "vector_add.png"))
+    try:
+        anyio.run(main, Path(sys.argv[1] if sys.argv[1:] else "vector_add.png"))
+    except NotTimedError as error:
+        sys.exit(str(error))
