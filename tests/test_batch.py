@@ -67,6 +67,7 @@ def test_a_killed_batch_resumes_with_nothing_lost_or_doubled(cli, home, tmp_path
     assert (totals["bad_lines"], totals["fast_p"]["0"]) == (3, {"value": 0.6667, "out_of": 6})
 
 
+@pytest.mark.slow
 def test_a_run_folder_is_scored_against_its_checkout_s_problems(cli, tmp_path):
     for name, text in {
         "KernelBench/level1/1_Double.py": PROBLEM,

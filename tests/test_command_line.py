@@ -49,6 +49,7 @@ def test_exit_codes_and_readable_output(cli, arguments, exit_code, phrase):
     assert "Traceback" not in finished.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "exit_code"),
     [(["run", "list.txt", "--csv", "out"], 1), (["batch", "lines.jsonl", "--out", "out"], 0)],

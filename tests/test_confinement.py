@@ -140,6 +140,7 @@ def test_a_build_that_is_killed_half_way_leaves_no_lock(confined):
     expect(confined.check(DOUBLE, kernel), "passed")
 
 
+@pytest.mark.slow
 def test_a_missing_mechanism_is_reported_and_kernels_still_run(home, tmp_path):
     (tmp_path / "pyseccomp.py").write_text("raise RuntimeError('Unable to find libseccomp')")
     with start_server(home, PYTHONPATH=os.pathsep.join([str(tmp_path), *sys.path[1:]])) as server:

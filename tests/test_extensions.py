@@ -275,12 +275,19 @@ def test_a_cpp_file_that_calls_cuda_is_built_with_it(cpu_server, tmp_path):
 
 @needs_nvcc
 def test_without_a_gpu_cuda_is_built_lightly_and_reports_its_resources(cpu_server):
-    verdicts = {each.stem: cpu_server.check(DOUBLE, each) for each in CUDA_KERNELS}
-    for verdict in verdicts.values():
-        assert expect(verdict, "unavailable", "compiled for sm_90")["build"] == "light"
-    (crowded,) = verdicts["spills"]["resources"]
+    verdict = cpu_server.check(DOUBLE, EXTENSIONS / "spills.cu")
+    assert expect(verdict, "unavailable", "compiled for sm_90")["build"] == "light"
+    (crowded,) = verdict["resources"]
     assert (crowded["name"], crowded["registers"], crowded["shared_bytes"]) == ("crowded", 32, 4096)
     assert crowded["spill_bytes"] > 0
+
+
+@pytest.mark.slow
+@needs_nvcc
+@pytest.mark.parametrize("kernel", CUDA_KERNELS, ids=lambda path: path.stem)
+def test_light_cuda_builds_need_no_gpu(cpu_server, kernel):
+    verdict = cpu_server.check(DOUBLE, kernel)
+    assert expect(verdict, "unavailable", "compiled for sm_90")["build"] == "light"
 
 
 @pytest.mark.gpu
@@ -304,6 +311,7 @@ def test_a_dispatched_kernel_reports_only_what_it_launched(server, dtype):
     assert (launched["shared_bytes"], launched["spill_bytes"]) == (64, 0)
 
 
+@pytest.mark.slow
 def test_the_cache_drops_what_was_used_longest_ago(tmp_path):
     def kernel(number):
         source = f'extern "C" {{ char filler[1 << 20] = {{{number}}}; }}'

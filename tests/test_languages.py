@@ -142,6 +142,7 @@ def test_a_compile_error_has_its_line_inside_the_string(server, language):
     assert expect(verdict, "build_error", "undeclared")["diagnostics"][0]["line"] == 6
 
 
+@pytest.mark.slow
 @needs_nvcc
 def test_cuda_is_compiled_then_unavailable_even_with_a_stripped_path(home):
     stripped = {
@@ -243,6 +244,7 @@ def test_tvm_ffi_builds_through_the_shared_cache(cpu_server):
     assert broken["diagnostics"][0]["line"] == 6
 
 
+@pytest.mark.slow
 @needs_nvcc
 @needs_package("tvm_ffi")
 def test_without_a_gpu_a_tvm_ffi_file_is_only_compiled(cpu_server):

@@ -22,6 +22,7 @@ def read(path):
         return list(csv.DictReader(file))
 
 
+@pytest.mark.slow
 def test_a_list_fills_a_table_whose_commands_repeat_each_row(cli, tmp_path):
     lines = [
         "# every kind of line",

@@ -34,7 +34,9 @@ def test_a_kernels_children_and_files_go_with_its_runner(server):
     wait_until(lambda: not psutil.pid_exists(pid) and not folder.exists())
 
 
-@pytest.mark.parametrize("ending", [None, signal.SIGTERM, signal.SIGKILL], ids=str)
+@pytest.mark.parametrize(
+    "ending", [None, pytest.param(signal.SIGTERM, marks=pytest.mark.slow), signal.SIGKILL], ids=str
+)
 def test_nothing_outlives_the_server(home, ending):
     with start_server(home) as server:
         pid, folder = find_daemon(server, server.start(DAEMON + SLEEPER))
@@ -45,6 +47,7 @@ def test_nothing_outlives_the_server(home, ending):
     wait_until(lambda: all(map(is_gone, family)) and not folder.parent.parent.exists())
 
 
+@pytest.mark.slow
 def test_interrupting_the_command_line_leaves_nothing(home):
     command = [sys.executable, "-m", "kernelbench_mcp", "test", DOUBLE, DAEMON + SLEEPER]
     with subprocess.Popen(
@@ -80,6 +83,7 @@ def test_the_server_recovers_from_losing_its_workers_or_their_zygote(home):
             expect(server.test(DOUBLE, RIGHT), "passed")
 
 
+@pytest.mark.slow
 def test_a_judge_stays_warm_until_idle_and_a_runner_is_used_once(home):
     task = DOUBLE.replace(
         "    return x * 2", "    print('judge', __import__('os').getpid())\n    return x * 2"
@@ -94,6 +98,7 @@ def test_a_judge_stays_warm_until_idle_and_a_runner_is_used_once(home):
         expect(server.check(task, kernel), "passed")
 
 
+@pytest.mark.slow
 def test_two_servers_take_turns_and_queueing_is_not_on_the_kernels_time(server, home):
     with start_server(home) as other:
         other.call("environment")

@@ -111,6 +111,7 @@ def test_a_kernel_may_import_its_task_and_keeps_its_own_module_of_that_name(serv
     expect(server.check(DOUBLE, tmp_path / "kernel.py"), "passed")
 
 
+@pytest.mark.slow
 def test_a_users_folders_join_the_catalogue_and_an_installed_copy_is_not_used(home, tmp_path):
     problem = code('''
         import mylib.ops

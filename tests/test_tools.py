@@ -174,6 +174,7 @@ def test_environment_gives_a_fix_for_whatever_is_missing(cpu_server):
     assert all(check["ok"] or check["fix"] for check in checks.values())
 
 
+@pytest.mark.slow
 def test_a_client_on_the_older_protocol_gets_the_same_verdict(home):
     with start_server(home, mode="legacy") as server:
         expect(server.check(DOUBLE, RIGHT), "passed")
