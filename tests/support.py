@@ -183,3 +183,7 @@ def expect(result, status, *phrases):
     for phrase in phrases:
         assert phrase in f"{result['summary']} {result['next_step']}", result
     return result
+
+
+def slow_case(*values):
+    return pytest.param(*values, marks=pytest.mark.slow)

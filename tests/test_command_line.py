@@ -9,7 +9,7 @@ import sys
 import tomllib
 
 import pytest
-from support import DOUBLE, RIGHT, ROOT, WRONG, expect, function, start_server
+from support import DOUBLE, RIGHT, ROOT, WRONG, expect, function, slow_case, start_server
 
 
 def test_a_starter_can_be_saved_and_tested_from_any_folder(cli, tmp_path):
@@ -34,9 +34,11 @@ def test_a_verdicts_repro_command_gives_the_same_verdict_as_json(cli, server):
     ("arguments", "exit_code", "phrase"),
     [
         (["test", "sofmax", RIGHT], 2, "Did you mean 'softmax'"),
-        (["test", DOUBLE.replace("x * 2", "y"), RIGHT], 2, "bad_task"),
-        (["test", DOUBLE, "import tilelang\n" + RIGHT], 3, "unavailable"),
-        (["test", DOUBLE, function("raise ValueError('[/red] \\x1b[2J')")], 1, "[/red] ?[2J"),
+        slow_case(["test", DOUBLE.replace("x * 2", "y"), RIGHT], 2, "bad_task"),
+        slow_case(["test", DOUBLE, "import tilelang\n" + RIGHT], 3, "unavailable"),
+        slow_case(
+            ["test", DOUBLE, function("raise ValueError('[/red] \\x1b[2J')")], 1, "[/red] ?[2J"
+        ),
         (["doctor"], 0, "Triton"),
         (["config", "emacs"], 2, "claude-code"),
     ],
@@ -77,6 +79,7 @@ def test_judging_goes_on_when_the_reader_has_gone(home, tmp_path, arguments, exi
     assert "passed" in written and "incorrect" in written
 
 
+@pytest.mark.slow
 def test_measurements_and_rankings_are_readable(cli, tmp_path):
     (tmp_path / "task.py").write_text(DOUBLE)
     (tmp_path / "right.py").write_text(RIGHT)

@@ -247,6 +247,7 @@ def test_broken_json_and_missing_workloads_are_explained(server, tmp_path):
     assert "lonely.jsonl, line 3, is not valid JSON" in server.error("get_task", task=task)
 
 
+@pytest.mark.slow
 def test_results_are_written_as_trace_lines(cli, tmp_path):
     sol_folder(tmp_path / "task")
     bodies = {

@@ -152,6 +152,7 @@ def test_the_kernels_own_error_needs_no_full_build(server, device_code, statemen
     assert (verdict["build"], verdict["diagnostics"][0]["line"]) == ("light", 4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "right",
     [

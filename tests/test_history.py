@@ -85,6 +85,7 @@ def test_a_bad_filter_is_refused(server, arguments, phrase):
     assert phrase in server.error("history", **arguments)
 
 
+@pytest.mark.slow
 def test_runs_outlast_a_killed_server_and_another_can_use_them(server, home, task, runs):
     with contextlib.suppress(Exception), start_server(home) as other:
         shared = other.test(task, f"run:{runs['fast']['run_id']}", baseline=SLOW, dtype="fp16")

@@ -139,6 +139,7 @@ def test_a_task_of_the_catalogue_can_be_named_though_it_lies_outside_the_roots(f
     expect(first.check("listed", ""), "passed")
 
 
+@pytest.mark.slow
 def test_a_second_device_starts_only_when_a_job_would_wait(http, first):
     def zygotes():
         return len(http.process.children())

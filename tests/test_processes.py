@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from support import DOUBLE, RIGHT, SLEEPER, expect, is_gone, start_server, wait_until
+from support import DOUBLE, RIGHT, SLEEPER, expect, is_gone, slow_case, start_server, wait_until
 
 # Starts a process that tries to leave its group, and says where it is.
 DAEMON = (
@@ -35,7 +35,7 @@ def test_a_kernels_children_and_files_go_with_its_runner(server):
 
 
 @pytest.mark.parametrize(
-    "ending", [None, pytest.param(signal.SIGTERM, marks=pytest.mark.slow), signal.SIGKILL], ids=str
+    "ending", [slow_case(None), slow_case(signal.SIGTERM), signal.SIGKILL], ids=str
 )
 def test_nothing_outlives_the_server(home, ending):
     with start_server(home) as server:
