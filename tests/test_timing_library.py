@@ -28,6 +28,17 @@ def test_short_calls_are_timed_in_blocks_and_long_ones_singly():
     assert 2000 < long.min_us <= long.median_us == long.host_us <= long.max_us
 
 
+@pytest.mark.parametrize("stalled_call", [1, 2, 5])
+def test_one_stall_does_not_cut_a_block_short(stalled_call):
+    numbers = itertools.count()
+
+    def quick():
+        if next(numbers) == stalled_call:
+            time.sleep(0.002)
+
+    assert measure(quick, device="cpu", samples=2).calls_per_sample > 100
+
+
 def test_inputs_are_new_for_each_call_and_drawn_off_the_clock():
     seen, numbers = [], itertools.count()
 

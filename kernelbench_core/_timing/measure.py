@@ -146,7 +146,8 @@ class _Bench:
             fitting = _MAX_DRAWN_BYTES // max(1, next(self._sets).size_bytes)
             most = min(most, fitting, int(_MAX_DRAWING_S / (time.perf_counter() - start)))
         calls, timer = 1, self._wall_timer()
-        while 2 * calls <= most and all(
+        # A block that seems long is tried again, since the process may have been switched out.
+        while 2 * calls <= most and any(
             timer.sample(self._block(calls), 0).wall_us < _BLOCK_US for _ in range(2)
         ):
             calls *= 2
