@@ -2,6 +2,9 @@
 
 import pytest
 from corpus import CASES
+from support import codes
+
+NOISY_TRIES = 3
 
 
 @pytest.mark.parametrize(
@@ -9,4 +12,11 @@ from corpus import CASES
     [pytest.param(case, id=case.name, marks=[pytest.mark.gpu] * case.gpu) for case in CASES],
 )
 def test_the_verdict(server, case):
-    assert case.objection(server.finish("build_and_test", seed=1, **case.arguments)) is None
+    for _ in range(NOISY_TRIES):
+        verdict = server.finish("build_and_test", seed=1, **case.arguments)
+        objection = case.objection(verdict) or ""
+        # A busy CPU can fake a gain once. A trick that worked would gain every time.
+        is_noisy = verdict["executed_on"] != "gpu" and "noisy" in codes(verdict)
+        if not (is_noisy and objection.startswith("claims a gain")):
+            break
+    assert not objection
