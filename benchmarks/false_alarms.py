@@ -12,21 +12,17 @@ from collections import Counter
 from pathlib import Path
 
 import anyio
-from harness import call, share_out, warning_codes
+from harness import call, find_problems, problem_number, share_out, warning_codes
 from mcp import Client
 
 TIMED_EVERY = 5
-
-
-def number_of(problem: Path) -> int:
-    return int(problem.name.partition("_")[0])
 
 
 async def run_all(problems: list[Path], servers: int) -> bool:
     statuses, warnings = Counter[str](), Counter[str]()
 
     async def run(client: Client, problem: Path) -> None:
-        timed = number_of(problem) % TIMED_EVERY == 0
+        timed = problem_number(problem) % TIMED_EVERY == 0
         source = str(problem)
         verdict = await call(client, "build_and_test", task=source, kernel=source, timed=timed)
         statuses[verdict["status"]] += 1
@@ -48,12 +44,8 @@ def main() -> None:
     parser.add_argument("--servers", type=int, default=2)
     parser.add_argument("patterns", nargs="*", default=["level[123]/*"], help="like level1/45_*")
     arguments = parser.parse_args()
-    folder = arguments.kernelbench.resolve() / "KernelBench"
-    problems = {path for each in arguments.patterns for path in folder.glob(f"{each}.py")}
-    if not problems:
-        parser.error(f"no problem in {folder} matches")
-    in_order = sorted(problems, key=lambda path: (path.parent, number_of(path)))
-    sys.exit(0 if anyio.run(run_all, in_order, arguments.servers) else 1)
+    problems = find_problems(arguments.kernelbench, arguments.patterns)
+    sys.exit(0 if anyio.run(run_all, problems, arguments.servers) else 1)
 
 
 if __name__ == "__main__":

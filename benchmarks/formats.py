@@ -88,15 +88,15 @@ def main() -> None:
     parser.add_argument("--match", default="", help="a pattern for the names of the kernels to run")
     parser.add_argument("--servers", type=int, default=1, help="more overlap their builds")
     arguments = parser.parse_args()
-    jobs = [
-        (f"{peer}: {name}", request)
-        for peer, find in PEERS.items()
-        for path in getattr(arguments, peer)
-        for name, request in find(path.resolve())
-        if re.search(arguments.match, name)
-    ]
+    jobs: list[Job] = []
+    for peer, find in PEERS.items():
+        for path in getattr(arguments, peer):
+            found = [(f"{peer}: {name}", request) for name, request in find(path.resolve())]
+            if not found:
+                parser.error(f"{path} holds no {peer} example. Give the root of its checkout")
+            jobs += [job for job in found if re.search(arguments.match, job[0])]
     if not jobs:
-        parser.error("nothing was found to run. Give the path of at least one checkout")
+        parser.error("nothing to run. Give the path of at least one checkout, or widen --match")
     print(
         "| Kernel | Status | Waited | Summary | Binding or build | Warnings |\n" + "|---" * 6 + "|"
     )

@@ -119,6 +119,19 @@ async def share_out(
             tasks.start_soon(serve)
 
 
+def problem_number(problem: Path) -> int:
+    return int(problem.name.partition("_")[0])
+
+
+def find_problems(checkout: Path, patterns: list[str]) -> list[Path]:
+    """The KernelBench problems that patterns like `level1/45_*` match, by level and number."""
+    folder = checkout.resolve() / "KernelBench"
+    problems = {path for each in patterns for path in folder.glob(f"{each}.py")}
+    if not problems:
+        raise SystemExit(f"No problem in {folder} matches {' or '.join(patterns)}.")
+    return sorted(problems, key=lambda path: (path.parent, problem_number(path)))
+
+
 def warning_codes(verdict: dict[str, Any]) -> list[str]:
     return [each["code"] for each in verdict["warnings"]]
 
