@@ -132,6 +132,10 @@ def find_problems(checkout: Path, patterns: list[str]) -> list[Path]:
     return sorted(problems, key=lambda path: (path.parent, problem_number(path)))
 
 
+def claims_difference(verdict: dict[str, Any]) -> bool:
+    return not verdict["speedup_low"] <= 1 <= verdict["speedup_high"]
+
+
 def warning_codes(verdict: dict[str, Any]) -> list[str]:
     return [each["code"] for each in verdict["warnings"]]
 

@@ -11,7 +11,7 @@ import sys
 from pathlib import Path
 
 import anyio
-from harness import ROOT, call, fresh_server
+from harness import ROOT, call, find_problems, fresh_server
 from mcp import Client
 
 PROBLEMS = {
@@ -73,12 +73,10 @@ async def run_all(problems: dict[str, tuple[Path, str | None]]) -> bool:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kernelbench", type=Path, required=True, help="a KernelBench checkout")
-    checkout = parser.parse_args().kernelbench.resolve()
+    checkout = parser.parse_args().kernelbench
     problems = {}
     for (level, number), kernel in PROBLEMS.items():
-        path = next(checkout.glob(f"KernelBench/level{level}/{number}_*.py"), None)
-        if path is None:
-            parser.error(f"{checkout} has no level {level} problem {number}")
+        path = find_problems(checkout, [f"level{level}/{number}_*"])[0]
         problems[f"L{level}/{path.stem.rstrip('_')}"] = (path, kernel)
     sys.exit(0 if anyio.run(run_all, problems) else 1)
 

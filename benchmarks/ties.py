@@ -11,7 +11,7 @@ import sys
 from pathlib import Path
 
 import anyio
-from harness import call, find_problems, fresh_server
+from harness import call, claims_difference, find_problems, fresh_server
 from mcp import Client
 
 MODELS = ["level3/4_*", "level3/9_*", "level3/20_*"]  # LeNet-5, ResNet-18 and MobileNetV2
@@ -24,7 +24,7 @@ async def count_claims(client: Client, problem: Path, repeats: int) -> int:
         verdicts.append(await call(client, "benchmark", task=task, kernel=starter))
         if verdicts[-1]["speedup"] is None:
             raise SystemExit(f"{problem.stem} was not timed: {verdicts[-1]['summary']}")
-    claimed = sum(not each["speedup_low"] <= 1 <= each["speedup_high"] for each in verdicts)
+    claimed = sum(map(claims_difference, verdicts))
     speedups = sorted(each["speedup"] for each in verdicts)
     measured = verdicts[-1]["measurements"][0]
     cells = [

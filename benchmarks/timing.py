@@ -19,7 +19,7 @@ from typing import Any
 import anyio
 import numpy as np
 import torch
-from harness import ROOT, call, fresh_server, warning_codes
+from harness import ROOT, call, claims_difference, fresh_server, warning_codes
 from mcp import Client
 from triton.testing import do_bench
 
@@ -125,7 +125,7 @@ async def against_plain_add(
 async def against_itself(client: Client, peers: Peers, sizes: list[int]) -> bool:
     run = partial(against_plain_add, client, "build_and_test", baseline=str(ADD))
     verdicts = [await run(size, "kernel_function") for size in sizes]
-    claimed = sum(not each["speedup_low"] <= 1 <= each["speedup_high"] for each in verdicts)
+    claimed = sum(map(claims_difference, verdicts))
     speedups = {"ours": [each["speedup"] for each in verdicts]}
     speedups |= await peers_speedups(peers, sizes, "kernel_function")
     near = {name: sum(abs(each - 1) <= 0.015 for each in found) for name, found in speedups.items()}
