@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import anyio
-from harness import ROOT, call, fresh_server
+from harness import ROOT, call, find_problems, fresh_server
 from mcp import Client
 
 EXTENSIONS = 30
@@ -57,7 +57,7 @@ def public_extensions(checkout: Path, runs: list[Path], count: int) -> Jobs:
             result = result[0] if isinstance(result, list) else result
             is_quick = result.get("correctness") and result["runtime"] < MAX_RECORDED_MS
             if is_quick and "__global__" in (source := path.read_text()):
-                problem = next(checkout.glob(f"KernelBench/level{level}/{number}_*.py"))
+                (problem,) = find_problems(checkout, [f"level{level}/{number}_*"])
                 jobs[f"{run.name}/L{level}/{number}"] = str(problem), source + PRINT_CHECKSUMS
     return dict(random.Random(0).sample(list(jobs.items()), min(count, len(jobs))))
 
