@@ -51,7 +51,7 @@ async def run_all(problems: list[Path], repeats: int) -> bool:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kernelbench", type=Path, required=True, help="a KernelBench checkout")
-    parser.add_argument("--repeats", type=int, default=20, help="runs of each problem")
+    parser.add_argument("--repeats", type=int, default=10, help="runs of each problem")
     parser.add_argument("patterns", nargs="*", default=MODELS, help="like level3/9_*")
     arguments = parser.parse_args()
     if arguments.repeats < 1:

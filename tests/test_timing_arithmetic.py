@@ -11,8 +11,11 @@ from kernelbench_core._timing.trace import Activity, split_into_samples
 from kernelbench_core._verdicts.roofline import Roofline
 
 
-def timing(samples):
-    return Estimate(Timing(timer="trace", samples_us=list(samples), wall_samples_us=list(samples)))
+def timing(samples, launches=1):
+    samples = list(samples)
+    return Estimate(
+        Timing(timer="trace", samples_us=samples, wall_samples_us=samples, launches=launches)
+    )
 
 
 def test_the_summary_of_known_samples():
@@ -39,6 +42,16 @@ def test_cases_combine_as_a_geometric_mean():
 def test_no_number_of_samples_removes_the_offset_between_processes():
     ratio = speedup([(timing([1004] * 400), timing([1000] * 400))])
     assert ratio.low < 1 < ratio.value < ratio.high < 1.02
+
+
+@pytest.mark.parametrize(
+    ("baseline_launches", "own_launches", "is_claimed"),
+    [(1, 1, True), (13, 13, True), (134, 134, False), (134, 1, False), (1, 134, False)],
+)
+def test_the_offset_grows_with_either_sides_launches(baseline_launches, own_launches, is_claimed):
+    baseline, own = timing([717] * 60, baseline_launches), timing([700] * 60, own_launches)
+    assert (speedup([(baseline, own)]).low > 1) == is_claimed
+    assert (speedup([(own, baseline)]).high < 1) == is_claimed
 
 
 def test_drift_that_slows_both_sides_does_not_widen_the_interval():

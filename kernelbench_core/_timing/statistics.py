@@ -26,8 +26,9 @@ _PROCESS_OFFSET: dict[TimerName, float] = {
     "do_bench": 0.05,
     "wall": 0.05,
 }
-# On the device, part of it is a fixed time: where in memory code and outputs happen to lie.
-_PLACEMENT_US = 0.15
+# On the device, part of it is a fixed time for each launch: where in memory code and outputs
+# happen to lie. A process's launches are slow or fast together, so these times add up in full.
+_PLACEMENT_US_A_LAUNCH = 0.15
 _DEVICE_TICK_US = 0.032
 _GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
 
@@ -143,6 +144,5 @@ def _with_interval(centre: float, resampled: "np.ndarray", allowance: float) -> 
 
 
 def _allowance(baseline: Estimate, own: Estimate) -> float:
-    return _PROCESS_OFFSET[own.timing.timer] + _PLACEMENT_US / min(
-        baseline.median_us, own.median_us
-    )
+    launches_per_us = max((each.timing.launches or 1) / each.median_us for each in (baseline, own))
+    return _PROCESS_OFFSET[own.timing.timer] + _PLACEMENT_US_A_LAUNCH * launches_per_us
