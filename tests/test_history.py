@@ -60,6 +60,20 @@ def test_a_verdict_says_where_it_stands_among_earlier_runs(runs):
     assert again["against_best"]["standing"] == "trails"
 
 
+def test_a_best_that_was_timed_in_the_same_run_is_judged_by_that_timing(server, tmp_path):
+    task, busy = f"{DOUBLE}# drift\n", tmp_path / "busy"
+    body = f"time.sleep(0.02 * os.path.exists({str(busy)!r}))\nreturn x + x"
+    busy.touch()
+    best = server.test(task, f"import os, time\n{function(body)}")
+    busy.unlink()
+    verdict = server.test(task, SLOW, baseline=f"run:{best['run_id']}")
+    assert verdict["against_best"] == {
+        "standing": "trails",
+        "run_id": best["run_id"],
+        "speedup": verdict["speedup"],
+    }
+
+
 def test_history_filters_pages_and_names_the_best(server, task, runs):
     slow, wrong, fast, again = ids(runs.values())
     first = server.call("history", task=task, limit=3)

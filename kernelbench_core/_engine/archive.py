@@ -59,7 +59,7 @@ class Archive:
             with self.database.writing() as connection:
                 if record.contest:  # under the lock, or two servers could both be first
                     best = self.reader.fastest(record.contest, Filter())
-                    result.against_best, sentence = against_best(record, best)
+                    result.against_best, sentence = against_best(record, best, findings)
                     result.summary += sentence
                 self._writer.write(connection, record)
                 _remember_winner(connection, record, findings)

@@ -50,21 +50,43 @@ def record(command: Command, findings: Findings, result: Result, started_at: str
     return replace(made, contest=contest_key(figures.conditions), figures=figures)
 
 
-def against_best(own: Record, best: StoredRun | None) -> tuple[AgainstBest, str]:
-    """With a sentence for the summary. Runs were not interleaved, so intervals must be apart."""
+def against_best(
+    own: Record, best: StoredRun | None, findings: Findings
+) -> tuple[AgainstBest, str]:
+    """With a sentence for the summary."""
     if not best:
         return AgainstBest(standing="first"), ""
-    assert own.figures and own.summary.kernel_us and best.figures and best.summary.kernel_us
-    speedup, name = best.summary.kernel_us / own.summary.kernel_us, f"run:{best.summary.run_id}"
-    found = AgainstBest(standing="ties", run_id=best.summary.run_id, speedup=rounded(speedup))
+    name = f"run:{best.summary.run_id}"
+    speedup = _timed_together(findings, name) or _timed_apart(own, best)
+    found = AgainstBest(standing="ties", run_id=best.summary.run_id, speedup=rounded(speedup.value))
     where = "GPU" if own.environment and own.environment["gpu"] else "CPU"
-    if own.figures.high_us < best.figures.low_us:
+    if speedup.low > 1:
         found.standing = "beats"
-        return found, f" It beats the best so far on this {where}, {name}, by {speedup:.3g}x."
-    if own.figures.low_us > best.figures.high_us:
+        return found, f" It beats the best so far on this {where}, {name}, by {speedup.value:.3g}x."
+    if speedup.high < 1:
         found.standing = "trails"
         return found, f" The best so far on this {where} is still {name}."
     return found, ""
+
+
+def _timed_together(findings: Findings, label: str) -> statistics.Ratio | None:
+    """If that entrant was in this very run, where drift cancels."""
+    subject = _subject(findings)
+    rival = next((each for each in findings.entries if each.entrant.label == label), None)
+    if not (subject and rival) or rival is subject:
+        return None
+    pairs = subject.paired_with(rival)
+    return statistics.speedup(pairs) if pairs else None
+
+
+def _timed_apart(own: Record, best: StoredRun) -> statistics.Ratio:
+    """Its interval leaves out 1 only if those of the two times are apart."""
+    assert own.figures and own.summary.kernel_us and best.figures and best.summary.kernel_us
+    return statistics.Ratio(
+        value=best.summary.kernel_us / own.summary.kernel_us,
+        low=best.figures.low_us / own.figures.high_us,
+        high=best.figures.high_us / own.figures.low_us,
+    )
 
 
 def _subject(findings: Findings) -> Entry | None:
