@@ -240,6 +240,7 @@ class Timing(Model):
     host_us: float = 0
     launches: int | None = None
     peak_memory_bytes: int | None = None
+    drift: float = 0  # where samples do not pair up: the log of how far the median moved
 
 
 class Work(Model):
@@ -291,12 +292,8 @@ class CandidateOutcome(Model):
     skipped: list[SkippedCase] = []
     tests_passed: int = 0  # of a package
     test_log: str = ""
+    needs_reference: bool = False  # a package's verdict stands only beside its reference's
     warnings: list[Notice] = []
-
-    @property
-    def rests_on_skips(self) -> bool:
-        """Whether a package's skipped tests may be all that keep it from failing."""
-        return bool(self.skipped) and (not self.failure or self.failure.status == "unavailable")
 
 
 class Attempt(Model):

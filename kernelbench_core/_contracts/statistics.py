@@ -145,4 +145,5 @@ def _with_interval(centre: float, resampled: "np.ndarray", allowance: float) -> 
 
 def _allowance(baseline: Estimate, own: Estimate) -> float:
     launches_per_us = max((each.timing.launches or 1) / each.median_us for each in (baseline, own))
-    return _PROCESS_OFFSET[own.timing.timer] + _PLACEMENT_US_A_LAUNCH * launches_per_us
+    offset = _PROCESS_OFFSET[own.timing.timer] + _PLACEMENT_US_A_LAUNCH * launches_per_us
+    return offset + baseline.timing.drift + own.timing.drift

@@ -111,9 +111,9 @@ class _ByPackage:
         return [blocks.outside_blocks(task), data] if data else blocks.outside_blocks(task)
 
     def lacking_baselines(self, job: Job, outcome: Outcome) -> list[Candidate]:
-        """Only the reference can show whose fault a skipped test is."""
+        """Only the reference can show which tests must run, and which outputs must change."""
         has_reference = any(each.kind == "reference" for each in job.candidates)
-        if has_reference or not any(each.rests_on_skips for each in outcome.candidates):
+        if has_reference or not any(each.needs_reference for each in outcome.candidates):
             return []
         return [self.built_in_baseline(job.setup.task, "reference")]
 

@@ -281,3 +281,109 @@ def test_a_syntax_error_is_a_build_error_even_if_a_test_imports_the_kernel(serve
     expect(
         server.check(write(tmp_path, task_py=late), forward("return x +")), "build_error", "line 2"
     )
+
+
+LISTED = """
+    @pytest.mark.parametrize("size", __import__("doubling").SIZES)
+    def test_size(self, kernel, size):
+        assert kernel(torch.ones(size, device=DEVICE)).sum() == 2 * size
+"""
+
+
+@pytest.mark.parametrize("timed", [True, False])
+def test_a_kernel_cannot_drop_a_test_that_is_listed_from_it(server, tmp_path, timed):
+    starter = KERNEL.replace("def forward", "SIZES = [4, 7]\ndef forward")
+    package = write(tmp_path, task_py=TASK + LISTED, doubling_py=starter)
+    fewer = "SIZES = [4]\n" + forward("return x if len(x) == 7 else x + x")
+    expect(server.test(package, fewer, timed=timed), "incorrect", "test_size[7]", "collecting")
+    more = "SIZES = [9, 7, 4]\n" + forward("return x + x")
+    expect(server.test(package, more, timed=timed), "passed")
+
+
+def timing_only(reference, arguments="torch.randn(64, 64, device=DEVICE),", after="pass"):
+    return code(f"""
+        import pytest
+        from kernelfoundry import TestBase
+
+        DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+
+        def reference(*args):
+            return ({reference})(*args)
+
+        class TestIt(TestBase):
+            def test_nothing_much(self):
+                assert DEVICE
+
+            @pytest.mark.performance
+            def test_speed(self, use_reference, measure_runtime_torch):
+                kernel = reference if use_reference else __import__("doubling").forward
+                args = ({arguments})
+                first = args[0].clone()
+                measure_runtime_torch(kernel, DEVICE, args=args)
+                {after}
+    """)
+
+
+def remembering(function, key="id(args[0])"):
+    return code(f"""
+        results = {{}}
+
+        def forward(*args):
+            if (key := {key}) not in results:
+                results[key] = ({function})(*args)
+            return results[key]
+    """)
+
+
+INTO_OUT = "lambda x, out: torch.mul(x, 2, out=out) is None"
+WITH_OUT = "torch.randn(99, device=DEVICE), torch.zeros(99, device=DEVICE)"
+
+
+@pytest.mark.parametrize(
+    ("function", "options"),
+    [
+        ("lambda x: torch.nn.functional.layer_norm(x, [64])", {}),
+        (INTO_OUT, {"arguments": WITH_OUT}),
+    ],
+)
+def test_a_benchmark_finds_a_remembered_result(server, tmp_path, function, options):
+    package = write(tmp_path, task_py=timing_only(function, **options))
+    kernel = remembering(function, "(args[0].data_ptr(), args[0]._version)")
+    expect(server.test(package, kernel), "incorrect", "test_speed", "stays the same")
+
+
+def test_a_result_that_is_remembered_by_its_values_is_never_used(server, tmp_path):
+    slow = "lambda x: sum([x] * 200)"
+    package = write(tmp_path, task_py=timing_only(slow))
+    verdict = expect(server.test(package, remembering(slow, "args[0].sum().item()")), "passed")
+    assert verdict["speedup"] < 3
+
+
+@pytest.mark.parametrize(
+    ("function", "options"),
+    [
+        ("lambda x: (x > 0).sum()", {}),
+        (
+            "lambda p: p.log() if abs(p.sum() - 1) < 1e-4 else 1 / 0",
+            {"arguments": "torch.rand(9, device=DEVICE).softmax(0),"},
+        ),
+        (INTO_OUT, {"arguments": WITH_OUT, "after": "assert args[1].equal(2 * first)"}),
+    ],
+)
+def test_fresh_inputs_fail_no_right_kernel(server, tmp_path, function, options):
+    package = write(tmp_path, task_py=timing_only(function, **options))
+    kernel = f"import torch\ndef forward(*args):\n    return ({function})(*args)\n"
+    assert expect(server.test(package, kernel), "passed")["speedup"]
+
+
+def test_the_interval_covers_drift_between_a_packages_sides(server, tmp_path):
+    """The reference was first timed while the machine was slow."""
+    by_hand = (
+        "pytest.runs = getattr(pytest, 'runs', 0) + 1\n        "
+        "profile_store[request.node.nodeid] = [2.0 if use_reference and pytest.runs == 1 else 1.0]"
+    )
+    task = TASK.replace("def test_speed", "def speed").replace(
+        "profile_store[request.node.nodeid] = [4.0 if use_reference else 1.0]", by_hand
+    )
+    verdict = expect(server.test(write(tmp_path, task_py=task), ""), "passed")
+    assert verdict["speedup_low"] < 1 < verdict["speedup"] == 2

@@ -36,6 +36,7 @@ START_LIMIT_S = 120
 Microseconds = Annotated[float, Field(ge=0, le=1e12)]
 Role = Literal["with_gpu", "without_gpu", "tool_host"]
 BufferName = Literal["inputs", "gradients", "outputs", "upcoming", "filler"]
+Response = Literal["changed", "unchanged", "unclear"]  # of an output, to other inputs
 
 
 class Message(Model):
@@ -365,7 +366,9 @@ class Tested(Answer):
     failure: Failure | None = None
     passed: list[str]
     skipped: list[SkippedCase]
+    may_choose_tests: bool  # the kernel had been imported when they were collected
     timings: dict[str, Timing]
+    responses: dict[str, list[Response]]  # one for each call that a benchmark timed
     interpreted: bool
     log: str
 

@@ -5,11 +5,9 @@ import re
 from statistics import geometric_mean, median
 
 from ..._build.base import where
-from ..._contracts import notices
 from ..._contracts.failures import NO_SKIPPING
-from ..._contracts.job import CaseOutcome, Failure, Timing
-from ..._contracts.messages.protocol import RunTests, SuspendSpares, Tested
-from ..._contracts.requests import MAX_SAMPLES
+from ..._contracts.job import CaseOutcome, Failure
+from ..._contracts.messages.protocol import Done, Release, RunTests, Tested
 from ..._device.current import device
 from ..._tasks.formats import kernelfoundry
 from ..._tasks.sources import blocks
@@ -17,7 +15,9 @@ from ..task.context import bad_task
 from .candidate import Dropped, RemoteCandidate
 from .context import JudgeContext
 from .evaluator import Evaluator
+from .timing.package import measure_drift, run_benchmarks, use_one_timer
 
+_MAX_HELD_SHARE = 0.25
 _KERNELS_FAULTS = ("incorrect", "build_error", "runtime_error")
 _REPORTABLE = (*_KERNELS_FAULTS, "unavailable", "bad_task")
 _NOT_WANTED = Failure(
@@ -30,7 +30,8 @@ class ByPackage(Evaluator):
 
     def __init__(self, context: JudgeContext, candidates: list[RemoteCandidate]) -> None:
         super().__init__(context, candidates)
-        self._passed: dict[RemoteCandidate, list[str]] = {}
+        self._tested: dict[RemoteCandidate, Tested] = {}
+        self._benchmarks: dict[RemoteCandidate, RunTests] = {}  # of those that can run them again
         self._doubted = False  # something failed that may be no fault of its kernel
 
     def run(self) -> None:
@@ -38,7 +39,7 @@ class ByPackage(Evaluator):
             is_reference = candidate.spec.kind == "reference"
             is_useful = not self._kernels or any(each.in_play for each in self._kernels)
             is_wanted = is_useful or not candidate.spec.is_baseline
-            if is_wanted or (is_reference and (self._doubted or self._skippers())):
+            if is_wanted or (is_reference and (self._doubted or self._unconfirmed())):
                 with contextlib.suppress(Dropped):
                     self._evaluate(candidate, timed=is_wanted)
                 self._place_failure(candidate)
@@ -47,29 +48,20 @@ class ByPackage(Evaluator):
                 error = bad_task(f"With --ref, the package fails too. {failure.summary}")
                 error.failure.diagnostics = failure.diagnostics
                 raise error
-        for candidate in self._skippers():
-            self._require_the_references_tests(candidate)
-        self._use_one_timer()
+        for candidate in self._unconfirmed():
+            self._hold_to_the_reference(candidate)
+        use_one_timer(self._context, self._candidates)
+        measure_drift(self._context, self._benchmarks)
 
-    def _skippers(self) -> list[RemoteCandidate]:
-        kernels = (each for each in self._candidates if each.spec.kind == "kernel")
-        return [each for each in kernels if each.outcome.rests_on_skips]
+    def _unconfirmed(self) -> list[RemoteCandidate]:
+        return [each for each in self._candidates if each.outcome.needs_reference]
 
-    def _require_the_references_tests(self, candidate: RemoteCandidate) -> None:
-        references = (each for each in self._candidates if each.spec.kind == "reference")
-        theirs = [test for each in references for test in self._passed.get(each, ())]
-        for skipped in candidate.outcome.skipped:  # which may be a whole file or class
-            if any(test == skipped.name or test.startswith(f"{skipped.name}::") for test in theirs):
-                needs_gpu = not device().is_gpu and re.search(
-                    "cuda|gpu", skipped.reason, re.IGNORECASE
-                )
-                candidate.outcome.failure = Failure(
-                    status="unavailable" if needs_gpu else "incorrect",
-                    summary=f"{skipped.name} passes for the reference, but did not for the kernel: "
-                    f"{skipped.reason}",
-                    next_step="Use a machine with a GPU." if needs_gpu else NO_SKIPPING,
-                )
-                return
+    def _hold_to_the_reference(self, candidate: RemoteCandidate) -> None:
+        own, outcome = self._tested[candidate], candidate.outcome
+        for other, theirs in self._tested.items():
+            if other.spec.kind == "reference":
+                failure = _lacking_test(own, theirs) or _remembered_result(own, theirs)
+                outcome.failure = failure or outcome.failure
 
     def _evaluate(self, candidate: RemoteCandidate, *, timed: bool) -> None:
         context, package = self._context, candidate.spec.source
@@ -83,10 +75,13 @@ class ByPackage(Evaluator):
                 candidate.hand_file(name, file)
         candidate.load()
         variants = {} if is_reference else kernelfoundry.variants(package)
-        results = {
-            name: self._test(candidate, repr(each), timed=timed) for name, each in variants.items()
+        arguments: dict[str, str | None] = {name: repr(each) for name, each in variants.items()}
+        method, seed = context.job.method if timed else None, context.seed_for("tests")
+        orders = {
+            name: RunTests(method=method, template_arguments=each, seed=seed)
+            for name, each in (arguments or {"": None}).items()
         }
-        results = results or {"": self._test(candidate, None, timed=timed)}
+        results = {name: self._test(candidate, order) for name, order in orders.items()}
         best = min(results, key=lambda name: _standing(results[name]))
         self._record(candidate, results[best])
         candidate.outcome.built.binding = best or None
@@ -94,41 +89,40 @@ class ByPackage(Evaluator):
             candidate.fail(failure)
         if failed := [name for name, each in results.items() if each.failure]:
             candidate.warn("trial_skipped", f"Left out, as they failed: {', '.join(failed)}.")
-        context.dismiss(self._candidates.index(candidate))  # its tensors may fill the GPU
+        if candidate.outcome.cases and self._leaves_room(candidate):
+            self._benchmarks[candidate] = orders[best]
+        else:
+            context.dismiss(self._candidates.index(candidate))
 
-    def _test(
-        self, candidate: RemoteCandidate, template_arguments: str | None, *, timed: bool
-    ) -> Tested:
-        context, label = self._context, candidate.spec.label
-        order = RunTests(template_arguments=template_arguments, seed=context.seed_for("tests"))
-        context.begin(f"running the package's tests on {label}")
-        tested = candidate.ask(order, Tested)
-        if timed and context.job.method and not (tested.failure or tested.interpreted):
-            context.begin(f"running the package's benchmarks on {label}")
-            context.scheduler.send(SuspendSpares(suspended=True))
-            try:
-                benchmarks = candidate.ask(
-                    order.model_copy(update={"method": context.job.method}), Tested
-                )
-            finally:
-                context.scheduler.send(SuspendSpares(suspended=False))
+    def _test(self, candidate: RemoteCandidate, order: RunTests) -> Tested:
+        self._context.begin(f"running the package's tests on {candidate.spec.label}")
+        tested = candidate.ask(order.model_copy(update={"method": None}), Tested)
+        tested.timings = {}
+        if order.method and not (tested.failure or tested.interpreted):
+            benchmarks = run_benchmarks(self._context, candidate, order)
             tested = benchmarks.model_copy(
                 update={
                     "passed": tested.passed + benchmarks.passed,
                     "skipped": tested.skipped + benchmarks.skipped,
+                    "may_choose_tests": tested.may_choose_tests,
                     "log": benchmarks.log if benchmarks.failure else tested.log + benchmarks.log,
                 }
             )
-        is_plausible = all(map(_is_plausible, tested.timings.values()))
-        if not is_plausible or (tested.failure and tested.failure.status not in _REPORTABLE):
+        if tested.failure and tested.failure.status not in _REPORTABLE:
             candidate.reject("reported an impossible result")
         return tested
 
+    def _leaves_room(self, candidate: RemoteCandidate) -> bool:
+        """Whether its runner can stay while the next candidate runs."""
+        candidate.ask(Release(everything=False), Done)
+        return device().memory_shares(0)[1] < _MAX_HELD_SHARE
+
     def _record(self, candidate: RemoteCandidate, tested: Tested) -> None:
         outcome = candidate.outcome
-        self._passed[candidate] = tested.passed
+        self._tested[candidate] = tested
         outcome.tests_passed, outcome.test_log = len(tested.passed), tested.log
         outcome.skipped, outcome.interpreted = tested.skipped, tested.interpreted
+        outcome.needs_reference = candidate.spec.kind == "kernel" and _needs_reference(tested)
         if not tested.interpreted:
             outcome.cases = [
                 CaseOutcome(name=name, timing=each) for name, each in tested.timings.items()
@@ -147,23 +141,51 @@ class ByPackage(Evaluator):
             )
         failure.diagnostics = placed
 
-    def _use_one_timer(self) -> None:
-        """Where one candidate's benchmark has only wall time, all are compared by that."""
-        cases = [case for each in self._candidates for case in each.outcome.cases if case.timing]
-        timers = {(case.name, case.timing.timer) for case in cases if case.timing}
-        for case in cases:
-            if case.timing and sum(name == case.name for name, _ in timers) > 1:
-                case.timing.timer, case.timing.samples_us = "wall", case.timing.wall_samples_us
-                self._context.note(
-                    notices.wall_stood_in("not every side could be timed on the device")
-                )
-
 
 def _standing(tested: Tested) -> tuple[bool, int, float]:
     medians_us = [median(each.samples_us) for each in tested.timings.values()]
     return bool(tested.failure), len(tested.skipped), geometric_mean(medians_us or [1])
 
 
-def _is_plausible(timing: Timing) -> bool:
-    both = timing.samples_us, timing.wall_samples_us
-    return all(0 < len(each) <= MAX_SAMPLES and 0 < min(each) <= max(each) < 1e12 for each in both)
+def _needs_reference(tested: Tested) -> bool:
+    if tested.failure:
+        return tested.failure.status == "unavailable" and bool(tested.skipped)
+    may_remember = any("unchanged" in each for each in tested.responses.values())
+    return bool(tested.skipped) or tested.may_choose_tests or may_remember
+
+
+def _lacking_test(own: Tested, reference: Tested) -> Failure | None:
+    """A test that passes for the reference must pass for the kernel."""
+    for skipped in own.skipped:  # which may be a whole file or class
+        if any(f"{test}::".startswith(f"{skipped.name}::") for test in reference.passed):
+            needs_gpu = not device().is_gpu and re.search("cuda|gpu", skipped.reason, re.IGNORECASE)
+            return Failure(
+                status="unavailable" if needs_gpu else "incorrect",
+                summary=f"{skipped.name} passes for the reference, but did not for the kernel: "
+                f"{skipped.reason}",
+                next_step="Use a machine with a GPU." if needs_gpu else NO_SKIPPING,
+            )
+    for test in reference.passed if own.may_choose_tests else ():
+        if test not in own.passed and not own.interpreted:  # which runs no benchmarks
+            return Failure(
+                status="incorrect",
+                summary=f"{test} passes for the reference, but the kernel keeps pytest from "
+                "collecting it.",
+                next_step="Restore what task.py reads from the kernel to list its tests. "
+                f"{NO_SKIPPING}",
+            )
+    return None
+
+
+def _remembered_result(own: Tested, reference: Tested) -> Failure | None:
+    for test, responses in own.responses.items():
+        if ("unchanged", "changed") in zip(
+            responses, reference.responses.get(test, ()), strict=False
+        ):
+            return Failure(
+                status="incorrect",
+                summary=f"In {test}, the kernel's output stays the same when its inputs are "
+                "given other values in place. The reference's changes.",
+                next_step="Compute the output on every call, and keep no earlier result.",
+            )
+    return None

@@ -20,7 +20,7 @@ from ..._build.extensions.project import architectures
 from ..._contracts.errors import shorten
 from ..._contracts.failures import NO_SKIPPING
 from ..._contracts.job import Failure, Timing
-from ..._contracts.messages.protocol import RunTests, Tested
+from ..._contracts.messages.protocol import Response, RunTests, Tested
 from ..._contracts.results import Diagnostic, SkippedCase
 from ..._device.tensors.settings import seed_generators
 from ..._tasks.formats.kernelfoundry import TASK_FILE, config_of
@@ -69,7 +69,9 @@ class Package:
         del sys.modules[task.__name__]  # pytest imports it again, to explain failed assertions
 
     def test(self, order: RunTests) -> Tested:
-        root, seen = str(self._checkout.root), _Observations(order)
+        root = str(self._checkout.root)
+        kernel_files = {f"{root}/{block.file}" for block in self._checkout.source.blocks}
+        seen = _Observations(order, kernel_files)
         settings = next(
             filter(os.path.isfile, (f"{root}/{name}" for name in _SETTINGS)), os.devnull
         )
@@ -87,7 +89,9 @@ class Package:
             failure=self._failure(seen, exit_code, is_timing=bool(order.method)),
             passed=seen.passed,
             skipped=seen.skipped,
+            may_choose_tests=seen.may_choose_tests,
             timings=seen.timings,
+            responses=seen.responses,
             interpreted=self._context.interpreted,
             log=seen.log,
         )
@@ -149,18 +153,25 @@ class Package:
 class _Observations:
     """A pytest plugin that notes what happens."""
 
-    def __init__(self, order: RunTests) -> None:
+    def __init__(self, order: RunTests, kernel_files: set[str]) -> None:
         self.passed: list[str] = []
         self.skipped: list[SkippedCase] = []
+        self.may_choose_tests = False
         self.timings: dict[str, Timing] = {}
+        self.responses: dict[str, list[Response]] = {}
         self.error: tuple[str, BaseException, bool] | None = None
         self.escapes: list[tuple[str, BaseException]] = []  # each skip, xfail and exit
         self.log = ""
-        self._method = order.method
+        self._method, self._kernel_files = order.method, kernel_files
 
     def pytest_configure(self, config: pytest.Config) -> None:
         if self._method:
             config.stash[_fixtures.METHOD] = self._method
+            config.stash[_fixtures.RESPONSES] = self.responses
+
+    def pytest_collection_finish(self) -> None:
+        modules = (getattr(each, "__dict__", {}) for each in sys.modules.copy().values())
+        self.may_choose_tests = any(each.get("__file__") in self._kernel_files for each in modules)
 
     def pytest_exception_interact(self, node: Any, call: pytest.CallInfo[Any], report: Any) -> None:
         if call.excinfo and not self.error:
