@@ -72,9 +72,12 @@ class Device(ABC):
     # Other libraries' names that it measures with, by their owner. A kernel may not replace them.
     MEASURES_WITH: ClassVar[Mapping[object, str]] = {}
 
-    def describe(self) -> tuple[Gpu | None, str | None]:
-        """With the UUID that its lease is named after."""
-        return None, None
+    def describe(self) -> Gpu | None:
+        return None
+
+    def uuid(self) -> str | None:
+        """What its lease is named after."""
+        return None
 
     def architectures(self) -> list[str]:
         """Of every visible device of this kind, as compilers name them."""

@@ -23,7 +23,7 @@ from .untrusted.examiner.candidate import StandaloneCandidate
 def call_each_case(job: Job, cache_folder: Path) -> list[str]:
     """Raises `RuntimeError` with the cause, if the task or the kernel fails."""
     job.setup.keeps_code = True
-    if gpu := device().describe()[0]:
+    if gpu := device().describe():
         job.setup.arch = gpu.arch
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
         context = set_up(Path(scratch), partial(_build, cache_folder / "libraries"))

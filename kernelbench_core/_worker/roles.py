@@ -93,11 +93,10 @@ def set_up(scratch: Path, builder: Callable[[BuildContext, Recipe], Built]) -> B
 
 
 def _describe_machine(confinement: Confinement) -> Machine:
-    gpu, uuid = device().describe()
     return Machine(
         confinement=confinement,
-        gpu=gpu,
-        gpu_uuid=uuid,
+        gpu=device().describe(),
+        gpu_uuid=device().uuid(),
         python_version=platform.python_version(),
         torch_version=str(torch.__version__),
         torch_cuda_version=torch.version.cuda,

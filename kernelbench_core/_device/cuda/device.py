@@ -43,16 +43,18 @@ class Cuda(Device):
     attribution = staticmethod(attribution.taken)
     trace = staticmethod(timeline.trace)
 
-    def describe(self) -> tuple[Gpu, str]:
+    def describe(self) -> Gpu:
         properties = torch.cuda.get_device_properties(self.place)
-        gpu = Gpu(
+        return Gpu(
             name=properties.name,
             arch=f"sm_{properties.major}{properties.minor}",
             memory_bytes=properties.total_memory,
             l2_bytes=properties.L2_cache_size,
             multiprocessors=properties.multi_processor_count,
         )
-        return gpu, str(properties.uuid)
+
+    def uuid(self) -> str:
+        return str(torch.cuda.get_device_properties(self.place).uuid)
 
     def architectures(self) -> list[str]:
         devices = range(torch.cuda.device_count())

@@ -176,7 +176,7 @@ class _Bench:
             **dict(times),
             samples_us=timing.samples_us,
             calls_per_sample=calls,
-            device=gpu.name if (gpu := self._device.describe()[0]) else "cpu",
+            device=gpu.name if (gpu := self._device.describe()) else "cpu",
             warnings=self._warnings,
         )
 

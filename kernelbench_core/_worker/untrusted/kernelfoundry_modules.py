@@ -58,4 +58,4 @@ def _public_names(module: ModuleType) -> dict[str, Any]:
 
 
 def _gpu_name() -> str | None:
-    return gpu.name if (gpu := device().describe()[0]) else None
+    return gpu.name if (gpu := device().describe()) else None
