@@ -420,7 +420,7 @@ def test_other_architectures_get_their_own_features(cpu_server):
 @pytest.mark.parametrize(
     ("package", "statement"),
     [
-        ("torch", "torch.utils.cpp_extension.load_inline('ops', '', source)"),
+        ("torch", "torch.utils.cpp_extension.load_inline('ops', '', source, functions=[])"),
         ("torch", "torch.cuda._compile_kernel(source, 'fence')((1, 1, 1), (128, 1, 1))"),
         ("cupy", "cupy.RawKernel(source, 'fence')((1,), (128,), ())"),
         ("cupy", "cupy.RawKernel(source, 'fence', backend='nvcc')((1,), (128,), ())"),
