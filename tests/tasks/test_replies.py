@@ -44,6 +44,9 @@ REPLIES = {
     "a wrapper after": fenced(RIGHT) + fenced("kernel_function = compile(kernel_function)\n"),
     "a fence in its docstring": fenced(indented(IN_A_DOCSTRING.format("")).strip() + f"\n{RIGHT}"),
     "only the fence indented": f"1. This:\n   ```python\n{RIGHT}   ```\n",
+    "all of it fenced": fenced(f"First:\n{fenced(WRONG)}Better:\n{fenced(RIGHT)}Done.\n", "md"),
+    "in a longer fence": f"````\nFirst:\n{fenced(WRONG)}Better:\n{fenced(RIGHT)}Done.\n````\n",
+    "fenced twice": fenced(fenced(RIGHT)),
     "source with an example": RIGHT + IN_A_DOCSTRING.format(WRONG),
 }
 
@@ -56,8 +59,9 @@ def test_the_last_block_that_defines_the_entry_point_is_judged(server, name):
 @pytest.mark.parametrize(
     ("body", "status"), [("return missing", "runtime_error"), ("return x +* 2", "build_error")]
 )
-def test_a_broken_last_block_is_the_answer_and_keeps_its_lines(server, body, status):
-    reply = f"<think>\na\n</think>\n{fenced(RIGHT)}Better:\n\n{fenced(function(body))}"
+@pytest.mark.parametrize("outer", ["", "````markdown\n"])
+def test_a_broken_last_block_is_the_answer_and_keeps_its_lines(server, body, status, outer):
+    reply = f"<think>\na\n</think>\n{outer}{fenced(RIGHT)}Better:\n\n{fenced(function(body))}"
     (diagnostic,) = expect(server.check(DOUBLE, reply), status)["diagnostics"]
     assert body in reply.split("\n")[diagnostic["line"] - 1]
 

@@ -101,11 +101,20 @@ def _without_thoughts(text: str) -> str:
 
 
 def _blocks(text: str, rules_left_out: list[str]) -> Iterator[_Block]:
+    """A model may fence its whole reply too. Then the blocks within take that one's place."""
+    for block in _fenced(text, rules_left_out):
+        is_reply = block.is_code and not _is_source(block.text)
+        within = _fenced(block.text, rules_left_out, block.lines.start) if is_reply else ()
+        yield from [each for each in within if each.text.strip()] or [block]
+
+
+def _fenced(text: str, rules_left_out: list[str], first_line: int = 0) -> Iterator[_Block]:
     """But for those in a docstring, of Python that is taken for a reply because it has an error."""
     from markdown_it import MarkdownIt  # here, since it would add to the server's start
 
     parser = MarkdownIt().disable([*rules_left_out, "reference", "inline"])
-    numbered = [(at, part) for at, line in enumerate(text.split("\n")) for part in _parts_of(line)]
+    whole_lines = enumerate(text.split("\n"), first_line)
+    numbered = [(at, part) for at, line in whole_lines for part in _parts_of(line)]
     lines, end, quotes = [part for _, part in numbered], 0, 0
     for token in parser.parse("\n".join(lines)):
         if token.type == "fence" and token.map:
