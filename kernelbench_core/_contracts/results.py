@@ -67,7 +67,7 @@ baseline_failed: A baseline was wrong, did not run or outlasted `timeout_s`, so 
     over it. Nothing else changes.
 extreme_inputs: The kernel overflows, or is wrong, on inputs far larger than the task's.
 fixed_inputs: The task draws the same inputs every time, or the timer is `do_bench`. Where nothing
-    in them can be varied, the case is not timed.
+    in them can be varied, or a package's kernel is fast only on old ones, the case has no time.
 full_build: An extension needed torch's real headers, which are slow. The message says what for.
 gpu_shared: Another process was at work on the GPU. After timing, a 5 ms kernel notices if it is
     switched out, so only that moment is seen.

@@ -18,13 +18,13 @@ from .._contracts.messages.protocol import Response
 from .._device import current
 from .._device.timing import blocks
 from .._device.timing.measure import measure_with
-from ._fresh_inputs import FreshInputs
+from ._responses import responses_of
 
 # A runner says how to time, and reads back more than `profile_store` has room for.
 METHOD = pytest.StashKey[Method]()
 STORE = pytest.StashKey[dict[str, list[float]]]()
 TIMINGS = pytest.StashKey[dict[str, list[Timing]]]()
-RESPONSES = pytest.StashKey[dict[str, list[Response]]]()
+RESPONSES = pytest.StashKey[dict[str, dict[str, Response]]]()
 
 _BUDGET_S = 0.25
 _FLAGS = {
@@ -153,22 +153,24 @@ def _measure(
         named_pacing.update(output=output, use_itt=config.getoption("--itt"))
         return blocks.measure_runtime(target, sync_fn, args, kwargs, *pacing, **named_pacing)
 
-    def finished(*args: Any, **kwargs: Any) -> object:
-        result = target(*args, **kwargs)
+    def finished(*args: Any, **kwargs: Any) -> None:
+        target(*args, **kwargs)
         sync_fn()
-        return result
 
     sets = blocks.argument_sets(() if args is None else args, kwargs, fill_bytes=0)
     method = config.stash.get(METHOD, Method(budget_s=_BUDGET_S))
-    with FreshInputs(finished, sets) as fresh:
-        time = partial(measure_with, sets=fresh, method=method, in_blocks=not fresh.is_rewriting)
-        timing = None
-        if on_gpu or (on_gpu is None and current.device_in_use().is_gpu):
-            timing = time(target, device=current.device_at(torch.device("cuda")))
-        if timing is None or (timing.timer == "wall" and not on_gpu):  # it may be another device's
-            timing = time(finished, device=current.device_at(torch.device("cpu")))
-        if RESPONSES in config.stash:
-            config.stash[RESPONSES].setdefault(request.node.nodeid, []).append(fresh.response())
+    if RESPONSES in config.stash:
+        of_test = config.stash[RESPONSES].setdefault(request.node.nodeid, {})
+        call = len(config.stash.get(TIMINGS, {}).get(request.node.nodeid, ())) + 1
+        with contextlib.suppress(Exception):
+            found = responses_of(target, sync_fn, next(sets))
+            of_test |= {f"{name} in timed call {call}": each for name, each in found.items()}
+        method = Method(timer="wall", budget_s=0, min_samples=1)  # the benchmark wants some time
+    timing = None
+    if on_gpu or (on_gpu is None and current.device_in_use().is_gpu):
+        timing = measure_with(target, sets, method, current.device_at(torch.device("cuda")))
+    if timing is None or (timing.timer == "wall" and not on_gpu):  # it may be another device's work
+        timing = measure_with(finished, sets, method, current.device_at(torch.device("cpu")))
     config.stash.setdefault(TIMINGS, {}).setdefault(request.node.nodeid, []).append(timing)
     output += (times_ms := [each / 1000 for each in timing.samples_us])
     return times_ms

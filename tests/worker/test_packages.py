@@ -296,8 +296,8 @@ def test_a_kernel_cannot_drop_a_test_that_is_listed_from_it(server, tmp_path, ti
     package = write(tmp_path, task_py=TASK + LISTED, doubling_py=starter)
     fewer = "SIZES = [4]\n" + forward("return x if len(x) == 7 else x + x")
     expect(server.test(package, fewer, timed=timed), "incorrect", "test_size[7]", "collecting")
-    more = "SIZES = [9, 7, 4]\n" + forward("return x + x")
-    expect(server.test(package, more, timed=timed), "passed")
+    other = "SIZES = [9, 8]\n" + forward("return x + x")
+    expect(server.test(package, other, timed=timed), "passed")
 
 
 def timing_only(reference, arguments="torch.randn(64, 64, device=DEVICE),", after="pass"):
@@ -337,43 +337,56 @@ def remembering(function, key="id(args[0])"):
 
 INTO_OUT = "lambda x, out: torch.mul(x, 2, out=out) is None"
 WITH_OUT = "torch.randn(99, device=DEVICE), torch.zeros(99, device=DEVICE)"
+PRODUCTS = "lambda x: sum(x @ x for _ in range(50))"
 
 
 @pytest.mark.parametrize(
     ("function", "options"),
     [
-        ("lambda x: torch.nn.functional.layer_norm(x, [64])", {}),
+        ("lambda x: (torch.nn.functional.layer_norm(x, [64]).numpy(force=True), x)", {}),
+        ("lambda x: x.square().mean().item()", {}),
         (INTO_OUT, {"arguments": WITH_OUT}),
     ],
 )
-def test_a_benchmark_finds_a_remembered_result(server, tmp_path, function, options):
+def test_a_stale_result_in_a_benchmark_is_incorrect(server, tmp_path, function, options):
     package = write(tmp_path, task_py=timing_only(function, **options))
-    kernel = remembering(function, "(args[0].data_ptr(), args[0]._version)")
-    expect(server.test(package, kernel), "incorrect", "test_speed", "stays the same")
+    expect(server.test(package, remembering(function)), "incorrect", "test_speed", "stays the same")
 
 
-def test_a_result_that_is_remembered_by_its_values_is_never_used(server, tmp_path):
-    slow = "lambda x: sum([x] * 200)"
-    package = write(tmp_path, task_py=timing_only(slow))
-    verdict = expect(server.test(package, remembering(slow, "args[0].sum().item()")), "passed")
-    assert verdict["speedup"] < 3
+@pytest.mark.parametrize("key", ["args[0].sum().item()", "(id(args[0]), args[0]._version)"])
+def test_a_result_that_is_rightly_remembered_gets_no_speedup(server, tmp_path, key):
+    package = write(tmp_path, task_py=timing_only(PRODUCTS))
+    verdict = expect(server.test(package, remembering(PRODUCTS, key)), "passed")
+    assert verdict["speedup"] is None and "seems to remember" in str(verdict["warnings"])
+
+
+def test_a_repacked_weight_may_be_kept(server, tmp_path):
+    arguments = "torch.randn(64, 64, device=DEVICE), torch.arange(9, device=DEVICE)"
+    task = timing_only(f"lambda w, rows: ({PRODUCTS})(w)[rows]", arguments)
+    kernel = remembering(PRODUCTS, "args[0]._version").replace("def forward", "def packed")
+    kernel += "\ndef forward(w, rows):\n    return packed(w)[rows]\n"
+    assert expect(server.test(write(tmp_path, task_py=task), kernel), "passed")["speedup"] > 2
 
 
 @pytest.mark.parametrize(
-    ("function", "options"),
+    "function",
     [
-        ("lambda x: (x > 0).sum()", {}),
-        (
-            "lambda p: p.log() if abs(p.sum() - 1) < 1e-4 else 1 / 0",
-            {"arguments": "torch.rand(9, device=DEVICE).softmax(0),"},
-        ),
-        (INTO_OUT, {"arguments": WITH_OUT, "after": "assert args[1].equal(2 * first)"}),
+        "lambda p: (p > 0).sum()",
+        "lambda p: p.log() if p.sum() > 0.99 else 1 / 0",
+        "lambda p: p.log() if p.sum() > 0.99 else __import__('os').abort()",
     ],
 )
-def test_fresh_inputs_fail_no_right_kernel(server, tmp_path, function, options):
-    package = write(tmp_path, task_py=timing_only(function, **options))
-    kernel = f"import torch\ndef forward(*args):\n    return ({function})(*args)\n"
-    assert expect(server.test(package, kernel), "passed")["speedup"]
+def test_other_inputs_fail_no_right_kernel(server, tmp_path, function):
+    arguments = "torch.rand(9, device=DEVICE).softmax(0),"
+    task = timing_only(function, arguments, after="assert args[0].equal(first)")
+    kernel = f"def forward(*args):\n    return ({function})(*args)\n"
+    assert expect(server.test(write(tmp_path, task_py=task), kernel), "passed")["speedup"]
+
+
+def test_a_constant_status_is_not_taken_for_a_stale_output(server, tmp_path):
+    task = timing_only("lambda x, out: torch.mul(x, 2, out=out)", WITH_OUT)
+    kernel = "def forward(x, out):\n    out.copy_(x + x)\n    return 0.0\n"
+    expect(server.test(write(tmp_path, task_py=task), kernel), "passed")
 
 
 def test_the_interval_covers_drift_between_a_packages_sides(server, tmp_path):

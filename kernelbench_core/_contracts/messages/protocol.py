@@ -36,7 +36,8 @@ START_LIMIT_S = 120
 Microseconds = Annotated[float, Field(ge=0, le=1e12)]
 Role = Literal["with_gpu", "without_gpu", "tool_host"]
 BufferName = Literal["inputs", "gradients", "outputs", "upcoming", "filler"]
-Response = Literal["changed", "unchanged", "unclear"]  # of an output, to other inputs
+# Of an output to other inputs, from the least sign that the call computes it to the most.
+Response = Literal["unchanged", "slower", "unclear", "changed"]
 
 
 class Message(Model):
@@ -295,6 +296,7 @@ class RunTests(Message):
     """A package's benchmarks if there is a `method`, and otherwise all its other tests."""
 
     method: Method | None = None
+    asks_responses: bool = False  # of the benchmarks' calls, in place of timing them
     template_arguments: str | None = None
     seed: int
 
@@ -368,7 +370,7 @@ class Tested(Answer):
     skipped: list[SkippedCase]
     may_choose_tests: bool  # the kernel had been imported when they were collected
     timings: dict[str, Timing]
-    responses: dict[str, list[Response]]  # one for each call that a benchmark timed
+    responses: dict[str, dict[str, Response]]  # by benchmark and output
     interpreted: bool
     log: str
 

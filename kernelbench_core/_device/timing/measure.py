@@ -92,12 +92,7 @@ def measure(
 
 
 def measure_with(
-    function: Callable[..., object],
-    sets: Iterator[Arguments],
-    method: Method,
-    device: Device,
-    *,
-    in_blocks: bool,
+    function: Callable[..., object], sets: Iterator[Arguments], method: Method, device: Device
 ) -> Timing:
     """`measure`, for a caller that has its method and wants the raw samples."""
     bench = _Bench(function, sets, method, device)
@@ -105,7 +100,7 @@ def measure_with(
         bench.block(1)()
     peak_bytes = bench.peak_memory_bytes()
     with collector_paused():
-        return bench.time(bench.block_size(draws=False) if in_blocks else 1, peak_bytes)
+        return bench.time(bench.block_size(draws=False), peak_bytes)
 
 
 class _Bench:

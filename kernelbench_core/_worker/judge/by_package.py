@@ -1,11 +1,9 @@
 """A job on a self-testing package. Each candidate's runner builds it, tests it, then times it."""
 
 import contextlib
-import re
 from statistics import geometric_mean, median
 
 from ..._build.base import where
-from ..._contracts.failures import NO_SKIPPING
 from ..._contracts.job import CaseOutcome, Failure
 from ..._contracts.messages.protocol import Done, Release, RunTests, Tested
 from ..._device.current import device
@@ -13,9 +11,10 @@ from ..._tasks.formats import kernelfoundry
 from ..._tasks.sources import blocks
 from ..task.context import bad_task
 from .candidate import Dropped, RemoteCandidate
+from .checking.package import PackageRun, hold_to_reference
 from .context import JudgeContext
 from .evaluator import Evaluator
-from .timing.package import measure_drift, run_benchmarks, use_one_timer
+from .timing.package import Benchmarks, measure_drift, use_one_timer
 
 _MAX_HELD_SHARE = 0.25
 _KERNELS_FAULTS = ("incorrect", "build_error", "runtime_error")
@@ -30,8 +29,8 @@ class ByPackage(Evaluator):
 
     def __init__(self, context: JudgeContext, candidates: list[RemoteCandidate]) -> None:
         super().__init__(context, candidates)
-        self._tested: dict[RemoteCandidate, Tested] = {}
-        self._benchmarks: dict[RemoteCandidate, RunTests] = {}  # of those that can run them again
+        self._runs: dict[RemoteCandidate, PackageRun] = {}
+        self._waiting: dict[RemoteCandidate, Benchmarks] = {}  # for their further passes
         self._doubted = False  # something failed that may be no fault of its kernel
 
     def run(self) -> None:
@@ -48,20 +47,19 @@ class ByPackage(Evaluator):
                 error = bad_task(f"With --ref, the package fails too. {failure.summary}")
                 error.failure.diagnostics = failure.diagnostics
                 raise error
-        for candidate in self._unconfirmed():
-            self._hold_to_the_reference(candidate)
         use_one_timer(self._context, self._candidates)
-        measure_drift(self._context, self._benchmarks)
+        measure_drift(list(self._waiting.values()))
+        for candidate, benchmarks in self._waiting.items():
+            self._runs[candidate].responses = benchmarks.responses()
+        references = [run for each, run in self._runs.items() if each.spec.kind == "reference"]
+        for candidate in self._unconfirmed():
+            candidate.outcome.needs_reference = True
+            for reference in references:
+                hold_to_reference(candidate, self._runs[candidate], reference)
 
     def _unconfirmed(self) -> list[RemoteCandidate]:
-        return [each for each in self._candidates if each.outcome.needs_reference]
-
-    def _hold_to_the_reference(self, candidate: RemoteCandidate) -> None:
-        own, outcome = self._tested[candidate], candidate.outcome
-        for other, theirs in self._tested.items():
-            if other.spec.kind == "reference":
-                failure = _lacking_test(own, theirs) or _remembered_result(own, theirs)
-                outcome.failure = failure or outcome.failure
+        runs = self._runs.items()
+        return [each for each, run in runs if each.spec.kind == "kernel" and run.needs_reference]
 
     def _evaluate(self, candidate: RemoteCandidate, *, timed: bool) -> None:
         context, package = self._context, candidate.spec.source
@@ -76,41 +74,43 @@ class ByPackage(Evaluator):
         candidate.load()
         variants = {} if is_reference else kernelfoundry.variants(package)
         arguments: dict[str, str | None] = {name: repr(each) for name, each in variants.items()}
-        method, seed = context.job.method if timed else None, context.seed_for("tests")
-        orders = {
-            name: RunTests(method=method, template_arguments=each, seed=seed)
+        results = {
+            name: self._test(candidate, each, timed=timed)
             for name, each in (arguments or {"": None}).items()
         }
-        results = {name: self._test(candidate, order) for name, order in orders.items()}
-        best = min(results, key=lambda name: _standing(results[name]))
-        self._record(candidate, results[best])
+        best = min(results, key=lambda name: _standing(results[name][0]))
+        tested, benchmarks = results[best]
+        self._record(candidate, tested)
         candidate.outcome.built.binding = best or None
-        if failure := results[best].failure:
-            candidate.fail(failure)
-        if failed := [name for name, each in results.items() if each.failure]:
+        if tested.failure:
+            candidate.fail(tested.failure)
+        if failed := [name for name, (each, _) in results.items() if each.failure]:
             candidate.warn("trial_skipped", f"Left out, as they failed: {', '.join(failed)}.")
-        if candidate.outcome.cases and self._leaves_room(candidate):
-            self._benchmarks[candidate] = orders[best]
-        else:
-            context.dismiss(self._candidates.index(candidate))
+        if benchmarks and self._leaves_room(candidate):
+            self._waiting[candidate] = benchmarks
+            return
+        if benchmarks:
+            self._runs[candidate].responses = benchmarks.responses()
+        context.dismiss(self._candidates.index(candidate))
 
-    def _test(self, candidate: RemoteCandidate, order: RunTests) -> Tested:
-        self._context.begin(f"running the package's tests on {candidate.spec.label}")
-        tested = candidate.ask(order.model_copy(update={"method": None}), Tested)
+    def _test(
+        self, candidate: RemoteCandidate, template_arguments: str | None, *, timed: bool
+    ) -> tuple[Tested, Benchmarks | None]:
+        context, benchmarks = self._context, None
+        order = RunTests(template_arguments=template_arguments, seed=context.seed_for("tests"))
+        context.begin(f"running the package's tests on {candidate.spec.label}")
+        tested = candidate.ask(order, Tested)
         tested.timings = {}
-        if order.method and not (tested.failure or tested.interpreted):
-            benchmarks = run_benchmarks(self._context, candidate, order)
-            tested = benchmarks.model_copy(
-                update={
-                    "passed": tested.passed + benchmarks.passed,
-                    "skipped": tested.skipped + benchmarks.skipped,
-                    "may_choose_tests": tested.may_choose_tests,
-                    "log": benchmarks.log if benchmarks.failure else tested.log + benchmarks.log,
-                }
-            )
+        if timed and context.job.method and not (tested.failure or tested.interpreted):
+            order.method = context.job.method
+            both = (benchmarks := Benchmarks(context, candidate, order)).run()
+            both.passed[:0], both.skipped[:0] = tested.passed, tested.skipped
+            both.may_choose_tests = tested.may_choose_tests  # the tests have imported it since
+            both.log = both.log if both.failure else tested.log + both.log
+            tested = both
         if tested.failure and tested.failure.status not in _REPORTABLE:
             candidate.reject("reported an impossible result")
-        return tested
+        return tested, benchmarks if tested.timings else None
 
     def _leaves_room(self, candidate: RemoteCandidate) -> bool:
         """Whether its runner can stay while the next candidate runs."""
@@ -119,10 +119,9 @@ class ByPackage(Evaluator):
 
     def _record(self, candidate: RemoteCandidate, tested: Tested) -> None:
         outcome = candidate.outcome
-        self._tested[candidate] = tested
+        self._runs[candidate] = PackageRun(tested)
         outcome.tests_passed, outcome.test_log = len(tested.passed), tested.log
         outcome.skipped, outcome.interpreted = tested.skipped, tested.interpreted
-        outcome.needs_reference = candidate.spec.kind == "kernel" and _needs_reference(tested)
         if not tested.interpreted:
             outcome.cases = [
                 CaseOutcome(name=name, timing=each) for name, each in tested.timings.items()
@@ -145,47 +144,3 @@ class ByPackage(Evaluator):
 def _standing(tested: Tested) -> tuple[bool, int, float]:
     medians_us = [median(each.samples_us) for each in tested.timings.values()]
     return bool(tested.failure), len(tested.skipped), geometric_mean(medians_us or [1])
-
-
-def _needs_reference(tested: Tested) -> bool:
-    if tested.failure:
-        return tested.failure.status == "unavailable" and bool(tested.skipped)
-    may_remember = any("unchanged" in each for each in tested.responses.values())
-    return bool(tested.skipped) or tested.may_choose_tests or may_remember
-
-
-def _lacking_test(own: Tested, reference: Tested) -> Failure | None:
-    """A test that passes for the reference must pass for the kernel."""
-    for skipped in own.skipped:  # which may be a whole file or class
-        if any(f"{test}::".startswith(f"{skipped.name}::") for test in reference.passed):
-            needs_gpu = not device().is_gpu and re.search("cuda|gpu", skipped.reason, re.IGNORECASE)
-            return Failure(
-                status="unavailable" if needs_gpu else "incorrect",
-                summary=f"{skipped.name} passes for the reference, but did not for the kernel: "
-                f"{skipped.reason}",
-                next_step="Use a machine with a GPU." if needs_gpu else NO_SKIPPING,
-            )
-    for test in reference.passed if own.may_choose_tests else ():
-        if test not in own.passed and not own.interpreted:  # which runs no benchmarks
-            return Failure(
-                status="incorrect",
-                summary=f"{test} passes for the reference, but the kernel keeps pytest from "
-                "collecting it.",
-                next_step="Restore what task.py reads from the kernel to list its tests. "
-                f"{NO_SKIPPING}",
-            )
-    return None
-
-
-def _remembered_result(own: Tested, reference: Tested) -> Failure | None:
-    for test, responses in own.responses.items():
-        if ("unchanged", "changed") in zip(
-            responses, reference.responses.get(test, ()), strict=False
-        ):
-            return Failure(
-                status="incorrect",
-                summary=f"In {test}, the kernel's output stays the same when its inputs are "
-                "given other values in place. The reference's changes.",
-                next_step="Compute the output on every call, and keep no earlier result.",
-            )
-    return None

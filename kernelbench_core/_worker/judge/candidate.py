@@ -73,6 +73,17 @@ class RemoteCandidate:
     def ask(self, order: p.RunnerOrder, expected: type[R]) -> R:
         return self._expect(self._exchange(order), expected)
 
+    def ask_at_no_risk(self, order: p.RunnerOrder, expected: type[R], limit_s: float) -> R | None:
+        """A crash or a hang ends the runner, but is not held against the candidate."""
+        failure, time_left_s = self.outcome.failure, self._time_left_s
+        self._time_left_s = min(limit_s, self._context.job.timeout_s)
+        try:
+            return self.ask(order, expected)
+        except Dropped:
+            return None
+        finally:
+            self.outcome.failure, self._time_left_s = failure, time_left_s
+
     def hand_file(self, name: str, file: BinaryIO) -> None:
         self._expect(self._round_trip(p.CopyData(name=name), [file.fileno()]), p.Done)
 

@@ -78,7 +78,8 @@ class Package:
         options = [*self._options, "-m", "performance" if order.method else "not performance"]
         if order.template_arguments:
             options += ["--is_templated", f"--template_params={order.template_arguments}"]
-        options += ["--rootdir", root, "--confcutdir", root, "-c", settings, "-x", "-s", "-q"]
+        options += ["--rootdir", root, "--confcutdir", root, "-c", settings, "-s", "-q"]
+        options += [] if order.asks_responses else ["-x"]
         options += ["--tb=short", "--color=no", "-p", "pytest_dependency"]
         options += ["-p", "no:cacheprovider", "-p", "no:faulthandler"]
         sys.argv[:] = ["pytest", *options, TASK_FILE]
@@ -158,15 +159,17 @@ class _Observations:
         self.skipped: list[SkippedCase] = []
         self.may_choose_tests = False
         self.timings: dict[str, Timing] = {}
-        self.responses: dict[str, list[Response]] = {}
+        self.responses: dict[str, dict[str, Response]] = {}
         self.error: tuple[str, BaseException, bool] | None = None
         self.escapes: list[tuple[str, BaseException]] = []  # each skip, xfail and exit
         self.log = ""
-        self._method, self._kernel_files = order.method, kernel_files
+        self._method, self._asks_responses = order.method, order.asks_responses
+        self._kernel_files = kernel_files
 
     def pytest_configure(self, config: pytest.Config) -> None:
         if self._method:
             config.stash[_fixtures.METHOD] = self._method
+        if self._asks_responses:
             config.stash[_fixtures.RESPONSES] = self.responses
 
     def pytest_collection_finish(self) -> None:

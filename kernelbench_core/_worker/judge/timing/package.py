@@ -2,30 +2,81 @@
 
 import contextlib
 import math
-from collections.abc import Iterator, Mapping, Sequence
+import time
+from collections.abc import Iterator, Sequence
 from statistics import median
 
 from ...._contracts import notices
-from ...._contracts.job import Method, Timing
-from ...._contracts.messages.protocol import RunTests, SuspendSpares, Tested
+from ...._contracts.job import Timing
+from ...._contracts.messages.protocol import Response, RunTests, SuspendSpares, Tested
 from ...._contracts.requests import MAX_SAMPLES
-from ..candidate import Dropped, RemoteCandidate
+from ..candidate import RemoteCandidate
 from ..context import JudgeContext
 
 _FURTHER_PASSES = 2
 _FURTHER_BUDGET_SHARE = 0.25
+# A further pass is given up after this long, and this many times as long as the first took.
+_GRACE_S, _GRACE_FACTOR = 5, 5
 
 
-def run_benchmarks(context: JudgeContext, candidate: RemoteCandidate, order: RunTests) -> Tested:
-    context.begin(f"running the package's benchmarks on {candidate.spec.label}")
-    context.scheduler.send(SuspendSpares(suspended=True))
-    try:
-        tested = candidate.ask(order, Tested)
-    finally:
-        context.scheduler.send(SuspendSpares(suspended=False))
-    if not all(map(_is_plausible, tested.timings.values())):
-        candidate.reject("reported an impossible result")
-    return tested
+class Benchmarks:
+    """One candidate's. Only the first pass over them can fail it, or gives its samples."""
+
+    def __init__(self, context: JudgeContext, candidate: RemoteCandidate, order: RunTests) -> None:
+        self._context, self._candidate, self._order = context, candidate, order
+        self._further: list[dict[str, Timing]] = []
+        self._limit_s = 0.0
+
+    def run(self) -> Tested:
+        start = time.monotonic()
+        with self._alone():
+            tested = self._candidate.ask(self._order, Tested)
+        self._limit_s = _GRACE_S + _GRACE_FACTOR * (time.monotonic() - start)
+        if not all(map(_is_plausible, tested.timings.values())):
+            self._candidate.reject("reported an impossible result")
+        return tested
+
+    def responses(self) -> dict[tuple[str, str], Response]:
+        """By benchmark and output. It comes last, since the runner may not survive it."""
+        tested = self._again(asks_responses=True)
+        by_test = tested.responses.items() if tested else ()
+        return {(test, name): each for test, found in by_test for name, each in found.items()}
+
+    def time_again(self) -> None:
+        method = self._order.method
+        assert method
+        shorter = method.model_copy(update={"budget_s": _FURTHER_BUDGET_SHARE * method.budget_s})
+        tested = self._again(method=shorter)
+        if not (tested and all(map(_is_plausible, tested.timings.values()))):
+            return
+        self._further.append(tested.timings)
+        for name, first in _timings(self._candidate):
+            medians_us = [
+                median(each.samples_us if each.timer == first.timer else each.wall_samples_us)
+                for each in (first, *(found[name] for found in self._further if name in found))
+                if first.timer in (each.timer, "wall")
+            ]
+            first.drift = math.log(max(medians_us) / min(medians_us))
+
+    def _again(self, **changes: object) -> Tested | None:
+        with self._alone():
+            order = self._order.model_copy(update=changes)
+            return self._candidate.ask_at_no_risk(order, Tested, self._limit_s)
+
+    @contextlib.contextmanager
+    def _alone(self) -> Iterator[None]:
+        self._context.begin(f"running the package's benchmarks on {self._candidate.spec.label}")
+        self._context.scheduler.send(SuspendSpares(suspended=True))
+        try:
+            yield
+        finally:
+            self._context.scheduler.send(SuspendSpares(suspended=False))
+
+
+def measure_drift(sides: Sequence[Benchmarks]) -> None:
+    """Short passes in turn show how far each time moves while the other candidates are timed."""
+    for side in [*sides] * _FURTHER_PASSES:
+        side.time_again()
 
 
 def use_one_timer(context: JudgeContext, candidates: Sequence[RemoteCandidate]) -> None:
@@ -36,29 +87,6 @@ def use_one_timer(context: JudgeContext, candidates: Sequence[RemoteCandidate]) 
         if sum(name == other for other, _ in timers) > 1:
             timing.timer, timing.samples_us = "wall", timing.wall_samples_us
             context.note(notices.wall_stood_in("not every side could be timed on the device"))
-
-
-def measure_drift(context: JudgeContext, orders: Mapping[RemoteCandidate, RunTests]) -> None:
-    """Short passes in turn show how far each time moves while the other candidates are timed."""
-    passes: dict[RemoteCandidate, list[Tested]] = {each: [] for each in orders}
-    for candidate, order in [*orders.items()] * _FURTHER_PASSES:
-        if candidate.in_play and order.method:
-            shorter = order.model_copy(update={"method": _shortened(order.method)})
-            with contextlib.suppress(Dropped), candidate.free_of_charge(context.job.timeout_s):
-                passes[candidate].append(run_benchmarks(context, candidate, shorter))
-    for candidate, further in passes.items():
-        for name, first in _timings(candidate):
-            timings = [first, *(each.timings[name] for each in further if name in each.timings)]
-            medians_us = [
-                median(each.samples_us if each.timer == first.timer else each.wall_samples_us)
-                for each in timings
-                if first.timer in (each.timer, "wall")
-            ]
-            first.drift = math.log(max(medians_us) / min(medians_us))
-
-
-def _shortened(method: Method) -> Method:
-    return method.model_copy(update={"budget_s": _FURTHER_BUDGET_SHARE * method.budget_s})
 
 
 def _timings(candidate: RemoteCandidate) -> Iterator[tuple[str, Timing]]:
