@@ -68,9 +68,8 @@ def _responses_to(
     try:
         for shift, factor in enumerate(_FACTORS, 1):
             values = original.roll(shift)
-            values = (
-                values * factor if tensor.is_floating_point() or tensor.is_complex() else values
-            )
+            if tensor.is_floating_point() or tensor.is_complex():
+                values = values * factor
             tensor.detach().copy_(values)
             firsts.append(call(tensor))
             # The processor's caches see the same again, but the version counter does not move.
@@ -86,11 +85,10 @@ def _responses_to(
             yield name, "unchanged"
         elif first_s > _SLOWDOWN * repeat_s:
             yield name, "slower"
+        elif _change(old, news[0]) > max(_CLEAR_CHANGE, noise):
+            yield name, "changed"
         else:
-            yield (
-                name,
-                "changed" if _change(old, news[0]) > max(_CLEAR_CHANGE, noise) else "unclear",
-            )
+            yield name, "unclear"
 
 
 def _tensors(tree: object) -> list[torch.Tensor]:

@@ -49,13 +49,19 @@ class ByPackage(Evaluator):
                 raise error
         use_one_timer(self._context, self._candidates)
         measure_drift(list(self._waiting.values()))
-        for candidate, benchmarks in self._waiting.items():
-            self._runs[candidate].responses = benchmarks.responses()
+        self._ask_responses()
         references = [run for each, run in self._runs.items() if each.spec.kind == "reference"]
         for candidate in self._unconfirmed():
             candidate.outcome.needs_reference = True
             for reference in references:
                 hold_to_reference(candidate, self._runs[candidate], reference)
+
+    def _ask_responses(self) -> None:
+        """The reference's come last, since they matter only beside a kernel's that are in doubt."""
+        for candidate in sorted(self._waiting, key=lambda each: each.spec.kind == "reference"):
+            is_in_doubt = any(each.may_remember for each in self._runs.values())
+            if candidate.spec.kind == "kernel" or is_in_doubt:
+                self._runs[candidate].responses = self._waiting[candidate].responses()
 
     def _unconfirmed(self) -> list[RemoteCandidate]:
         runs = self._runs.items()

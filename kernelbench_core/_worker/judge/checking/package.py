@@ -17,12 +17,15 @@ class PackageRun:
     responses: dict[tuple[str, str], Response] = field(default_factory=dict)
 
     @property
+    def may_remember(self) -> bool:
+        return not {"unchanged", "slower"}.isdisjoint(self.responses.values())
+
+    @property
     def needs_reference(self) -> bool:
         tested = self.tested
         if tested.failure:
             return tested.failure.status == "unavailable" and bool(tested.skipped)
-        may_remember = not {"unchanged", "slower"}.isdisjoint(self.responses.values())
-        return bool(tested.skipped) or tested.may_choose_tests or may_remember
+        return bool(tested.skipped) or tested.may_choose_tests or self.may_remember
 
 
 def hold_to_reference(candidate: RemoteCandidate, own: PackageRun, reference: PackageRun) -> None:
