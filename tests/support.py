@@ -178,6 +178,10 @@ def start_http_server(home, *flags, **environment):
         process.wait(WAIT_LIMIT_S)
 
 
+def libraries(home):
+    return set(home.glob("cache/libraries/*"))
+
+
 def expect(result, status, *phrases):
     assert result["status"] == status, result
     for phrase in phrases:

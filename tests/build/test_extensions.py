@@ -1,4 +1,4 @@
-"""Torch extensions: the light build against the full one, files as kernels, and the cache."""
+"""Torch extensions: the light build against the full one, and files as kernels."""
 
 import re
 import shutil
@@ -13,14 +13,10 @@ from support import (
     code,
     codes,
     expect,
+    libraries,
     needs_nvcc,
     slow_case,
-    start_server,
-    wait_until,
 )
-
-from kernelbench_core._build.cache import key_of
-from kernelbench_core._contracts.job import Recipe
 
 EXTENSIONS = ROOT / "tests/build/extensions"
 CUDA_KERNELS = [*sorted(EXTENSIONS.glob("*.cu")), EXTENSIONS / "several_files"]
@@ -82,10 +78,6 @@ def source_with(statements, before="", after=""):
         f"{after} torch::Tensor kernel_function(torch::Tensor x) {{\n"
         f"{statements}\nreturn x * 2;\n}}\n"
     )
-
-
-def libraries(home):
-    return set(home.glob("cache/libraries/*"))
 
 
 def test_load_inline_takes_the_light_build_once(cpu_server, home):
@@ -334,26 +326,6 @@ def test_a_dispatched_kernel_reports_only_what_it_launched(server, dtype):
     assert (launched["shared_bytes"], launched["spill_bytes"]) == (64, 0)
 
 
-@pytest.mark.slow
-def test_the_cache_drops_what_was_used_longest_ago(tmp_path):
-    def kernel(number):
-        source = f'extern "C" {{ char filler[1 << 20] = {{{number}}}; }}'
-        return code(f"""
-            from torch.utils.cpp_extension import load_inline
-            load_inline("ops", {source!r}, no_implicit_headers=True, is_python_module=False)
-            kernel_function = lambda x: x * 2
-        """)
-
-    limit = {"KERNELBENCH_MAX_CACHE_GIB": str(2.5 / 1024), "CUDA_VISIBLE_DEVICES": ""}
-    with start_server(tmp_path, **limit) as server:
-        seen = []
-        for number in (1, 2, 1, 3):
-            expect(server.check(DOUBLE, kernel(number)), "passed")
-            seen += libraries(tmp_path) - {*seen}
-        wait_until(lambda: libraries(tmp_path) == {seen[0], seen[2]})
-        expect(server.check(DOUBLE, kernel(2)), "passed")
-
-
 AVX = """
     auto out = torch::empty_like(x);
     for (int64_t at = 0; at < x.numel(); at += 8) {
@@ -386,16 +358,6 @@ def test_an_error_that_no_header_of_torchs_could_cure_is_not_retried(
 ):
     verdict = cpu_server.check(DOUBLE, source_with(statements, "#include <x86intrin.h>"))
     assert expect(verdict, "build_error", phrase)["build"] == "light"
-
-
-def test_a_build_for_another_cpu_is_not_taken_from_the_cache(tmp_path, monkeypatch):
-    (compiler := tmp_path / "c++").touch(0o755)
-    monkeypatch.setenv("CXX", str(compiler))
-    keys = set()
-    for feature in ("A", "B", "A"):
-        compiler.write_text(f'#!/bin/sh\nexec c++ -DFEATURE_{feature} "$@"\n')
-        keys.add(key_of(Recipe(language="extension", arguments={"kind": "library"}, files={})))
-    assert len(keys) == 2
 
 
 WGMMA = '__global__ void fence() { asm volatile("wgmma.fence.sync.aligned;"); }'
