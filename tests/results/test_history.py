@@ -81,28 +81,32 @@ def test_a_kernel_sent_again_ties_with_itself(server):
     assert ids(server.call("history", task=task)["best"]) == ids([first])
 
 
-def drifting(clock, length, *, on_gpu):
-    """It takes a time in proportion to `length`, and longer while the file `clock` exists."""
-    drift = f"({1.15 if on_gpu else 3} if os.path.exists({str(clock)!r}) else 1)"
+def drifting(clock, drift, length, *, on_gpu):
+    """Its time is in proportion to `length`, and to `drift` while the file `clock` exists."""
+    factor = f"({drift} if os.path.exists({str(clock)!r}) else 1)"
     # Device time leaves out a sleep on the host.
-    wait = "torch.cuda._sleep(int(1e6 * {} * {}))" if on_gpu else "time.sleep(0.01 * {} * {})"
-    return "import os, time\n" + function(f"{wait.format(length, drift)}\nreturn x + x")
+    wait = "torch.cuda._sleep(int(1e6 * {} * {}))" if on_gpu else "time.sleep(0.02 * {} * {})"
+    return "import os, time\n" + function(f"{wait.format(length, factor)}\nreturn x + x")
 
 
 @pytest.mark.parametrize(
-    ("is_slow_at_first", "host_length", "device_length", "standing"),
-    [(True, 1.00001, 1.00001, "ties"), (True, 2, 1.07, "trails"), (False, 0.5, 0.93, "beats")],
+    ("is_slow_at_first", "on_host", "on_device", "standing"),
+    [
+        (True, (3, 1.00001), (1.15, 1.00001), "ties"),
+        (True, (5, 3), (1.15, 1.07), "trails"),
+        (False, (5, 0.6), (1.15, 0.93), "beats"),
+    ],
 )
 def test_a_close_call_is_timed_beside_the_best_so_drift_decides_nothing(
-    server, tmp_path, is_slow_at_first, host_length, device_length, standing
+    server, tmp_path, is_slow_at_first, on_host, on_device, standing
 ):
     task, clock = f"{DOUBLE}# {tmp_path}\n", tmp_path / "slow"
     on_gpu = bool(server.call("environment")["gpu"])
+    drift, length = on_device if on_gpu else on_host
     clock.touch() if is_slow_at_first else None
-    best = server.test(task, drifting(clock, 1, on_gpu=on_gpu))
+    best = server.test(task, drifting(clock, drift, 1, on_gpu=on_gpu))
     clock.unlink() if is_slow_at_first else clock.touch()
-    length = device_length if on_gpu else host_length
-    later = server.test(task, drifting(clock, length, on_gpu=on_gpu))
+    later = server.test(task, drifting(clock, drift, length, on_gpu=on_gpu))
     assert later["against_best"]["standing"] == standing
     assert f"beside the best so far, run:{best['run_id']}" in server.log(later["run_id"])
     kept = later if standing == "beats" else best

@@ -280,9 +280,10 @@ def test_a_rehearsal_is_made_without_gradients_as_other_calls_are(server):
 
 
 def test_the_budget_is_not_charged_to_the_time_limit(server):
-    options = {"cases": ["rows=3", "rows=4", "rows=5"], "timeout_s": 1.5, "budget_s": 0.5}
+    options = {"cases": ["rows=3", "rows=4", "rows=5"], "timeout_s": 5, "budget_s": 2}
     kernel = function("import time\ntime.sleep(0.015)\nreturn x * 2")
-    expect(benchmark(server, kernel=kernel, timer="wall", **options), "passed")
+    result = expect(benchmark(server, kernel=kernel, timer="wall", **options), "passed")
+    assert result["elapsed_s"] > options["timeout_s"]
 
 
 def test_random_sizes_get_no_rates(server):

@@ -168,14 +168,15 @@ def test_a_project_s_state_does_not_outlast_a_job(confined, project):
 
 
 def test_a_kernel_whose_project_was_edited_is_other_code(confined, project):
-    def standing(kernel, wait_s):
-        (project / "pace.py").write_text(f"import time\ndef wait(): time.sleep({wait_s})")
+    def standing(kernel, wait):
+        (project / "pace.py").write_text(f"import time\ndef wait(): {wait}")
         options = {"task": f"{DOUBLE}# pace\n", "timer": "wall", "samples": 10}
         return confined.finish("benchmark", kernel=kernel, **options)["against_best"]["standing"]
 
     source = "import pace\n" + function("pace.wait()\nreturn x + x")
-    assert [standing(source, wait_s) for wait_s in (0.02, 0.0005)] == ["first", "beats"]
-    assert standing(source.replace("pace.wait()", "pace.time.sleep(0.002)"), 0.02) != "beats"
+    slowly = "time.sleep(0.04)"
+    assert [standing(source, wait) for wait in (slowly, "pass")] == ["first", "beats"]
+    assert standing(source.replace("pace.wait()", "pace.time.sleep(0.002)"), slowly) != "beats"
 
 
 def test_a_shared_file_comes_along_whatever_it_holds(confined, folders, tmp_path):

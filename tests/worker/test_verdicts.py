@@ -162,10 +162,10 @@ def test_the_task_is_blamed_when_both_sides_fail(server):
 
 
 def test_a_case_that_is_slower_is_named_whatever_the_mean(server):
-    waits = "import time\ndef wait(x, small_s, large_s):\n"
-    waits += "    time.sleep(small_s if len(x) == 4 else large_s)\n    return x * 2\n"
-    task = waits + DOUBLE.replace("return x * 2", "return wait(x, 0.001, 0.06)")
-    kernel = waits + function("return wait(x, 0.01, 0.001)")
+    waits = "import time\ndef wait(x, rows, wait_s):\n"
+    waits += "    if len(x) == rows: time.sleep(wait_s)\n    return x * 2\n"
+    task = waits + DOUBLE.replace("return x * 2", "return wait(x, 64, 0.1)")
+    kernel = waits + function("return wait(x, 4, 0.002)")
     options = {"task": task, "cases": ["rows=4", "rows=64"], "timer": "wall", "samples": 10}
     verdict = server.finish("benchmark", kernel=kernel, **options)
     expect(verdict, "passed", "x faster", "x slower on rows=4,cols=200.", "Mend case rows=4,")
