@@ -18,6 +18,9 @@ from .._device.timing.arguments import Arguments
 
 _MAX_ARGUMENTS = 8
 _FACTORS = (0.5, 0.6, 0.7, 0.8)  # shrinking keeps signs, zeros and upper bounds
+# Stalls can slow every one of so few calls, so one that seems slower gets more, for a short while.
+_FURTHER_FACTORS = tuple(percent / 100 for percent in range(51, 80) if percent % 10)
+_FURTHER_UNTIL_S = 0.5
 # A change of an output that neither rounding nor a random draw explains.
 _CLEAR_CHANGE, _CLEAR_OVER_NOISE = 0.01, 10
 _SLOWDOWN = 2
@@ -27,12 +30,15 @@ class _Call(NamedTuple):
     outputs: dict[str, torch.Tensor]  # a sample of each
     time_s: float
 
+    def gave_the_same_as(self, other: "_Call") -> bool:
+        return all(each.equal(other.outputs[name]) for name, each in self.outputs.items())
+
 
 def responses_of(
     target: Callable[..., object], sync_fn: Callable[[], object], arguments: Arguments
 ) -> dict[str, Response]:
     """By output. Arguments change one at a time, since keeping a repacked weight is fair."""
-    given = _tensors(arguments)
+    given, deadline = _tensors(arguments), time.perf_counter() + _FURTHER_UNTIL_S
 
     def call(changed: torch.Tensor) -> _Call:
         sync_fn()
@@ -53,7 +59,7 @@ def responses_of(
     writable = (each for each in given if 0 not in each.stride())
     # Integers come last, as they may be offsets that must stay in order.
     for tensor in sorted(writable, key=lambda each: not each.is_floating_point())[:_MAX_ARGUMENTS]:
-        for name, response in _responses_to(tensor, call):
+        for name, response in _responses_to(tensor, call, deadline):
             found[name] = max(response, found.get(name, response), key=get_args(Response).index)
         changed: dict[str, Response] = {k: v for k, v in found.items() if v == "changed"}
         if changed and (changed == found or min(changed).startswith("argument")):
@@ -62,33 +68,45 @@ def responses_of(
 
 
 def _responses_to(
-    tensor: torch.Tensor, call: Callable[[torch.Tensor], _Call]
+    tensor: torch.Tensor, call: Callable[[torch.Tensor], _Call], deadline: float
 ) -> Iterator[tuple[str, Response]]:
-    original, before, firsts, repeats = tensor.detach().clone(), call(tensor), [], []
+    original, before = tensor.detach().clone(), call(tensor)
+    firsts: list[_Call] = []
+    repeats: list[_Call] = []
     try:
-        for shift, factor in enumerate(_FACTORS, 1):
+        for shift, factor in enumerate((*_FACTORS, *_FURTHER_FACTORS), 1):
+            is_further = shift > len(_FACTORS)
+            if is_further and (time.perf_counter() > deadline or not _is_slower(firsts, repeats)):
+                break
             values = original.roll(shift)
             if tensor.is_floating_point() or tensor.is_complex():
                 values = values * factor
             tensor.detach().copy_(values)
-            firsts.append(call(tensor))
+            first = call(tensor)
+            if is_further and any(map(first.gave_the_same_as, (before, *firsts))):
+                continue  # to a cache these may be no new values
+            firsts.append(first)
             # The processor's caches see the same again, but the version counter does not move.
             tensor.data.copy_(values.clone())
             repeats.append(call(tensor))
     finally:
         tensor.detach().copy_(original)
-    first_s, repeat_s = (min(each.time_s for each in calls) for calls in (firsts, repeats))
     for name, old in before.outputs.items():
         news = [each.outputs[name] for each in firsts]
         noise = _CLEAR_OVER_NOISE * _change(news[0], repeats[0].outputs[name])
         if all(map(old.equal, news)):
             yield name, "unchanged"
-        elif first_s > _SLOWDOWN * repeat_s:
+        elif _is_slower(firsts, repeats):
             yield name, "slower"
         elif _change(old, news[0]) > max(_CLEAR_CHANGE, noise):
             yield name, "changed"
         else:
             yield name, "unclear"
+
+
+def _is_slower(firsts: list[_Call], repeats: list[_Call]) -> bool:
+    first_s, repeat_s = (min(each.time_s for each in calls) for calls in (firsts, repeats))
+    return first_s > _SLOWDOWN * repeat_s
 
 
 def _tensors(tree: object) -> list[torch.Tensor]:

@@ -360,6 +360,37 @@ def test_a_result_that_is_rightly_remembered_gets_no_speedup(server, tmp_path, k
     assert verdict["speedup"] is None and "seems to remember" in str(verdict["warnings"])
 
 
+# It always computes its result, but stalls on the first few values that are new to it.
+STALLS = code("""
+    seen, stalls = set(), []
+
+    def products(x):
+        if (key := x.sum().item()) not in seen and len(stalls) < 6:
+            stalls.append(__import__("time").sleep(0.02))
+        seen.add(key)
+        return sum(x @ x for _ in range(50))
+""")
+
+
+def test_stalls_of_the_reference_hide_no_remembered_result(server, tmp_path):
+    package = write(tmp_path, task_py=STALLS + timing_only("products"))
+    verdict = expect(server.test(package, remembering(PRODUCTS, "args[0].sum().item()")), "passed")
+    assert verdict["speedup"] is None and "seems to remember" in str(verdict["warnings"])
+    expect(server.test(package, remembering(PRODUCTS)), "incorrect", "stays the same")
+
+
+def test_stalls_of_the_kernel_are_not_taken_for_remembering(server, tmp_path):
+    package = write(tmp_path, task_py=timing_only(PRODUCTS))
+    assert expect(server.test(package, f"{STALLS}forward = products"), "passed")["speedup"]
+
+
+def test_a_remembered_result_is_found_where_new_values_soon_run_out(server, tmp_path):
+    function = f"lambda rows: ({PRODUCTS})(rows.float().outer(rows.float()))"
+    task = timing_only(function, "torch.arange(64, device=DEVICE) % 8,")
+    kernel = remembering(function, "tuple(args[0].tolist())")
+    assert expect(server.test(write(tmp_path, task_py=task), kernel), "passed")["speedup"] is None
+
+
 def test_a_repacked_weight_may_be_kept(server, tmp_path):
     arguments = "torch.randn(64, 64, device=DEVICE), torch.arange(9, device=DEVICE)"
     task = timing_only(f"lambda w, rows: ({PRODUCTS})(w)[rows]", arguments)
