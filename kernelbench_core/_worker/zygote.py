@@ -27,7 +27,7 @@ import psutil
 
 from .._contracts.job import Ending
 from .._contracts.messages.channel import Channel, ChannelClosed
-from .._contracts.messages.protocol import ZYGOTE_ORDERS, Exited, Signal, Spawn, ZygoteOrder
+from .._contracts.messages.protocol import ZYGOTE_ORDERS, Exited, Lent, Signal, Spawn, ZygoteOrder
 from .._contracts.policy import Policy
 from . import roles, tool_host
 from .sandbox import files, watchdog
@@ -91,10 +91,9 @@ class _Zygote:
                 if order.number == signal.SIGKILL:  # the next job may want them before it has gone
                     _kill_family(pid)
                     _take_back_caches(child)
-            elif order.folder not in child.lent:
-                child.lent[order.folder] = kept = self._policy.cache / "kernels" / order.owner
-                with contextlib.suppress(OSError):  # there are none yet, or they are in use
-                    kept.rename(child.scratch / order.folder)
+            else:
+                _lend_caches(child, order.folder, self._policy.cache / "kernels" / order.owner)
+                self._scheduler.send(Lent(worker=child.number))
 
     def _spawn(self, order: Spawn) -> None:
         child, fds = (
@@ -180,6 +179,13 @@ def _kill_family(worker_pid: int) -> None:
     """In one step, which no amount of forking can outrun."""
     with contextlib.suppress(ProcessLookupError):  # it has not yet made its group
         os.killpg(worker_pid, signal.SIGKILL)
+
+
+def _lend_caches(child: _Child, folder: str, kept: Path) -> None:
+    if folder not in child.lent:
+        child.lent[folder] = kept
+        with contextlib.suppress(OSError):  # there are none yet, or they are in use
+            kept.rename(child.scratch / folder)
 
 
 def _take_back_caches(child: _Child) -> None:

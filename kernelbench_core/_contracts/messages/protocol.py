@@ -50,7 +50,7 @@ class Answer(Message):
     build_notes: BuildNotes | None = None
 
 
-# Scheduler to zygote.
+# Scheduler to zygote, and back.
 
 
 class Spawn(Message):
@@ -71,6 +71,12 @@ class Lend(Message):
     worker: int
     owner: str
     folder: str
+
+
+class Lent(Message):
+    """The worker has those caches now, if there were any."""
+
+    worker: int
 
 
 class Exited(Message):
@@ -392,6 +398,7 @@ RunnerOrder = (
     | RunTests
 )
 ZygoteOrder = Spawn | Signal | Lend
+ZygoteEvent = Lent | Exited
 Order = Hello | MeasureCeilings | Examine | Prebuild | Build | Evaluate | RunnerOrder
 BuildReply = Built | BuildFailed | Failed
 Reply = (
@@ -410,6 +417,7 @@ Reply = (
 JudgeEvent = Progress | Dismiss | SuspendSpares | OpenData | Finished
 
 ZYGOTE_ORDERS: OneOf[ZygoteOrder] = OneOf(ZygoteOrder)
+ZYGOTE_EVENTS: OneOf[ZygoteEvent] = OneOf(ZygoteEvent)
 BUILD_REPLIES: OneOf[BuildReply] = OneOf(BuildReply)
 ORDERS: OneOf[Order] = OneOf(Order)
 REPLIES: OneOf[Reply] = OneOf(Reply)

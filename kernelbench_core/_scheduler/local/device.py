@@ -168,6 +168,8 @@ async def _supervise(
     limit_s = (job.timeout_s + timing_s) * len(job.candidates) + _DEADLINE_GRACE_S
     try:
         with anyio.fail_after(p.START_LIMIT_S) as deadline:
+            for worker in (judge, *runners):
+                await worker.wait_for_caches()
             fds = [runner.channel.socket.fileno() for runner in runners]
             await judge.channel.send_async(order, fds)
             while True:

@@ -72,6 +72,7 @@ class Examiner:
         limit_s = limit_s or self._job.timeout_s
         try:
             with anyio.fail_after(limit_s):
+                await self.worker.wait_for_caches()
                 await self.worker.channel.send_async(order)
                 reply = await self._receive()
         except TimeoutError:

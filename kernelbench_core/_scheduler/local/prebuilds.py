@@ -67,6 +67,7 @@ class Prebuilds:
             if order.calls and order.candidate.source:
                 worker.lend_caches(job.setup.task.files, order.candidate.source.files)
             with anyio.move_on_after(job.timeout_s), contextlib.suppress(*WORKER_LOST):
+                await worker.wait_for_caches()
                 await worker.channel.send_async(order)
                 return isinstance(await worker.channel.receive_async(p.REPLIES), p.Done)
             return False

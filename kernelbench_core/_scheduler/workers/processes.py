@@ -22,8 +22,10 @@ from ..._contracts.messages.channel import Channel, ChannelClosed
 from ..._contracts.messages.protocol import (
     KEPT_FOLDER,
     MAX_BUILD_BYTES,
+    ZYGOTE_EVENTS,
     Exited,
     Lend,
+    Lent,
     Role,
     Signal,
     Spawn,
@@ -93,6 +95,7 @@ class Worker:
         self._ending = _ZYGOTE_LOST
         self._output_bytes = 0
         self._excess: str | None = None
+        self._lent: anyio.Event | None = None
 
     @property
     def alive(self) -> bool:
@@ -101,6 +104,11 @@ class Worker:
     def note_exit(self, ending: Ending) -> None:
         self._ending = Ending(code=ending.code, excess=ending.excess or self._excess)
         self.exited.set()
+        self.note_lent()
+
+    def note_lent(self) -> None:
+        if self._lent:
+            self._lent.set()
 
     def log_to(self, listener: Callable[[str], None] | None) -> None:
         """Marks the start or the end of a job, each of which has its own allowance of output."""
@@ -110,7 +118,13 @@ class Worker:
     def lend_caches(self, *sources: object, folder: str = KEPT_FOLDER) -> None:
         """`sources` must cover all the code that this worker is to run."""
         owner = hashlib.sha256(repr(sources).encode()).hexdigest()[:32]
+        self._lent = anyio.Event()
         self._zygote.send(Lend(worker=self.number, owner=owner, folder=folder))
+
+    async def wait_for_caches(self) -> None:
+        """The zygote may be busy forking, and a worker that went ahead would compile again."""
+        if self._lent and self.alive:
+            await self._lent.wait()
 
     def send_signal(self, number: int) -> None:
         if self.alive:
@@ -191,8 +205,11 @@ class Zygote:
         # Shielded, since shielded waits for workers to exit depend on it.
         with self._watching, contextlib.suppress(ChannelClosed):
             while True:
-                exited = await self._channel.receive_async(Exited)
-                self._workers.pop(exited.worker).note_exit(exited.ending)
+                match await self._channel.receive_async(ZYGOTE_EVENTS):
+                    case Lent(worker=number):
+                        self._workers[number].note_lent()
+                    case Exited(worker=number, ending=ending):
+                        self._workers.pop(number).note_exit(ending)
         self.alive = False
         self._channel.close()
         for worker in self._workers.values():
