@@ -166,6 +166,17 @@ def test_a_flood_of_output_is_bounded_and_keeps_both_ends(server):
     assert len(log) < 70_000
 
 
+@pytest.mark.parametrize("ending", ["return x + x", "__import__('os').abort()"])
+def test_the_log_keeps_a_line_whole_even_if_it_never_ends(server, ending):
+    kernel = "print('imported', end=', ')\n" + function(
+        f"print('called')\nprint('done', end='')\n{ending}"
+    )
+    lines = server.log(server.check(DOUBLE, kernel)["run_id"]).splitlines()
+    assert "imported, called" in lines
+    assert any(line.startswith("done") and "called" not in line for line in lines)
+    assert lines[-1].startswith("[")
+
+
 def test_environment_gives_a_fix_for_whatever_is_missing(cpu_server):
     environment = cpu_server.call("environment")
     checks = {check["name"]: check for check in environment["checks"]}

@@ -11,7 +11,7 @@ STEPS = code("""
     steps = 10
     class Model(torch.nn.Module):
         def forward(self, x):
-            print(end=f"work: {steps} {x.dtype}\\n")  # in one write, so no phase cuts in
+            print("work:", steps, x.dtype)
             for _ in range(steps):
                 x = x.sin()
             return x
@@ -24,7 +24,7 @@ NATIVE = code("""
     def make_inputs(steps):
         return torch.randn(64, 200), steps
     def reference(x, steps):
-        print(end=f"work: {{steps}} {{x.dtype}} {{factor()}}\\n")
+        print("work:", steps, x.dtype, factor())
         return x * steps * factor()
 """)
 # Each leaves something behind that would change `factor()`, were it met by a second load.

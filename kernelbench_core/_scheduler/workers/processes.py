@@ -1,6 +1,5 @@
 """The scheduler's handles on the zygote and its workers."""
 
-import codecs
 import contextlib
 import hashlib
 import itertools
@@ -32,58 +31,15 @@ from ..._contracts.messages.protocol import (
     ZygoteOrder,
 )
 from ..._contracts.policy import Policy, describe_size, worker_environment
+from .output import Output
 
 # Ending a process that is inside an endless GPU kernel takes about 0.1 s. If it takes this long
 # the driver is stuck, and waiting longer would only stop the server too.
 EXIT_LIMIT_S = 20
 # An MCP client allows about 2 s between closing our stdin and sending signals.
 _SHUTDOWN_LIMIT_S = 1.5
-_KEPT_OUTPUT_CHARS = 2000
 _ZYGOTE = "kernelbench_core._worker.zygote"  # started, and never imported: it loads torch
 _ZYGOTE_LOST = Ending(code=-signal.SIGKILL)  # what workers are sent when the zygote dies
-
-
-class Output:
-    """Drains a pipe, so that its writers never block, and remembers how it ended."""
-
-    def __init__(self, tasks: TaskGroup, on_read: Callable[[int], None] = lambda _: None) -> None:
-        self._on_read = on_read
-        self._fd, self.write_fd = os.pipe()
-        os.set_blocking(self._fd, False)
-        self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
-        self._open = True
-        self.listener: Callable[[str], None] | None = None
-        self.tail = ""
-        tasks.start_soon(self._drain)
-
-    def read_pending(self) -> None:
-        """Take what has been written so far. One read empties a pipe."""
-        if not self._open:
-            return
-        try:
-            data = os.read(self._fd, 1 << 20)
-        except BlockingIOError:
-            return
-        self._open = bool(data)
-        self._on_read(len(data))
-        text = self._decoder.decode(data, final=not data)
-        self.tail = (self.tail + text)[-_KEPT_OUTPUT_CHARS:]
-        if self.listener and text:
-            self.listener(text)
-
-    @property
-    def last_line(self) -> str:
-        self.read_pending()
-        return self.tail.strip().rpartition("\n")[2]
-
-    async def _drain(self) -> None:
-        try:
-            while self._open:
-                await anyio.wait_readable(self._fd)
-                self.read_pending()
-        finally:
-            self._open = False
-            os.close(self._fd)
 
 
 class Worker:
@@ -112,8 +68,8 @@ class Worker:
 
     def log_to(self, listener: Callable[[str], None] | None) -> None:
         """Marks the start or the end of a job, each of which has its own allowance of output."""
-        self.output.read_pending()
-        self.output.listener, self._output_bytes = listener, 0
+        self.output.send_to(listener)
+        self._output_bytes = 0
 
     def lend_caches(self, *sources: object, folder: str = KEPT_FOLDER) -> None:
         """`sources` must cover all the code that this worker is to run."""
