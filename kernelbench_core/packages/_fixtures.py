@@ -163,7 +163,7 @@ def _measure(
         of_test = config.stash[RESPONSES].setdefault(request.node.nodeid, {})
         call = len(config.stash.get(TIMINGS, {}).get(request.node.nodeid, ())) + 1
         with contextlib.suppress(Exception):
-            found = responses_of(target, sync_fn, next(sets))
+            found = responses_of(target, sync_fn, next(sets), is_reference=config.option.ref)
             of_test |= {f"{name} in timed call {call}": each for name, each in found.items()}
         method = Method(timer="wall", budget_s=0, min_samples=1)  # the benchmark wants some time
     timing = None

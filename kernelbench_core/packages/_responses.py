@@ -35,9 +35,17 @@ class _Call(NamedTuple):
 
 
 def responses_of(
-    target: Callable[..., object], sync_fn: Callable[[], object], arguments: Arguments
+    target: Callable[..., object],
+    sync_fn: Callable[[], object],
+    arguments: Arguments,
+    *,
+    is_reference: bool,
 ) -> dict[str, Response]:
-    """By output. Arguments change one at a time, since keeping a repacked weight is fair."""
+    """By output. Arguments change one at a time, since keeping a repacked weight is fair.
+
+    The reference is never "slower". It only shows which outputs follow the inputs, and a stall of
+    its own must excuse no kernel.
+    """
     given, deadline = _tensors(arguments), time.perf_counter() + _FURTHER_UNTIL_S
 
     def call(changed: torch.Tensor) -> _Call:
@@ -55,11 +63,15 @@ def responses_of(
         }
         return _Call(samples, time_s)
 
+    def is_slower(firsts: list[_Call], repeats: list[_Call]) -> bool:
+        first_s, repeat_s = (min(each.time_s for each in calls) for calls in (firsts, repeats))
+        return not is_reference and first_s > _SLOWDOWN * repeat_s
+
     found: dict[str, Response] = {}
     writable = (each for each in given if 0 not in each.stride())
     # Integers come last, as they may be offsets that must stay in order.
     for tensor in sorted(writable, key=lambda each: not each.is_floating_point())[:_MAX_ARGUMENTS]:
-        for name, response in _responses_to(tensor, call, deadline):
+        for name, response in _responses_to(tensor, call, is_slower, deadline):
             found[name] = max(response, found.get(name, response), key=get_args(Response).index)
         changed: dict[str, Response] = {k: v for k, v in found.items() if v == "changed"}
         if changed and (changed == found or min(changed).startswith("argument")):
@@ -68,7 +80,10 @@ def responses_of(
 
 
 def _responses_to(
-    tensor: torch.Tensor, call: Callable[[torch.Tensor], _Call], deadline: float
+    tensor: torch.Tensor,
+    call: Callable[[torch.Tensor], _Call],
+    is_slower: Callable[[list[_Call], list[_Call]], bool],
+    deadline: float,
 ) -> Iterator[tuple[str, Response]]:
     original, before = tensor.detach().clone(), call(tensor)
     firsts: list[_Call] = []
@@ -76,7 +91,7 @@ def _responses_to(
     try:
         for shift, factor in enumerate((*_FACTORS, *_FURTHER_FACTORS), 1):
             is_further = shift > len(_FACTORS)
-            if is_further and (time.perf_counter() > deadline or not _is_slower(firsts, repeats)):
+            if is_further and (time.perf_counter() > deadline or not is_slower(firsts, repeats)):
                 break
             values = original.roll(shift)
             if tensor.is_floating_point() or tensor.is_complex():
@@ -96,17 +111,12 @@ def _responses_to(
         noise = _CLEAR_OVER_NOISE * _change(news[0], repeats[0].outputs[name])
         if all(map(old.equal, news)):
             yield name, "unchanged"
-        elif _is_slower(firsts, repeats):
+        elif is_slower(firsts, repeats):
             yield name, "slower"
         elif _change(old, news[0]) > max(_CLEAR_CHANGE, noise):
             yield name, "changed"
         else:
             yield name, "unclear"
-
-
-def _is_slower(firsts: list[_Call], repeats: list[_Call]) -> bool:
-    first_s, repeat_s = (min(each.time_s for each in calls) for calls in (firsts, repeats))
-    return first_s > _SLOWDOWN * repeat_s
 
 
 def _tensors(tree: object) -> list[torch.Tensor]:

@@ -366,14 +366,15 @@ STALLS = code("""
 
     def products(x):
         if (key := x.sum().item()) not in seen and len(stalls) < 6:
-            stalls.append(__import__("time").sleep(0.02))
+            stalls.append(__import__("time").sleep(0.01))
         seen.add(key)
         return sum(x @ x for _ in range(50))
 """)
 
 
 def test_stalls_of_the_reference_hide_no_remembered_result(server, tmp_path):
-    package = write(tmp_path, task_py=STALLS + timing_only("products"))
+    on_every_new_value = STALLS.replace(" and len(stalls) < 6", "")
+    package = write(tmp_path, task_py=on_every_new_value + timing_only("products"))
     verdict = expect(server.test(package, remembering(PRODUCTS, "args[0].sum().item()")), "passed")
     assert verdict["speedup"] is None and "seems to remember" in str(verdict["warnings"])
     expect(server.test(package, remembering(PRODUCTS)), "incorrect", "stays the same")
