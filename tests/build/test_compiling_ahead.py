@@ -6,7 +6,7 @@ KERNEL = code("""
     import triton
     import triton.language as tl
 
-    triton.knobs.compilation.listener = lambda **facts: print(f"cached: {facts['cache_hit']}")
+    triton.knobs.compilation.listener = lambda **facts: print("from the cache:", facts["cache_hit"])
 
     @triton.autotune([triton.Config({"BLOCK": n}) for n in (256, 512)], ["n"], cache_results=True)
     @triton.jit
@@ -31,7 +31,7 @@ def test_its_runner_finds_it_in_the_cache(server):
     server.call("cancel_run", run_id=holder)
     assert server.finish("get_run", run_id=waiter)["status"] == "passed"
     log = server.log(waiter)
-    assert "cached: True" in log and "cached: False" not in log
+    assert "from the cache: True" in log and "from the cache: False" not in log
 
 
 def test_a_runner_waits_for_its_cache_when_the_zygote_is_late(server):
@@ -46,7 +46,7 @@ def test_a_runner_waits_for_its_cache_when_the_zygote_is_late(server):
         zygote.resume()
     expect(server.finish("get_run", run_id=run_id), "passed")
     log = server.log(run_id)
-    assert "cached: True" in log and "cached: False" not in log
+    assert "from the cache: True" in log and "from the cache: False" not in log
 
 
 def test_a_hang_there_neither_holds_it_up_nor_counts_against_it(server, home):
