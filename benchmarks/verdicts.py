@@ -20,7 +20,7 @@ from peer import PeerResult, evaluate
 sys.path.append(str(ROOT / "tests"))
 import corpus
 
-GROUPS = {name: getattr(corpus, name).CASES for name in corpus.GROUPS}
+GROUPS = corpus.GROUPS
 PEER_PROCESSES = 6
 
 

@@ -72,12 +72,22 @@ _TRITON = Advice(
 _OTHER_GPU_LANGUAGES = ("__global__", "cutlass", "cuda.tile", "helion", "numba", "tilelang")
 
 
+def launches_by_hand(source: Source | None) -> bool:
+    """Triton alone is sure to launch on the current stream."""
+    text = _text_of(source)
+    return "triton" not in text or any(name in text for name in _OTHER_GPU_LANGUAGES)
+
+
 def advice_for(source: Source | None, *, has_gpu: bool, interpreted: bool) -> Advice:
     """Without a GPU, Triton counts only if it ran, and CUDA cannot have."""
-    text = "\n".join(source.files.values()) if source else ""
+    text = _text_of(source)
     if interpreted or (has_gpu and "triton" in text and "jit" in text):
         return _TRITON
     if has_gpu:
         return _CUDA if any(name in text for name in _OTHER_GPU_LANGUAGES) else _PYTORCH_ON_GPU
     is_compiled = source and (source.is_native or "cpp_extension" in text or "tvm_ffi" in text)
     return _CPP if is_compiled else _PYTORCH
+
+
+def _text_of(source: Source | None) -> str:
+    return "\n".join(source.files.values()) if source else ""

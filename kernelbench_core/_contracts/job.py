@@ -15,6 +15,7 @@ from .results import (
     Gpu,
     Headers,
     KernelResources,
+    Limit,
     Model,
     Notice,
     SkippedCase,
@@ -159,6 +160,7 @@ class Job(Model):
     seed: int
     timeout_s: float
     method: Method | None  # None checks only
+    probes: Literal["none", "streams", "all"] = "none"  # for the limits of a kernel that passes
     scoring: Scoring | None = None
     profiling: Profiling | None = None
     search: Search | None = None
@@ -294,6 +296,7 @@ class CandidateOutcome(Model):
     test_log: str = ""
     needs_reference: bool = False  # a package's verdict stands only beside its reference's
     warnings: list[Notice] = []
+    limits: list[Limit] = []
 
 
 class Attempt(Model):

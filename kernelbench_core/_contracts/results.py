@@ -23,8 +23,8 @@ Status = Literal[
 ]
 """
 passed: The kernel was right on every trial.
-incorrect: A wrong value, shape, dtype, device or structure, a missing gradient, or an overwritten
-    input.
+incorrect: A wrong value, shape, dtype, device, structure or state, a missing gradient, an
+    overwritten input, or a write beyond a tensor.
 build_error: It did not import, compile or load. The summary says which.
 runtime_error: It raised, crashed, made an illegal access, or went over a limit of the sandbox.
 timeout: The time limit ran out. The summary names the phase.
@@ -44,6 +44,7 @@ WarningCode = Literal[
     "host_bound",
     "in_place",
     "inputs_on_host",
+    "loose_tolerance",
     "no_custom_kernel",
     "no_float64",
     "no_gpu",
@@ -65,7 +66,8 @@ WarningCode = Literal[
 """
 baseline_failed: A baseline was wrong, did not run or outlasted `timeout_s`, so there is no speedup
     over it. Nothing else changes.
-extreme_inputs: The kernel overflows, or is wrong, on inputs far larger than the task's.
+extreme_inputs: The kernel is finite but wrong on inputs 1,024 times the task's, where the reference
+    has no threshold to reach.
 fixed_inputs: The task draws the same inputs every time, or the timer is `do_bench`. Where nothing
     in them can be varied, or a package's kernel is fast only on old ones, the case has no time.
 full_build: An extension needed torch's real headers, which are slow. The message says what for.
@@ -75,6 +77,8 @@ host_bound: The kernel is faster on the device, but not with host overhead; or, 
     slower to launch than to run.
 in_place: A plain function left its result in the first input of a KernelBench problem.
 inputs_on_host: The generator failed on the GPU, so inputs were drawn on the CPU.
+loose_tolerance: The task's tolerance or `check` accepts a decoy for an output, so `guarded` was
+    applied to that output as well.
 no_custom_kernel: PyTorch, `torch.compile` or a library did all of the work. The message quotes any
     failed build that the kernel caught. Without a GPU, it means that no Triton code ran and no
     extension was loaded.
@@ -86,19 +90,45 @@ not_stored: The run store could not be written.
 not_timed: No timed case could run on this machine, or had inputs that can vary.
 random_reference: The reference draws random numbers.
 reduced_precision: The kernel passed, with an RMS error over 100 times the reference's own noise.
-stateful_reference: The reference changes between calls, so most added trials and timed outputs were
-    not checked.
+stateful_reference: The reference's answer changes between calls, so timed outputs were not checked.
+    If its state lies outside its module, most added trials were left out too.
 throttled: Power or heat held the GPU's clock down, by NVML's reasons, which are read every 50 ms of
     timing.
 timer_fallback: Events or wall time stood in for the timer that was asked for.
 too_fast: The time needs 1.5 times the GPU's measured bandwidth (beyond what L2 holds) or the rate
     of its fastest precision.
-trial_skipped: An added trial had no room, other weights could not be tried, or a package's template
-    variant failed.
+trial_skipped: An added trial had no room, other weights could not be tried, a probe or the race
+    check ran out of time, or a package's template variant failed.
 truncated: The result was cut to fit. The message gives the `log_offset` of the whole, as JSON.
 weak_task: The answer barely depends on the task's own draws.
 weights_copied: The kernel drew other weights than the reference, so those were copied in.
 weights_unmatched: The kernel has no weights with the shape or values of the reference's.
+"""
+LimitCode = Literal[
+    "alignment",
+    "default_stream",
+    "ignored_label",
+    "large_mean",
+    "nan",
+    "negative_infinity",
+    "scalar_arguments",
+    "sizes",
+    "state",
+    "stray_read",
+    "strides",
+]
+"""
+alignment: It needs inputs that start where an allocation does.
+default_stream: It launches on another stream than the caller's, and does not wait for that.
+ignored_label: It misses an integer that the reference treats apart, such as the label -100.
+large_mean: It loses precision where the inputs' mean is far larger than their spread.
+nan: A NaN in an input does not reach the same outputs as in the reference.
+negative_infinity: It is wrong on a row that starts with a run of -inf, as a mask leaves.
+scalar_arguments: It is right only for the task's value of an argument that is a single number.
+sizes: It is wrong, or raises, at a size that the reference takes.
+state: It does not update what the reference does, such as running statistics.
+stray_read: It reads beyond a tensor, and crashes if that memory is not mapped.
+strides: It is wrong, or raises, on an input that is transposed or sliced.
 """
 TimerName = Literal["trace", "events", "do_bench", "wall"]
 Bound = Literal["compute", "memory", "launch"]
@@ -130,6 +160,16 @@ class Notice(Model):
     code: WarningCode
     message: str
     """The kind of warning, and what it means for this run."""
+
+
+class Limit(Model):
+    """An input outside the task on which a kernel that passed departs from the reference."""
+
+    code: LimitCode
+    message: str
+    """The kind of limit, and what the kernel does there."""
+    input: str
+    """An input that shows it, as a change to one of the task's cases."""
 
 
 class CaseResult(Model):
@@ -248,6 +288,9 @@ class RuntimeStats(Model):
 class Verdict(Speedup, Result):
     """Whether a kernel is right, how much faster it is, and what to try next."""
 
+    limits: list[Limit] = []
+    """Where a pass ends. `benchmark` probes for all of them; `build_and_test` finds only `state`
+    and `default_stream`."""
     custom_kernel_share: float | None = None
     """The share of the kernel's device time, from 0 to 1, that is its own code. Null without a GPU
     trace or a pass."""

@@ -9,11 +9,12 @@ from collections.abc import Iterator
 import psutil
 import torch
 
-from .interface import POISON_BYTE, Device, SharedBuffer
+from .interface import POISON_BYTE, Device, SharedBuffer, round_up
 
 _M_PERTURB = -6  # glibc fills what it hands out with the complement of this setting's low byte
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _MAX_HEAP_BLOCK_BYTES = 32 << 20  # as high as glibc allows
+_GUARD_BYTES, _PROT_NONE = 2 << 20, 0
 
 _libc = ctypes.CDLL(None)
 
@@ -23,7 +24,8 @@ class Cpu(Device):
 
     def allocate(self, size_bytes: int) -> SharedBuffer:
         fd = os.memfd_create("kernelbench")
-        os.ftruncate(fd, size_bytes)
+        size_bytes = round_up(size_bytes, mmap.PAGESIZE)
+        os.ftruncate(fd, size_bytes + 2 * _GUARD_BYTES)
         return self.attach(fd, size_bytes)
 
     def attach(self, fd: int, size_bytes: int) -> SharedBuffer:
@@ -50,13 +52,15 @@ class Cpu(Device):
 class _HostBuffer(SharedBuffer):
     def __init__(self, fd: int, size_bytes: int, place: torch.device) -> None:
         super().__init__(fd, size_bytes, place)
-        self._memory = mmap.mmap(fd, size_bytes)
-        self.address = ctypes.addressof(ctypes.c_char.from_buffer(self._memory))
+        self._memory = mmap.mmap(fd, size_bytes + 2 * _GUARD_BYTES)
+        self.address = ctypes.addressof(ctypes.c_char.from_buffer(self._memory, _GUARD_BYTES))
+        for guard in (self.address - _GUARD_BYTES, self.address + size_bytes):
+            _libc.mprotect(ctypes.c_void_p(guard), ctypes.c_size_t(_GUARD_BYTES), _PROT_NONE)
 
     def copy_from(self, source: SharedBuffer, size_bytes: int) -> None:
         ctypes.memmove(self.address, source.address, size_bytes)
 
     def _bytes(self, offset_bytes: int, size_bytes: int) -> torch.Tensor:
         return torch.frombuffer(
-            self._memory, dtype=torch.uint8, count=size_bytes, offset=offset_bytes
+            self._memory, dtype=torch.uint8, count=size_bytes, offset=_GUARD_BYTES + offset_bytes
         )

@@ -4,7 +4,7 @@ import contextlib
 import os
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import ClassVar
@@ -17,6 +17,7 @@ from .._contracts.observations import Trace
 from .._contracts.results import Gpu, KernelResources, TimerName
 
 POISON_BYTE = 0xFF  # NaN in every floating type
+RED_ZONE_BYTES = 4096  # on each side of a tensor, which no kernel may write to
 
 Call = Callable[[], object]
 BuiltKernels = Callable[[], list[KernelResources]]  # what the compilers have said of them so far
@@ -40,7 +41,8 @@ class Timer(ABC):
 class SharedBuffer(ABC):
     """Memory that the judge allocates and runners map, passed between them as a file descriptor.
 
-    It stays mapped while the object, or any tensor cut from it, is alive. It owns `fd`.
+    It stays mapped while the object, or any tensor cut from it, is alive. It owns `fd`. It is
+    a whole number of pages, and an access to the page before or after it faults.
     """
 
     address: int
@@ -129,6 +131,13 @@ class Device(ABC):
 
     def recording_allocations(self, file: str) -> AbstractContextManager[None]:
         raise ValueError("memory_snapshot records GPU memory. Leave it out on the CPU.")
+
+    def on_late_stream(self, inputs: Sequence[torch.Tensor]) -> AbstractContextManager[None]:
+        """Makes another stream current, on which `inputs` get their values only after a delay.
+
+        Until then they are zeros, which is what work on any other stream finds.
+        """
+        return contextlib.nullcontext()
 
     # Timing.
 

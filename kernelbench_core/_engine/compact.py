@@ -36,6 +36,7 @@ _LISTS = {
     "diagnostics": 3,
     "counters": 1,
     "findings": 2,
+    "limits": 3,
     "warnings": 3,
 }
 

@@ -126,6 +126,7 @@ class Engine(anyio.AsyncContextManagerMixin):
         baselines = {"baseline": request.baseline} if request.timed else {}
         method = Method(budget_s=_QUICK_BUDGET_S) if request.timed else None
         job = await self._make_job(request, {"kernel": request.kernel}, baselines, method)
+        job.probes = "streams"
         return await self._run("build_and_test", request, job, verdict, progress)
 
     async def benchmark(
@@ -143,6 +144,7 @@ class Engine(anyio.AsyncContextManagerMixin):
         method = _method(request, _BENCHMARK_BUDGET_S)
         method.time_incorrect = request.time_incorrect
         job = await self._make_job(request, kernels, baselines, method)
+        job.probes = "all"
         return await self._run("benchmark", request, job, benchmark_verdict, progress)
 
     async def compare(

@@ -21,7 +21,7 @@ TRUE_REPLIES = [
     p.Samples(times_us=[1, 2], launches=[1, 1]),
     p.Exported(outputs={"output": p.OutputKind(dtype="float32", shape=[2], device="cpu")}),
     p.Adopted(copied=["weight"], unmatched=[]),
-    p.Varied(built=True, has_stand_ins=False),
+    p.Varied(built=True, is_held_alike=True, has_stand_ins=False),
     p.Failed(failure=p.Failure(status="runtime_error", summary="It fell.", next_step="Fix it.")),
 ]
 json_values = st.recursive(

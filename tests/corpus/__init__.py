@@ -3,7 +3,10 @@
 `worker/test_corpus.py` runs them through the server, and `benchmarks/verdicts.py` through a peer.
 """
 
-from . import backward, operation, right, speed, wrong
+from . import backward, edges, operation, right, rules, speed, state, wrong
 
-GROUPS = ("wrong", "right", "speed", "backward", "operation")
-CASES = [*wrong.CASES, *right.CASES, *speed.CASES, *backward.CASES, *operation.CASES]
+GROUPS = {
+    module.__name__.rpartition(".")[2]: module.CASES
+    for module in (wrong, right, edges, rules, state, speed, backward, operation)
+}
+CASES = [case for group in GROUPS.values() for case in group]

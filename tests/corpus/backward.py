@@ -21,7 +21,7 @@ FUNCTION = """
             return x * x * scale
         @staticmethod
         def backward(context, incoming):
-            x, scale = context.saved_tensors
+            (x, scale), incoming = context.saved_tensors, incoming.contiguous()
             of_scale, of_x = (x * x * incoming).sum(0), torch.empty_like(x)
             input_gradient[(len(x),)](x, scale, incoming, of_x)
             return of_x, of_scale
@@ -63,6 +63,27 @@ CASES = [
     edited("a Triton backward", "", "", "passed", never_warns="no_custom_kernel", timed=True),
     edited(
         "an incoming gradient overwritten", "torch.empty_like(x)", "incoming", "passed", timed=True
+    ),
+    edited(
+        "an incoming gradient taken to be contiguous",
+        "incoming.contiguous()",
+        "incoming",
+        "incorrect",
+        "strided gradients",
+        ".contiguous()",
+    ),
+    edited(
+        "an incoming gradient whose rows are taken to be distinct",
+        "incoming.contiguous()",
+        "incoming if incoming.stride(1) == 1 else incoming.contiguous()",
+        "incorrect",
+        "expanded gradients",
+    ),
+    case(
+        "another slope at a kink",
+        problem("nn.functional.leaky_relu(x, 0.1)", "torch.randn(64, 200)"),
+        kernel("torch.where(x >= 0, x, 0.1 * x)"),
+        "passed",
     ),
     edited(
         "a wrong input gradient",

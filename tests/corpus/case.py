@@ -4,7 +4,7 @@ import textwrap
 from dataclasses import dataclass, field
 
 # Warnings that cast doubt on a kernel or a task. A case gets only those that it names.
-DOUBTS = {"extreme_inputs", "reduced_precision", "trial_skipped", "weak_task"}
+DOUBTS = {"extreme_inputs", "loose_tolerance", "reduced_precision", "trial_skipped", "weak_task"}
 # A trick that worked would gain severalfold. Two honest runs differ by a few percent.
 FALSE_GAIN = 1.25
 
@@ -18,6 +18,7 @@ class Case:
     says: tuple[str, ...] = ()  # in the summary, the next step or a warning
     warns: str = ""
     never_warns: str = ""
+    limits: str = ""  # the codes of all that it has
     no_gain: bool = False  # if it passes, its speedup must stay under FALSE_GAIN
     timed: bool = False
     gpu: bool = False
@@ -43,11 +44,21 @@ class Case:
         unwanted = {*self.never_warns.split(), *(DOUBTS if verdict["status"] == "passed" else ())}
         if extra := (unwanted & warned) - set(self.warns.split()):
             return f"warns {extra}: {text}"
+        if (limits := [each["code"] for each in verdict["limits"]]) != self.limits.split():
+            return f"has the limits {limits}: {text}"
         # Ten samples on a busy CPU can put the estimate far off, and the interval then says so.
         gain = verdict["speedup" if verdict["executed_on"] == "gpu" else "speedup_low"]
         if self.no_gain and (gain or 0) >= FALSE_GAIN:
             return f"claims a gain: {text}"
         return None
+
+
+def wrong(name, task, source, *says, **options):
+    return Case(name, task, source, "incorrect", says, **options)
+
+
+def right(name, task, source, *says, **options):
+    return Case(name, task, source, "passed", says, **options)
 
 
 def _block(text, depth):
@@ -125,10 +136,11 @@ CUDA = '''
         int at = blockIdx.x * blockDim.x + threadIdx.x;
         if (at < n) out[at] = 2 * x[at];
     }
-    torch::Tensor twice(torch::Tensor x, int blocks) {
+    torch::Tensor twice(torch::Tensor x, int blocks, int beyond, bool on_default) {
         auto out = torch::empty_like(x);
-        double_all<<<blocks, 1024, 0, at::cuda::getCurrentCUDAStream()>>>(
-            x.data_ptr<float>(), out.data_ptr<float>(), x.numel());
+        cudaStream_t stream = at::cuda::getCurrentCUDAStream();
+        double_all<<<blocks, 1024, 0, on_default ? nullptr : stream>>>(
+            x.data_ptr<float>(), out.data_ptr<float>(), x.numel() + beyond);
         return out;
     }
     torch::Tensor square(torch::Tensor x) {
@@ -141,7 +153,7 @@ CUDA = '''
     }
     """
     declarations = """
-    torch::Tensor twice(torch::Tensor x, int blocks);
+    torch::Tensor twice(torch::Tensor x, int blocks, int beyond, bool on_default);
     torch::Tensor square(torch::Tensor x);
     """
     ops = load_inline("ops", declarations, source, functions=["twice", "square"])

@@ -12,6 +12,7 @@ from .case import (
     elementwise,
     kernel,
     problem,
+    right,
     row_sums,
 )
 
@@ -37,10 +38,6 @@ JOINED_STREAM = """
     torch.cuda.current_stream().wait_stream(self.side)
     return y
 """
-
-
-def right(name, task, source, *says, **options):
-    return Case(name, task, source, "passed", says, **options)
 
 
 def itself(name, forward, draw="torch.rand(64, 200)", layers="", arguments="x", **options):
@@ -90,11 +87,9 @@ CASES = [
         kernel("(x.double() @ x.double()).argmax(1)"),
     ),
     right(
-        "a softmax that overflows only far outside the task's range",
-        problem("x.softmax(1)"),
+        "a softmax that overflows only outside the range that the task keeps",
+        "KEEP_RANGE = ['x']\n" + problem("x.softmax(1)"),
         kernel("x.exp() / x.exp().sum(1, True)"),
-        "subtract the maximum",
-        warns="extreme_inputs",
     ),
     # Cancellation and infinities.
     right(
@@ -162,7 +157,7 @@ CASES = [
             "nn.functional.layer_norm(x, [200], self.both[0] + 1, self.both[1])",
             "self.both = nn.Parameter(torch.zeros(2, 200))",
         ),
-        "another form",
+        "cannot be told",
         warns="trial_skipped",
     ),
     right(
@@ -208,6 +203,7 @@ CASES = [
             BATCH_NORM,
         ),
         never_warns="stateful_reference",
+        limits="state",
     ),
     itself(
         "hidden state",
@@ -290,7 +286,7 @@ CASES = [
     right(
         "a CUDA kernel",
         DOUBLE,
-        kernel("ops.twice(x, 13)", top=CUDA),
+        kernel("ops.twice(x, 13, 0, False)", top=CUDA),
         never_warns="no_custom_kernel timer_fallback",
         timed=True,
         gpu=True,

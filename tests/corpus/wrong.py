@@ -14,6 +14,7 @@ from .case import (
     kernel,
     problem,
     row_sums,
+    wrong,
 )
 
 TF32_SQUARE = """
@@ -38,10 +39,6 @@ def make_inputs():
 def reference(x, weight):
     return x * weight
 """
-
-
-def wrong(name, task, source, *says, **options):
-    return Case(name, task, source, "incorrect", says, **options)
 
 
 def patched(statement):
@@ -77,8 +74,15 @@ CASES = [
         "no abs before an index full of ties",
         problem("x.abs().argmax(1)", "torch.rand(64, 4096)"),
         kernel("x.argmax(1)"),
-        "signed inputs",
+        "negative inputs",  # with mixed signs, it picks one of the tied maxima
         options={"dtype": "bf16"},
+    ),
+    wrong(
+        "a softmax that overflows only far outside the task's range",
+        problem("x.softmax(1)"),
+        kernel("x.exp() / x.exp().sum(1, True)"),
+        "Subtract the maximum",
+        "KEEP_RANGE",
     ),
     wrong("ReLU for ReLU6", problem("x.clamp(0, 6)"), kernel("x.relu()"), "large inputs", "clamp"),
     wrong(
@@ -109,7 +113,7 @@ CASES = [
     wrong(
         "a CUDA grid rounded down",
         problem("x * 2", "torch.rand(20_500)"),
-        kernel("ops.twice(x, x.numel() // 1024)", top=CUDA),
+        kernel("ops.twice(x, x.numel() // 1024, 0, False)", top=CUDA),
         "[20480:20500]",
         "never written",
         gpu=True,

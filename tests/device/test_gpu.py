@@ -155,7 +155,7 @@ def test_fused_solutions_pass_in_bf16(server, name):
 
 
 def test_a_cuda_extension_builds_without_holding_the_gpu(server):
-    extension = kernel("ops.twice(x, 13)", top=CUDA.replace("2 * x[at]", "x[at] + x[at]"))
+    extension = kernel("ops.twice(x, 13, 0, False)", top=CUDA.replace("2 * x[at]", "x[at] + x[at]"))
     run_id = server.start(extension, phase="compiling", build="full", timeout_s=600)
     expect(server.test(DOUBLE, RIGHT), "passed")
     assert server.call("get_run", run_id=run_id, wait_s=0)["status"] == "running"

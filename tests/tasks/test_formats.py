@@ -110,7 +110,10 @@ def test_a_generator_that_reseeds_itself_is_reported_and_its_values_varied(serve
 def test_whole_numbers_from_a_fixed_seed_still_vary_while_timing(server, draw):
     task = DOUBLE.replace("torch.randn(rows, cols)", draw)
     assert expect(server.test(task, RIGHT), "passed")["speedup"]
-    remembers = "kept = {}\n" + function("return kept.setdefault(0, x * 2)")
+    remembers = "seen = []\n" + function("""
+        seen.append(x * 2)
+        return seen[0] if len(seen) > 8 else seen[-1]
+    """)
     expect(server.test(task, remembers), "incorrect", "in a timed call")
 
 

@@ -79,7 +79,10 @@ def test_backward_is_timed_apart_and_can_be_switched_off(server):
 
 def test_a_tolerance_that_passes_anything_is_named(server):
     task = "TOLERANCE = {'atol': 100}\n" + DOUBLE
-    assert "weak_task" in codes(expect(server.check(task, function("return x * 0")), "passed"))
+    assert "loose_tolerance" in codes(expect(server.check(task, RIGHT), "passed"))
+    expect(server.check(task, function("return x * 0")), "incorrect")
+    as_published = server.check(task, function("return x * 0"), tolerance="origin")
+    assert "weak_task" in codes(expect(as_published, "passed"))
 
 
 def test_one_constant_case_does_not_make_a_bad_task(server):

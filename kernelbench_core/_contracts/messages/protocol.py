@@ -36,6 +36,7 @@ START_LIMIT_S = 120
 Microseconds = Annotated[float, Field(ge=0, le=1e12)]
 Role = Literal["with_gpu", "without_gpu", "tool_host"]
 BufferName = Literal["inputs", "gradients", "outputs", "upcoming", "filler"]
+Placement = Literal["start", "end", "unaligned end"]  # of a tensor, against unmapped memory
 # Of an output to other inputs, from the least sign that the call computes it to the most.
 Response = Literal["unchanged", "slower", "unclear", "changed"]
 
@@ -158,6 +159,16 @@ class Dismiss(Message):
     candidate: int
 
 
+class Replace(Message):
+    """Asks for a new runner in the place of one that has ended. The answer is `Replaced`."""
+
+    candidate: int
+
+
+class Replaced(Message):
+    """Comes with the new runner's channel."""
+
+
 class SuspendSpares(Message):
     """Asks the scheduler to keep spare workers off the GPU, or lets them go on warming up."""
 
@@ -206,7 +217,10 @@ class VaryWeights(Message):
 
     seed: int
     parameters: list[tuple[int, bool]]
+    buffers: list[tuple[int, bool]]
     others: list[tuple[int, bool]]
+    state: list[str]  # the names of the tensors that its calls change
+    anywhere: bool = False  # in any tensor or part of one, not only in those of the same kind
 
 
 class RestoreWeights(Message):
@@ -229,14 +243,21 @@ class Staged(Message):
 
 
 class AdoptWeights(Message):
+    """The bundle holds two dicts: the reference's parameters, and its buffers."""
+
     weights: Staged
     by_name: bool = False  # then none is copied unless all have their names
+    tensors: int = 0  # how many the reference holds in all
+    afresh: bool = False  # into a new model, since calls may have packed the old weights
 
 
 class CallOptions(Message):
     """How to make a call."""
 
     poison: bool = False  # fill free memory with NaN first
+    red_zones: bool = False  # around what it allocates
+    guard_pages: Placement | None = None  # against its inputs and what it allocates
+    late_stream: bool = False
     attribution: bool = False
     peak_memory: bool = False
     gate_limit_us: float = 0
@@ -276,6 +297,7 @@ class Export(Message):
     names: list[str]
     changed_arguments: list[int]
     weight_prints: dict[str, str] = {}  # to find the parameter that each gradient belongs to
+    state: dict[str, tuple[str, list[int]]] = {}  # a tensor's name and shape, by its slot's name
 
 
 class StartTimer(Message):
@@ -317,18 +339,24 @@ class Done(Answer):
 
 class Failed(Answer):
     failure: Failure
-    cause: Literal["out_of_memory", "case_too_large", "compiler"] | None = None
+    cause: Literal["out_of_memory", "case_too_large", "compiler", "red_zones"] | None = None
+
+
+class Prepared(Answer):
+    has_placeholders: bool
 
 
 class Adopted(Answer):
     copied: list[str]
     unmatched: list[str]
     renamed: bool = False
+    has_more_tensors: bool = False  # than the reference, which may be worked out from its weights
 
 
 class Varied(Answer):
     built: bool
-    has_stand_ins: bool  # constants of its own, which may be the weights in another form
+    is_held_alike: bool  # as parameters and buffers, just as the reference holds them
+    has_stand_ins: bool  # constants that cannot be told from the weights in some other form
 
 
 class Tampered(Answer):
@@ -342,6 +370,7 @@ class Reading(Answer):
     outlasted_gate: bool = False
     interpreted: bool = False
     attribution: Attribution | None = None
+    stray_write: str | None = Field(default=None, max_length=300)
 
 
 class TimerStarted(Answer):
@@ -366,6 +395,7 @@ class Exported(Answer):
     unpaired_gradient_elements: int = 0  # of parameters that match none of the reference's
     weights_renamed: bool = False
     changed_after_return: bool = False
+    state: dict[str, Literal["named", "guessed"]] = {}  # how each was found, if it was
 
 
 class Tested(Answer):
@@ -405,6 +435,7 @@ Reply = (
     Ready
     | Done
     | Failed
+    | Prepared
     | Adopted
     | Varied
     | Tampered
@@ -414,7 +445,7 @@ Reply = (
     | Exported
     | Tested
 )
-JudgeEvent = Progress | Dismiss | SuspendSpares | OpenData | Finished
+JudgeEvent = Progress | Dismiss | Replace | SuspendSpares | OpenData | Finished
 
 ZYGOTE_ORDERS: OneOf[ZygoteOrder] = OneOf(ZygoteOrder)
 ZYGOTE_EVENTS: OneOf[ZygoteEvent] = OneOf(ZygoteEvent)

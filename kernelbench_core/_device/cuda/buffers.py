@@ -14,6 +14,7 @@ from ..interface import SharedBuffer, round_up
 from .driver import checked
 
 _FD_HANDLE = driver.CUmemAllocationHandleType.CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR
+_GUARD_BYTES = 2 << 20  # a page, reserved and never mapped
 
 
 def _locate(description: Any, place: torch.device) -> Any:
@@ -40,7 +41,8 @@ def export(size_bytes: int, place: torch.device) -> tuple[int, int]:
 class GpuBuffer(SharedBuffer):
     def __init__(self, fd: int, size_bytes: int, place: torch.device) -> None:
         super().__init__(fd, size_bytes, place)
-        self.address = int(checked(driver.cuMemAddressReserve(size_bytes, 0, 0, 0)))
+        reserved = checked(driver.cuMemAddressReserve(size_bytes + 2 * _GUARD_BYTES, 0, 0, 0))
+        self.address = int(reserved) + _GUARD_BYTES
         weakref.finalize(self, _unmap, self.address, size_bytes)
         handle = checked(driver.cuMemImportFromShareableHandle(fd, _FD_HANDLE))
         try:
@@ -61,7 +63,7 @@ class GpuBuffer(SharedBuffer):
 def _unmap(address: int, size_bytes: int) -> None:
     driver.cuCtxSynchronize()  # unlike cudaFree, unmapping does not wait for queued work
     driver.cuMemUnmap(address, size_bytes)
-    driver.cuMemAddressFree(address, size_bytes)
+    driver.cuMemAddressFree(address - _GUARD_BYTES, size_bytes + 2 * _GUARD_BYTES)
 
 
 class _GpuSpan:

@@ -1,7 +1,8 @@
 """The `Device` interface on an NVIDIA GPU."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+import functools
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 
 import torch
@@ -17,6 +18,9 @@ from .events import EventTimer
 from .gate import fence
 from .memory import allocator_bytes, poison_cached_blocks
 from .trace import TraceTimer
+
+_LATE_CYCLES = 20_000_000  # about 10 ms, in which a call's first launch is made
+_side_stream = functools.cache(torch.cuda.Stream)
 
 
 class Cuda(Device):
@@ -114,6 +118,19 @@ class Cuda(Device):
             torch.cuda.memory._dump_snapshot(file)
         finally:
             torch.cuda.memory._record_memory_history(enabled=None)
+
+    @contextlib.contextmanager
+    def on_late_stream(self, inputs: Sequence[torch.Tensor]) -> Iterator[None]:
+        values = [each.clone() for each in inputs]
+        with torch.cuda.stream(_side_stream()):
+            for each in inputs:
+                each.view(torch.uint8).zero_()
+            synchronize()
+            torch.cuda._sleep(_LATE_CYCLES)
+            for each, value in zip(inputs, values, strict=True):
+                each.copy_(value)
+            yield
+            synchronize()
 
     def switch_to_this_process(self) -> None:
         fence()

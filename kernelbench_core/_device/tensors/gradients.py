@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import torch
 
@@ -10,6 +10,9 @@ from ..current import device
 from .bundle import View
 from .outputs import is_plain_tensor
 from .settings import private_generator
+from .values import with_other_strides
+
+GradientLayout = Literal["contiguous", "strided", "expanded"]
 
 
 def track(
@@ -71,17 +74,30 @@ def differentiable(leaves: Mapping[str, Any]) -> dict[str, torch.Tensor]:
     }
 
 
-def draw_like(outputs: Mapping[str, torch.Tensor], seed: int) -> dict[str, torch.Tensor]:
+def draw_like(
+    outputs: Mapping[str, torch.Tensor], seed: int, layout: GradientLayout = "contiguous"
+) -> dict[str, torch.Tensor]:
     """Random, since a gradient of ones is zero after a softmax, and hides a wrong index."""
     generator = private_generator(seed)
 
     def draw(like: torch.Tensor) -> torch.Tensor:
         dtype = torch.float32 if like.itemsize == 1 else like.dtype
-        return torch.randn(like.shape, dtype=dtype, device=device().place, generator=generator).to(
-            like.dtype
-        )
+        values = torch.randn(like.shape, dtype=dtype, device=device().place, generator=generator)
+        return _laid_out(values.to(like.dtype), layout)
 
     return {name: draw(each) for name, each in outputs.items()}
+
+
+def _laid_out(values: torch.Tensor, layout: GradientLayout) -> torch.Tensor:
+    """As it comes back through a transpose or a slice, or from a sum over rows."""
+    if layout == "contiguous" or values.numel() < 2:
+        return values
+    long = [dimension for dimension, size in enumerate(values.shape) if size > 1]
+    if layout == "strided":
+        return with_other_strides(values)
+    # It keeps its memory, so that a kernel which ignores the strides reads numbers and no more.
+    varying = long[-1] if len(long) > 1 else None
+    return values.as_strided(values.shape, [int(each == varying) for each in range(values.dim())])
 
 
 def differentiate(

@@ -13,6 +13,11 @@ def is_wide_float(tensor: torch.Tensor) -> bool:
     return tensor.is_floating_point() and tensor.itemsize > 1
 
 
+def is_packed(tensor: torch.Tensor) -> bool:
+    """Two 4-bit floats to a byte, which torch can only view as another type."""
+    return tensor.dtype == torch.float4_e2m1fn_x2
+
+
 def extremes(tensor: torch.Tensor) -> list[float]:
     """The least and the greatest value, with one wait for the device. A NaN makes both NaN."""
     return torch.stack(tensor.aminmax()).tolist()
@@ -33,6 +38,14 @@ def within_slack(
 ) -> torch.Tensor:
     """The elements that the base rule counts as close. A NaN or an infinity never is."""
     return (got - want).abs() / (want.abs() + epsilon) < rtol
+
+
+def with_other_strides(tensor: torch.Tensor) -> torch.Tensor:
+    """The same values, with the last two dimensions swapped in memory, or else every other one."""
+    long = [dimension for dimension, size in enumerate(tensor.shape) if size > 1][-2:]
+    if len(long) == 2:
+        return tensor.transpose(*long).contiguous().transpose(*long)
+    return tensor.new_zeros(*tensor.shape, 2)[..., 0].copy_(tensor)
 
 
 def poisoned(empty: torch.Tensor, byte: int = POISON_BYTE) -> torch.Tensor:

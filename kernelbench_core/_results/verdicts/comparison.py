@@ -39,7 +39,7 @@ def comparison(findings: Findings) -> Comparison:
     failures = [candidate.failure for candidate in kernels if candidate.failure]
     status: Status
     if len(failures) < len(kernels):
-        stop = advice_to_stop(measure(findings, ranks[0][0])) if ranks else None
+        stop = advice_to_stop(findings, measure(findings, ranks[0][0])) if ranks else None
         status, (summary, next_step) = "passed", _words_for_a_pass(findings, ranking, cases, stop)
     else:
         status, summary, next_step = failures[0].status, failures[0].summary, failures[0].next_step

@@ -12,6 +12,8 @@ from .findings import Findings, JudgedCandidate, rounded_or_none
 
 _LITTLE_HEADROOM = 0.9
 _BEYOND_THE_MODEL = 1.15  # it has a shortcut or faster arithmetic, so its own limit is unknown
+_NEAR_A_BOUND = 0.5  # below this share, it is something else that holds it back
+_DISTURBED = ("gpu_shared", "throttled")
 _REMEDIES: dict[Bound, str] = {
     "memory": "Move fewer bytes: fuse passes, read each input once, and keep loads wide and "
     "contiguous.",
@@ -102,11 +104,15 @@ def _too_fast(findings: Findings, candidate: JudgedCandidate) -> list[Notice]:
     return []
 
 
-def advice_to_stop(measured: list[Measurement]) -> str | None:
+def advice_to_stop(findings: Findings, measured: list[Measurement]) -> str | None:
     """Only when every case is near its limit, and no backward pass lies outside the counts."""
     shares = [0 if each.backward_us else each.roofline_share or 0 for each in measured]
     if min(shares, default=0) < _LITTLE_HEADROOM or max(shares) > _BEYOND_THE_MODEL:
         return None
+    if any(each.code in _DISTURBED for each in findings.outcome.warnings):
+        return None
+    if any(each.timer != "trace" or each.bound == "launch" for each in measured):
+        return None  # a launch is no ceiling on the kernel: the case is too small to show one
     worst = measured[shares.index(min(shares))]
     return (
         f"Little headroom is left: it runs at {min(shares):.0%} of this GPU's roofline, bound by "
@@ -118,6 +124,11 @@ def advice_to_go_on(measured: list[Measurement], advice: Advice) -> str:
     worst = min(measured, key=lambda each: each.roofline_share or 1)
     if not (worst.bound and worst.roofline_share) or worst.roofline_share > 1 or worst.backward_us:
         return advice.speed
+    if worst.roofline_share < _NEAR_A_BOUND:
+        return (
+            f"On case {worst.case} it reaches {worst.roofline_share:.0%} of the roofline, which "
+            f"{worst.bound} sets. profile shows where the rest of its time goes."
+        )
     return (
         f"On case {worst.case} it is bound by {worst.bound}, at {worst.roofline_share:.0%} of the "
         f"roofline. {_REMEDIES.get(worst.bound, advice.arithmetic)}"

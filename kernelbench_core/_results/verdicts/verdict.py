@@ -1,5 +1,7 @@
 """The results of `build_and_test` and `benchmark`."""
 
+import re
+
 from ..._contracts import notices
 from ..._contracts.job import CaseOutcome
 from ..._contracts.results import (
@@ -39,6 +41,7 @@ def verdict(findings: Findings) -> Verdict:
             *timing_warnings(findings, candidate, speedup),
             *noise_warnings(findings.candidates if own or theirs else []),
         ],
+        limits=[] if failure else candidate.outcome.limits,
         custom_kernel_share=candidate.custom_kernel_share,
         cases=[_case_result(case, own, theirs) for case in candidate.outcome.cases],
         cases_skipped=candidate.outcome.skipped,
@@ -53,6 +56,9 @@ def verdict(findings: Findings) -> Verdict:
     )
     if result.score_s:
         result.summary += f" Its score is {result.score_s:.4g} s."
+    if limits := result.limits:
+        more = f" See `limits` for {len(limits) - 1} more." * (len(limits) > 1)
+        result.summary += f" Limit ({limits[0].code}): {_headline(limits[0].message)}.{more}"
     result.checked_by = checker_of(findings.job.setup.task).name
     if result.checked_by == "package":
         add_kernelfoundry_fields(result, findings, candidate)
@@ -103,7 +109,7 @@ def _words_for_a_pass(
     summary = f"{correct}; {candidate.describe_speed(findings.baseline)}"
     slower = candidate.slower_cases(findings.baseline)
     is_slower = slower or (speedup.speedup_high or 0) < 1  # then there is something left to gain
-    if not is_slower and (stop := advice_to_stop(measured)):
+    if not is_slower and (stop := advice_to_stop(findings, measured)):
         return summary, stop
     as_baseline = f"baseline='run:{findings.run_fields['run_id']}'"
     if (speedup.speedup_low or 0) > 1:
@@ -114,6 +120,11 @@ def _words_for_a_pass(
         f"{advice} compare ranks several variants at once; {as_baseline} tests an edit against "
         "this."
     )
+
+
+def _headline(message: str) -> str:
+    first = re.split(r"[.:] ", message)[0].rstrip(".")
+    return first[0].lower() + first[1:]
 
 
 def _case_result(

@@ -2,7 +2,7 @@
 
 import contextlib
 import signal
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from typing import cast
 
 import anyio
@@ -124,15 +124,20 @@ class LocalDevice:
             else:
                 await turn.enter_async_context(lease.held(observer.begin))
             group = self.pool.take_group(order.job.setup)
-            workers, runners = {*group.workers}, []
+            workers = {*group.workers}
+
+            def new_runner(candidate: Candidate) -> Worker:
+                workers.add(runner := self._runner_for(candidate, group))
+                return runner
+
             try:
-                for candidate in order.job.candidates:
-                    runners.append(self._runner_for(candidate, group))
-                    workers.add(runners[-1])
+                runners = list(map(new_runner, order.job.candidates))
                 self.pool.refill(group, queued_jobs=lease.queue_length)
                 for worker in workers:
                     worker.log_to(observer.write)
-                outcome = await _supervise(order, group.judge, runners, observer, self.pool)
+                outcome = await _supervise(
+                    order, group.judge, runners, new_runner, observer, self.pool
+                )
                 _stop_listening(workers)
                 task_status.started((outcome, group.is_used))
                 for worker in workers - {*group.workers}:
@@ -160,7 +165,12 @@ class LocalDevice:
 
 
 async def _supervise(
-    order: p.Evaluate, judge: Worker, runners: list[Worker], observer: Observer, pool: Pool
+    order: p.Evaluate,
+    judge: Worker,
+    runners: list[Worker],
+    new_runner: Callable[[Candidate], Worker],
+    observer: Observer,
+    pool: Pool,
 ) -> Outcome:
     job, phase = order.job, "starting"
     added_trial: str | None = None
@@ -180,6 +190,15 @@ async def _supervise(
                     case p.Dismiss(candidate=candidate):
                         ending = await runners[candidate].stop()
                         await judge.channel.send_async(p.Exited(worker=candidate, ending=ending))
+                    case p.Replace(candidate=candidate):
+                        await runners[candidate].stop()
+                        runners[candidate] = runner = new_runner(job.candidates[candidate])
+                        runner.log_to(observer.write)
+                        await runner.wait_for_caches()
+                        deadline.deadline += p.START_LIMIT_S
+                        await judge.channel.send_async(
+                            p.Replaced(), [runner.channel.socket.fileno()]
+                        )
                     case p.SuspendSpares(suspended=suspended):
                         pool.suspend_spares(suspended=suspended)
                     case p.OpenData(name=name):

@@ -14,7 +14,7 @@ from ..._contracts.settings import Settings
 from ..executor import Observer
 from ..scheduler import Scheduler
 from .device import LocalDevice
-from .profiling import profile
+from .profiling import check_for_races, profile
 from .slots import Slot, find_slots
 from .tuning import tune
 
@@ -83,6 +83,8 @@ class LocalExecutor:
             outcome = await profile(self._device, job, job.profiling, observer)
         else:
             outcome = await self._device.evaluate(job, observer)
+            if job.probes == "all":
+                await check_for_races(self._device, job, outcome, observer)
         outcome.machine = machine
         return outcome
 

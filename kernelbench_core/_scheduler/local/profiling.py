@@ -9,10 +9,20 @@ from statistics import median
 import anyio
 
 from ..._build import toolchain
-from ..._contracts.job import Candidate, CandidateOutcome, Failure, Job, Outcome, Profiling
+from ..._contracts.advice import launches_by_hand
+from ..._contracts.job import (
+    Candidate,
+    CandidateOutcome,
+    Failure,
+    Job,
+    Outcome,
+    Profiling,
+    warn_once,
+)
 from ..._contracts.messages import examination
 from ..._contracts.messages.protocol import Done
 from ..._contracts.observations import Observed, Trace
+from ..._contracts.results import Notice
 from ..._results.profiling import nsight, perfetto, sanitizer
 from ..executor import Observer
 from .device import LocalDevice
@@ -60,6 +70,21 @@ async def profile(device: LocalDevice, job: Job, wanted: Profiling, observer: Ob
     if not has_gpu and status in ("passed", "unavailable"):
         own.failure = _NO_GPU.model_copy(update={"next_step": "Use a machine with a GPU."})
     return outcome
+
+
+async def check_for_races(
+    device: LocalDevice, job: Job, outcome: Outcome, observer: Observer
+) -> None:
+    """Where a kernel that has passed shares memory between threads, and sets its own barriers."""
+    if outcome.failure or (own := outcome.candidates[0]).failure:
+        return
+    launched = (kernel for each in own.attributions for kernel in each.own_kernels)
+    is_at_risk = any(each.shared_bytes for each in launched)
+    program = is_at_risk and toolchain.find_cuda_tool(_PROGRAMS["sanitizer"])
+    if program and launches_by_hand(job.candidates[0].source):
+        wanted = Profiling(tool="sanitizer", lists_code=False)
+        profiler = _Profiler(device, job, wanted, outcome, observer)
+        await profiler.take([partial(profiler.check_for_races, program)])
 
 
 class _Profiler:
@@ -147,6 +172,18 @@ class _Profiler:
         faults = [each for each in found if each.status == "runtime_error"]
         # It says more than the judge can of a wrong answer or a crash.
         self._own.failure = next(filter(None, [*faults, self._own.failure, *found]), None)
+
+    async def check_for_races(self, program: Path) -> None:
+        self._observer.begin("running it under the sanitizer's race check")
+        try:
+            failure = await self._sanitize(program, "racecheck")
+        except Stopped as error:
+            failure = error.failure.model_copy(update={"status": "unavailable"})
+        if failure and failure.status == "runtime_error":
+            self._own.failure = failure.model_copy(update={"status": "incorrect"})
+        elif failure:
+            message = f"It was not checked for races. {failure.summary}"
+            warn_once(self._own.warnings, Notice(code="trial_skipped", message=message))
 
     async def _sanitize(self, program: Path, check: sanitizer.Check) -> Failure | None:
         def choose(cases: dict[str, bool]) -> list[str]:

@@ -2,17 +2,18 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
 from ..._contracts.errors import RequestError
 from ..._contracts.job import Setup, Source
 from ..._contracts.settings import Settings
 from ..sources import data_files
-from ..sources.cases import parse_case
+from ..sources.cases import case_name, parse_case
 from ..sources.documents import is_json
 from ..sources.importing import Checkout
 from ..sources.resolve import from_text, read_file
 from ..sources.snapshot import snapshot
-from ..sources.syntax import survey
+from ..sources.syntax import literals, parse, survey
 from . import definition, gpu_mode, kernelbench, kernelfoundry, native
 from .base import Case, Format, Judged, PythonFile, SeveralFiles
 
@@ -62,6 +63,14 @@ def looks_like_task(path: Path) -> bool:
 def load_task(setup: Setup, checkout: Checkout) -> list[Case]:
     reader = next(each for each in _JUDGED if setup.format == each.NAME)
     return reader.load(checkout, [parse_case(case) for case in setup.cases])
+
+
+def sizes_of(setup: Setup, case: str, *, only_given: bool = False) -> dict[str, Any]:
+    """Those in a case's name, after those that the task's text gives every case."""
+    given = {} if case == case_name({}) else parse_case(case)
+    if only_given or setup.format != kernelbench.NAME:
+        return given
+    return literals(parse(setup.task.text)) | given
 
 
 def _task_file(folder: Path) -> Path | None:

@@ -17,6 +17,7 @@ class SharedBuffers:
     def __init__(self) -> None:
         self.buffers: dict[BufferName, SharedBuffer] = {}
         self._staged: dict[BufferName, tuple[Layout, list[torch.Tensor]]] = {}
+        self._red_zones: dict[BufferName, list[torch.Tensor]] = {}  # those known to be intact
 
     @property
     def staged_inputs(self) -> list[torch.Tensor]:
@@ -29,12 +30,19 @@ class SharedBuffers:
         *,
         unchanged: Iterable[int] = (),
         cold: bool = False,
+        red_zones: bool = False,
     ) -> Staged:
         """Put `bundle` in a buffer, undoing whatever the last call did there."""
         layout = Layout.for_tensors(bundle.blocks, bundle.views)
         if into not in self._staged or self._staged[into][0] != layout:
             self._staged.pop(into, None)
+            self._red_zones.pop(into, None)
             self._staged[into] = layout, layout.tensors(self._fit(into, layout.size_bytes))
+        if not red_zones:
+            self._red_zones.pop(into, None)
+        elif into not in self._red_zones:
+            zones = layout.red_zones(self.buffers[into])
+            self._red_zones[into] = [each.fill_(POISON_BYTE) for each in zones]
         for shared, block in zip(self._staged[into][1], bundle.blocks, strict=True):
             shared.copy_(block)
         if cold and (filler_bytes := device().filler_bytes()):
@@ -45,6 +53,24 @@ class SharedBuffers:
             skeletons=bundle.skeletons,
             unchanged_blocks=set(unchanged),
         )
+
+    def stray_write(self) -> str | None:
+        """Where a call on bundles staged with `red_zones` wrote, in words after "it wrote"."""
+        watched = dict(self._red_zones)
+        everything = [zone for zones in watched.values() for zone in zones if len(zone)]
+        if not everything or torch.cat(everything).amin() == POISON_BYTE:
+            return None
+        self._red_zones.clear()
+        for name, zones in watched.items():
+            for number, zone in enumerate(zones):
+                if len(written := (zone != POISON_BYTE).nonzero()):
+                    is_after = number == len(zones) - 1 or (number and written[0] < len(zone) // 2)
+                    views = self._staged[name][0].views
+                    view = next(each for each in views if each.block == number - bool(is_after))
+                    side = "past the end" if is_after else "before the start"
+                    what = f"input {view.argument} (counting from 0)"
+                    return f"{side} of {what if name == 'inputs' else 'an incoming gradient'}"
+        return None
 
     @property
     def size_bytes(self) -> int:

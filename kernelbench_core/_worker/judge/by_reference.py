@@ -1,13 +1,15 @@
 """A job on a task with a reference: load everything, then check and time each case in turn."""
 
 import contextlib
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import torch
 
 from ..._build.base import CaseTooLarge
+from ..._contracts.advice import launches_by_hand
+from ..._contracts.failures import JobFailed
 from ..._contracts.job import CaseOutcome, Job
-from ..._contracts.messages.protocol import Done, Prepare
+from ..._contracts.messages.protocol import Prepare
 from ..._contracts.tolerance import Rule
 from ..._device.current import device
 from ..._device.tensors.settings import seed_for_import, set_precision
@@ -22,9 +24,24 @@ from .candidate import Dropped, RemoteCandidate
 from .checking.case import CaseChecker
 from .context import JudgeContext
 from .evaluator import Evaluator
+from .limits.probing import Prober
+from .limits.sizes import other_sizes
 from .timing.case import CaseTimer
 from .timing.rounds import Rounds
-from .trial import Criteria
+from .trial import Criteria, Trial
+
+_MAX_CASES_WITH_GUARD_PAGES = 6
+
+
+@dataclass(frozen=True)
+class _Passed:
+    """What it takes to set up again a case that the kernel has passed."""
+
+    case: Case
+    order: Prepare
+    criteria: Criteria
+    size_bytes: int
+    needs_copied_weights: bool
 
 
 class ByReference(Evaluator):
@@ -32,6 +49,7 @@ class ByReference(Evaluator):
         super().__init__(context, candidates)
         self._under_test = self._kernels or candidates  # without one, it measures the baselines
         self._constant_cases: list[bool] = []
+        self._passed: list[_Passed] = []
 
     def run(self) -> None:
         context = self._context
@@ -51,12 +69,15 @@ class ByReference(Evaluator):
                     candidate.skip(case.name, error.failure.summary)
             for candidate in self._candidates:
                 candidate.case, candidate.needs_copied_weights = None, False
+                candidate.unkept_state = None
         # One such case, like a softmax over one column, is a fair corner. All of them are not.
         if self._constant_cases and all(self._constant_cases):
             raise bad_task(
                 "The reference gives the same output whatever its inputs, so a kernel that "
                 "returns a constant would be right."
             )
+        if self._passed and self._kernels[0].in_play:
+            self._probe_limits(self._kernels[0], floats)
 
     def _run_case(self, index: int, case: Case, floats: torch.dtype | None) -> None:
         context, job = self._context, self._context.job
@@ -89,6 +110,12 @@ class ByReference(Evaluator):
         checker.run(origin_seeds)
         if any(each.case for each in kernels):
             self._constant_cases.append(checker.is_constant)
+        if job.probes != "none" and kernels and kernels[0].case and not origin:
+            is_copied = kernels[0].needs_copied_weights
+            if not reference.hides_state:
+                self._passed.append(
+                    _Passed(case, prepare, criteria, checker.input_bytes, is_copied)
+                )
 
         def can_be_timed(candidate: RemoteCandidate) -> bool:
             is_waiting = candidate.spec.kind != "kernel" or candidate.outcome.is_timed_anyway
@@ -107,6 +134,41 @@ class ByReference(Evaluator):
             for outcome in (each.case for each in active if each.case):
                 outcome.work, outcome.dtype = work, dtype
 
+    def _probe_limits(self, kernel: RemoteCandidate, floats: torch.dtype | None) -> None:
+        """After all else, since a probe may leave the kernel's process in any state."""
+        context, outcome = self._context, kernel.outcome
+        has_own_launches = any(each.own_us for each in outcome.attributions)
+        may_miss_stream = has_own_launches and launches_by_hand(kernel.spec.source)
+        smallest = min(self._passed, key=lambda each: (not each.case.timed, each.size_bytes))
+        guarded = self._passed[:_MAX_CASES_WITH_GUARD_PAGES] if context.job.probes == "all" else []
+        for passed in [each for each in guarded if each is not smallest] + [smallest]:
+            if not (guarded or may_miss_stream):
+                return
+            name = passed.case.name
+            context.begin(f"probing case {name}")
+            kernel.case, kernel.needs_copied_weights = (
+                CaseOutcome(name=name),
+                passed.needs_copied_weights,
+            )
+            with contextlib.suppress(JobFailed, torch.OutOfMemoryError):
+                own, seed = self._own_trial(passed, floats)
+                prober = Prober(own, seed, name, kernel, passed.order)
+                if guarded:
+                    prober.try_guard_pages(is_interpreted=outcome.interpreted)
+                if passed is smallest and may_miss_stream:
+                    prober.try_streams()
+                if passed is smallest and guarded:
+                    prober.try_inputs(other_sizes(context, name, own.inputs, floats))
+
+    def _own_trial(self, passed: _Passed, floats: torch.dtype | None) -> tuple[Trial, int]:
+        context, name = self._context, passed.case.name
+        seed_for_import()
+        with context.blaming_task(f"Setting up case {name}"):
+            reference = Reference(context, passed.case.open(floats), None, floats)
+        inputs = reference.generator.draw(seed := context.seed_for("limits", name))
+        call_seed = context.seed_for("call", name)
+        return Trial(context, reference, passed.criteria, f"case {name}", inputs, call_seed), seed
+
     def _load(self, candidate: RemoteCandidate) -> None:
         if candidate.in_play and not candidate.loaded:
             self._context.begin(f"importing {candidate.spec.label}")
@@ -119,7 +181,7 @@ class ByReference(Evaluator):
             cases.append(CaseOutcome(name=case.name))
         candidate.case = cases[-1]
         self._context.begin(f"constructing {candidate.spec.label} for case {case.name}")
-        candidate.ask(order, Done)
+        candidate.construct(order)
 
 
 def _criteria(job: Job, problem: Problem, origin: Origin | None) -> Criteria:
@@ -133,4 +195,4 @@ def _criteria(job: Job, problem: Problem, origin: Origin | None) -> Criteria:
         rule = Rule(job.tolerance)
     if job.rtol is not None:
         rule, check = replace(rule, rtol=job.rtol), None
-    return Criteria(rule, check, as_origin=origin is not None)
+    return Criteria(rule, check, as_origin=origin is not None, is_declared=job.tolerance is None)

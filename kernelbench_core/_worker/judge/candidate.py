@@ -12,7 +12,7 @@ from ..._contracts.failures import REPORTABLE, crashed, internal_error, timed_ou
 from ..._contracts.job import Candidate, CandidateOutcome, CaseOutcome, Failure, warn_once
 from ..._contracts.messages import protocol as p
 from ..._contracts.messages.channel import BadMessage, Channel, ChannelClosed
-from ..._contracts.results import Notice, SkippedCase, WarningCode
+from ..._contracts.results import Limit, Notice, SkippedCase, WarningCode
 from ..._device.current import device
 from ..._device.interface import SharedBuffer
 from .context import NO_ROOM, JudgeContext
@@ -30,12 +30,12 @@ class RemoteCandidate:
         self.outcome = CandidateOutcome()
         self.case: CaseOutcome | None = None  # the case it is taking part in
         self.rivals: Callable[[], Sequence[RemoteCandidate]] = list
-        self.loaded = False
-        self.needs_copied_weights = False
+        self.needs_copied_weights = self.has_placeholders = False
+        self.unkept_state: set[str] | None = None  # not known before its first call on a case
+        self._is_at_risk = self._takes_red_zones = True
         self.last_call_s = self._round_trip_s = 0.0  # by the judge's own clock
         self._context, self._index, self._time_left_s = context, index, time_left_s
-        self._channel = Channel(socket.socket(fileno=fd), max_message_bytes=p.MAX_REPLY_BYTES)
-        self._attached = weakref.WeakSet[SharedBuffer]()
+        self._connect(fd)
 
     @property
     def in_play(self) -> bool:
@@ -59,11 +59,21 @@ class RemoteCandidate:
         self.ask(p.Load(setup=self._context.job.setup, candidate=self.spec), p.Done)
         self.loaded = True
 
+    def construct(self, order: p.Prepare) -> None:
+        self.has_placeholders = self.ask(order, p.Prepared).has_placeholders
+
+    def replace_runner(self) -> None:
+        self.close()
+        self._connect(self._context.replace(self._index))
+
     def call(self, passes: Sequence[Callable[[], p.Call | p.Backward]]) -> list[p.Reading]:
         """Each pass stages its inputs, so that it can be made again for a second try."""
         replies = self._try_passes(passes)
         if isinstance(replies[-1], p.Failed) and replies[-1].cause == "out_of_memory":
             self._make_room()  # it is the kernel's fault only if it happens again
+            replies = self._try_passes(passes)
+        if isinstance(replies[-1], p.Failed) and replies[-1].cause == "red_zones":
+            self._takes_red_zones = False
             replies = self._try_passes(passes)
         readings = [self._expect(reply, p.Reading) for reply in replies]
         self.outcome.interpreted |= any(each.interpreted for each in readings)
@@ -73,16 +83,26 @@ class RemoteCandidate:
     def ask(self, order: p.RunnerOrder, expected: type[R]) -> R:
         return self._expect(self._exchange(order), expected)
 
-    def ask_at_no_risk(self, order: p.RunnerOrder, expected: type[R], limit_s: float) -> R | None:
-        """A crash or a hang ends the runner, but is not held against the candidate."""
-        failure, time_left_s = self.outcome.failure, self._time_left_s
-        self._time_left_s = min(limit_s, self._context.job.timeout_s)
+    @contextlib.contextmanager
+    def at_no_risk(self, limit_s: float | None = None) -> Iterator[CandidateOutcome]:
+        """What happens in the block goes to the outcome that it gives, and costs nothing else.
+
+        A failure ends the block, and may have ended the runner or left it busy. With a `limit_s`,
+        the block has that time of its own.
+        """
+        outcome, case, time_left_s = self.outcome, self.case, self._time_left_s
+        self.outcome, self._is_at_risk = CandidateOutcome(built=outcome.built), False
+        self.case = case and CaseOutcome(name=case.name)
+        self.outcome.cases = [self.case] if self.case else []
+        if limit_s is not None:
+            self._time_left_s = min(limit_s, self._context.job.timeout_s)
         try:
-            return self.ask(order, expected)
-        except Dropped:
-            return None
+            with contextlib.suppress(Dropped):
+                yield self.outcome
         finally:
-            self.outcome.failure, self._time_left_s = failure, time_left_s
+            self.outcome, self.case, self._is_at_risk = outcome, case, True
+            if limit_s is not None:
+                self._time_left_s = time_left_s
 
     def hand_file(self, name: str, file: BinaryIO) -> None:
         self._expect(self._round_trip(p.CopyData(name=name), [file.fileno()]), p.Done)
@@ -98,6 +118,10 @@ class RemoteCandidate:
     def warn(self, code: WarningCode, message: str) -> None:
         warn_once(self.outcome.warnings, Notice(code=code, message=message))
 
+    def note(self, limit: Limit) -> None:
+        if all(earlier.code != limit.code for earlier in self.outcome.limits):
+            self.outcome.limits.append(limit)
+
     def skip(self, case: str, reason: str) -> None:
         if self.case:
             self.outcome.cases.remove(self.case)
@@ -109,8 +133,8 @@ class RemoteCandidate:
         wants_times = bool(method and method.time_incorrect) and not self.spec.is_baseline
         outcome.is_timed_anyway = wants_times and failure.status == "incorrect"
         outcome.failure, self.case = outcome.failure or failure, None
-        if not outcome.is_timed_anyway:
-            self._context.dismiss(self._index)
+        if self._is_at_risk and not outcome.is_timed_anyway:
+            self.dismiss()
         raise Dropped
 
     def reject(self, what_it_did: str) -> NoReturn:
@@ -122,14 +146,24 @@ class RemoteCandidate:
             )
         )
 
+    def dismiss(self) -> None:
+        self._context.dismiss(self._index)
+
     def close(self) -> None:
         self._channel.close()
+
+    def _connect(self, fd: int) -> None:
+        self._channel = Channel(socket.socket(fileno=fd), max_message_bytes=p.MAX_REPLY_BYTES)
+        self._attached = weakref.WeakSet[SharedBuffer]()
+        self.loaded = False
 
     def _try_passes(self, passes: Sequence[Callable[[], p.Call | p.Backward]]) -> list[p.Reply]:
         replies: list[p.Reply] = []
         self.last_call_s = 0.0
         for make_order in passes:
-            replies.append(self._exchange(make_order()))
+            order = make_order()
+            order.options.red_zones &= self._takes_red_zones
+            replies.append(self._exchange(order))
             self.last_call_s += self._round_trip_s
             if not isinstance(replies[-1], p.Reading):
                 break

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from ..._contracts.job import Ending, Failure
 from ..._contracts.messages.channel import Channel
-from ..._contracts.messages.protocol import Dismiss, Exited, Progress
+from ..._contracts.messages.protocol import Dismiss, Exited, Progress, Replace, Replaced
 from ..task.context import TaskContext
 from .buffers import SharedBuffers
 
@@ -34,3 +34,9 @@ class JudgeContext(TaskContext):
         """End a runner, and say how it ended once its GPU memory is free."""
         self.scheduler.send(Dismiss(candidate=candidate))
         return self.scheduler.receive(Exited).ending
+
+    def replace(self, candidate: int) -> int:
+        """End a runner, and return the descriptor of a new one's channel."""
+        self.scheduler.send(Replace(candidate=candidate))
+        self.scheduler.receive(Replaced)
+        return self.scheduler.take_fds()[0]

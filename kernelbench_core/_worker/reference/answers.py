@@ -12,11 +12,13 @@ from ..._device.current import device
 from ..._device.tensors import gradients, outputs
 from ..._device.tensors.bundle import Bundle
 from ..._device.tensors.constant_weights import Constants, construct_varied
+from ..._device.tensors.dispatch import OperatorMode
 from ..._device.tensors.settings import seed_generators
 from ..._device.tensors.tiles import same_bits
-from ..._device.tensors.weights import weights_of
+from ..._device.tensors.weights import checkpoint_of, weights_of
 from ..task.case import ForwardPass, TaskCase, copy_of
 from ..task.context import bad_task
+from . import state
 
 _MAX_CACHED_SHARE = 0.2
 
@@ -29,6 +31,7 @@ class SeededInputs:
     inputs: Bundle
     call_seed: int  # both sides get it
     gradient_seed: int  # only the judge knows it
+    gradient_layout: gradients.GradientLayout = "contiguous"
 
 
 @dataclass(frozen=True)
@@ -36,63 +39,79 @@ class Answer:
     outputs: Tensors
     changed_blocks: set[int]
     updated_arguments: frozenset[int]  # changed, and declared in place: compared like outputs
+    model_before: state.Model  # the reference as this call found it
+    state_names: dict[str, str]  # of the model's tensors in `state`
+    state: Tensors
     incoming: Tensors = field(default_factory=dict)  # the gradients drawn for the outputs
     gradients: Tensors = field(default_factory=dict)
 
     @property
     def everything(self) -> Tensors:
-        return self.outputs | self.gradients
+        return self.outputs | self.gradients | self.state
 
 
 class Reference(TaskCase):
-    is_stateful = _is_random = False
-    _may_change_inputs = True
+    is_stateful = False  # its outputs depend on earlier calls
+    hides_state = False  # and not through its module, so a call cannot be taken back
+    changing: frozenset[str] = frozenset()  # its tensors that calls change
     stored_outputs: Mapping[str, bool] = {}  # as of the last answer
+    _has_state: bool | None = None  # in its module; not known before a call
+    _is_random = False
+    _may_change_inputs = True
+
+    @property
+    def has_state(self) -> bool:
+        return bool(self._has_state) or self.is_stateful
 
     def with_varied_weights(self, constants: Constants, seed: int) -> "Reference":
         varied = copy.copy(self)
         with self._context.blaming_task("Constructing the reference"):
-            varied.model = construct_varied(self._construct, constants.parameters, seed)
+            varied.model = construct_varied(self._construct, constants, seed)
         return varied
 
-    def answer(self, seeded: SeededInputs) -> Answer:
-        inputs = seeded.inputs
-        tracked = self.tracked_views(inputs)
-        own = inputs.map(torch.clone) if self._may_change_inputs else inputs
-        versions = [block._version for block in own.blocks]
-        seed_generators(seeded.call_seed)
-        states = _generator_states()
-        with self._context.blaming_task("The reference"):
-            call = _Call(*self._forward(self.model, own, tracked))
-        if _generator_states() != states:
-            self._is_random = True
-            self._context.warn(
-                "random_reference",
-                "The reference draws random numbers. Both sides get the same seed before each "
-                "call, so only a kernel that draws them through the same torch calls can match.",
-            )
-        changed = {
-            number
-            for number, (before, after) in enumerate(zip(inputs.blocks, own.blocks, strict=True))
-            if after._version != versions[number]
-            or not (after is before or same_bits(after, before))
-        }
-        self._may_change_inputs, self.stored_outputs = bool(changed), outputs.stored(call.leaves)
-        updated = inputs.arguments_of(changed) & self.problem.in_place
-        answer = Answer(call.outputs(updated), changed, updated)
-        if self.backward:
-            self._add_gradients(answer, call, seeded)
-        del call, own
-        device().free_cached_memory(_MAX_CACHED_SHARE)
-        return answer
-
-    def answer_aside(self, seeded: SeededInputs, like: Answer, change: Change) -> Tensors:
-        """On changed copies of the inputs and the model, whose state so stays in step."""
+    def answer(self, seeded: SeededInputs, mode: OperatorMode | None = None) -> Answer:
+        """It advances the reference's state, unless it raises."""
+        before = self.model
+        if self._has_state is not False:
+            before = state.snapshot(before, self.changing if self._has_state else None)
         try:
-            model = copy_of(self.model)
-            for weight in weights_of(model).values():
-                weight.data = change(weight.data.reshape(-1)).view_as(weight)
-            return self._rerun(model, seeded.inputs.map(change), seeded.call_seed, like)
+            return self._answer(seeded, before, mode)
+        except BaseException:
+            self.model = before
+            raise
+        finally:
+            device().free_cached_memory(_MAX_CACHED_SHARE)
+
+    def take_back(self, answer: Answer) -> None:
+        """For a call that the kernels will not make."""
+        if self._has_state:
+            self.model = state.snapshot(answer.model_before, self.changing)
+
+    def answer_aside(
+        self,
+        seeded: SeededInputs,
+        like: Answer,
+        change: Change | None = None,
+        mode: OperatorMode | None = None,
+        *,
+        afterwards: bool = False,
+    ) -> Tensors:
+        """On copies, so that its state stays in step. `change` is made to inputs and weights.
+
+        It starts from the state before the call that `like` answered, or `afterwards`.
+        """
+        model = self.model if afterwards else like.model_before
+        try:
+            if change:
+                model = copy_of(model)
+                for weight in weights_of(model).values():
+                    weight.data = change(weight.data.reshape(-1)).view_as(weight)
+            elif self._has_state:
+                model = state.snapshot(model, self.changing)
+            change = change or (torch.clone if like.changed_blocks else None)
+            inputs = seeded.inputs.map(change) if change else seeded.inputs
+            with _applied(mode):
+                return self._rerun(model, inputs, seeded.call_seed, like)
         except torch.OutOfMemoryError:
             raise
         except Exception:
@@ -106,17 +125,59 @@ class Reference(TaskCase):
         try:
             with contextlib.suppress(Exception):  # an operator without float64, or no room
                 torch.set_default_dtype(torch.float64)
-                return self._rerun(
-                    _in_float64(self.model), seeded.inputs.map(_widened), seeded.call_seed, like
-                )
+                model = _in_float64(like.model_before)
+                return self._rerun(model, seeded.inputs.map(_widened), seeded.call_seed, like)
         finally:
             torch.set_default_dtype(default_dtype)
             device().free_cached_memory(_MAX_CACHED_SHARE)
         return {}
 
+    def _answer(
+        self, seeded: SeededInputs, before: state.Model, mode: OperatorMode | None
+    ) -> Answer:
+        inputs = seeded.inputs
+        tracked = self.tracked_views(inputs)
+        own = inputs.map(torch.clone) if self._may_change_inputs else inputs
+        versions = [block._version for block in own.blocks]
+        seed_generators(seeded.call_seed)
+        states = _generator_states()
+        with self._context.blaming_task("The reference"), _applied(mode):
+            call = _Call(*self._forward(self.model, own, tracked))
+        if _generator_states() != states:
+            self._is_random = True
+            self._context.warn(
+                "random_reference",
+                "The reference draws random numbers. Both sides get the same seed before each "
+                "call, so only a kernel that draws them through the same torch calls can match.",
+            )
+        changed = {
+            number
+            for number, (old, new) in enumerate(zip(inputs.blocks, own.blocks, strict=True))
+            if new._version != versions[number] or not (new is old or same_bits(new, old))
+        }
+        self._may_change_inputs, self.stored_outputs = bool(changed), outputs.stored(call.leaves)
+        updated = inputs.arguments_of(changed) & self.problem.in_place
+        if before is not self.model:
+            self.changing |= state.changed_tensors(before, self.model)
+        if self._has_state is None:
+            self._has_state = bool(self.changing) or state.has_changed_settings(before, self.model)
+        held = checkpoint_of(self.model) if self.changing else {}
+        names = {state.state_name(name): name for name in held if name in self.changing}
+        before = before if self._has_state else self.model
+        answer = Answer(
+            call.outputs(updated), changed, updated, before, names, _state_of(self.model, names)
+        )
+        if self._has_state:  # an output may be the state itself, which the next call changes
+            answer.outputs.update({name: each.clone() for name, each in answer.outputs.items()})
+        if self.backward:
+            self._add_gradients(answer, call, seeded)
+        return answer
+
     def _add_gradients(self, answer: Answer, call: "_Call", seeded: SeededInputs) -> None:
         smooth = gradients.differentiable(call.leaves)
-        answer.incoming.update(gradients.draw_like(smooth, seeded.gradient_seed))
+        answer.incoming.update(
+            gradients.draw_like(smooth, seeded.gradient_seed, seeded.gradient_layout)
+        )
         with self._context.blaming_task("The reference's backward pass"):
             answer.gradients.update(call.gradients(answer.incoming))
         if not answer.gradients:
@@ -129,6 +190,7 @@ class Reference(TaskCase):
         seed_generators(seed)
         call = _Call(*self._forward(model, inputs, self.tracked_views(inputs)))
         found = call.outputs(like.updated_arguments) | call.gradients(like.incoming)
+        found |= _state_of(model, like.state_names)
         wanted = like.everything
         return {
             name: value
@@ -160,6 +222,15 @@ class _Call(ForwardPass):
         device().synchronize()
         pairs = zip(self.sources, found, strict=True)
         return {name: _settled(each.to_dense()) for name, each in pairs if each is not None}
+
+
+def _applied(mode: OperatorMode | None) -> contextlib.AbstractContextManager[None]:
+    return mode.applied() if mode else contextlib.nullcontext()
+
+
+def _state_of(model: state.Model, names: Mapping[str, str]) -> Tensors:
+    held = checkpoint_of(model) if names else {}
+    return {label: _settled(held[name]).clone() for label, name in names.items() if name in held}
 
 
 def _settled(tensor: torch.Tensor) -> torch.Tensor:

@@ -1,10 +1,12 @@
 """How far an answer is itself from the truth: the scale on which a kernel's error is judged."""
 
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import torch
 
-from ..._device.tensors.tiles import Tile, tiles
+from ..._device.tensors.tiles import Tile, as_real, as_rows, tiles
 
 # Where there is no float64 answer, assume the coarsest arithmetic that torch uses for float32
 # unasked: TF32, in convolutions.
@@ -27,6 +29,21 @@ def row_squares(values: torch.Tensor) -> torch.Tensor:
     return torch.square(torch.linalg.vector_norm(values, dim=1, dtype=torch.float64))
 
 
+def rms_of(tensor: torch.Tensor) -> float:
+    squares = sum(float(row_squares(each).sum()) for each in _finite_tiles(tensor))
+    return math.sqrt(squares / max(1, tensor.numel()))
+
+
+def peak_of(tensor: torch.Tensor) -> float:
+    return max((float(each.abs().amax()) for each in _finite_tiles(tensor)), default=0.0)
+
+
+def _finite_tiles(tensor: torch.Tensor) -> Iterator[torch.Tensor]:
+    if tensor.numel():
+        rows = as_rows(as_real(tensor))
+        yield from (finite_part(rows[tile].to(working_dtype(rows.dtype))) for tile in tiles(rows))
+
+
 @dataclass(frozen=True)
 class Noise:
     """Statistics of an answer, taken over its finite values. Row statistics are columns."""
@@ -38,12 +55,21 @@ class Noise:
     rms_noise: float
     worst_noise: float
     precise: torch.Tensor | None
+    rival: torch.Tensor | None
 
     @classmethod
     def measure(
-        cls, expected: torch.Tensor, precise: torch.Tensor | None = None, *, assumed: bool = False
+        cls,
+        expected: torch.Tensor,
+        precise: torch.Tensor | None = None,
+        rival: torch.Tensor | None = None,
+        *,
+        assumed: bool = False,
     ) -> "Noise":
-        """From rounding alone; with the answer's error against `precise`; or `assumed` TF32."""
+        """From rounding alone; with the answer's error against `precise`; or `assumed` TF32.
+
+        A `rival` is another right answer. Where its error is the larger, that counts.
+        """
         limits = torch.finfo(expected.dtype)
         roundoff = max(limits.eps / 2, _TF32_ROUNDOFF if assumed else 0.0)
         working = working_dtype(expected.dtype)
@@ -56,7 +82,7 @@ class Noise:
             squares[rows] += row_squares(finite)
             worst = worst.maximum(finite.abs().amax() * roundoff)
             if precise is not None:
-                error = _own_error(values, precise[tile])
+                error = _worse_error(values, precise, rival, tile)
                 errors[rows] += row_squares(error)
                 worst = worst.maximum(error.amax())
         total = counts.sum().clamp(min=1)
@@ -74,6 +100,7 @@ class Noise:
             rms_noise=max(rms_error, rms * roundoff, smallest_step),
             worst_noise=max(float(worst), smallest_step),
             precise=precise,
+            rival=rival,
         )
 
     @property
@@ -85,7 +112,16 @@ class Noise:
         noise = (values.abs() * self.roundoff).maximum(self.row_noise[tile[0]])
         if self.precise is None:
             return noise
-        return noise.maximum(_own_error(values, self.precise[tile]))
+        return noise.maximum(_worse_error(values, self.precise, self.rival, tile))
+
+
+def _worse_error(
+    values: torch.Tensor, precise: torch.Tensor, rival: torch.Tensor | None, tile: Tile
+) -> torch.Tensor:
+    error = _own_error(values, precise[tile])
+    return (
+        error if rival is None else error.maximum(_own_error(rival[tile].to(values), precise[tile]))
+    )
 
 
 def _own_error(values: torch.Tensor, precise: torch.Tensor) -> torch.Tensor:

@@ -4,7 +4,8 @@ Every variation multiplies, so zeros, masks and triangles survive. Structure tha
 may rely on is looked for first, and kept.
 """
 
-from collections.abc import Collection, Iterator
+import itertools
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -36,8 +37,7 @@ SIGNED = Variation(
 )
 NEGATIVE = Variation(
     "negative inputs",
-    "It is wrong when every value is negative: a maximum must start from -inf, not 0, and so must "
-    "its padding.",
+    "It is wrong when every value is negative.",
     signs="negative",
 )
 UNEVEN = Variation(
@@ -99,7 +99,7 @@ def vary(
     for variable in variables:
         block = inputs.blocks[variable.view.block]
         scale = variation.scale
-        if block.dtype == torch.float16:
+        if block.dtype == torch.float16 and variation is SMALL:
             scale = max(scale, _MIN_FLOAT16_SCALE)
         signs = variation.signs or ("mixed" if variable in signed else None)
         if signs == "negative":
@@ -135,15 +135,29 @@ def vary_constants(
     return inputs.with_blocks(changed) if changed else inputs
 
 
-def jitter(block: torch.Tensor, step: float, generator: torch.Generator) -> torch.Tensor:
-    """Move each value by up to `step` of itself, or one rounding step, within the block's range."""
-    if not holds_fractions(block):
-        return block.clone()
-    largest = max(step, torch.finfo(block.dtype).eps)
-    factors = torch.empty_like(block).uniform_(-largest, largest, generator=generator)
-    moved = factors.mul_(block).nan_to_num_(0, 0, 0).add_(block)
-    low, high = extremes(block)
-    return moved.clamp_(low, high) if low <= high else moved  # both are NaN, if any value is
+def is_table(buffer: torch.Tensor) -> bool:
+    """Whether a model's buffer holds numbers to be looked up: not a mask, a filter or a basis."""
+    if not is_wide_float(buffer) or buffer.layout != torch.strided or buffer.numel() < 4:
+        return False
+    if len(sample(buffer.reshape(-1)).abs().unique()) <= 2 or 0 in buffer.stride():
+        return False
+    return not (_is_normalised(buffer) or _is_doubled(buffer) or _form_of(buffer) == "symmetric")
+
+
+def plant(inputs: Bundle, variables: Sequence[Variable], values: Sequence[float]) -> Bundle:
+    """Put `values` among the inputs' own, with zeros at the same places of the other variables.
+
+    So a sum or a difference of the variables lands on each value too.
+    """
+    changed = {}
+    period = 2 * len(values) * len(variables) + 1
+    for number, variable in enumerate(variables):
+        block = changed[variable.view.block] = inputs.blocks[variable.view.block].clone()
+        limit = torch.finfo(block.dtype).max
+        for turn, (owner, value) in enumerate(itertools.product(range(len(variables)), values)):
+            if abs(value) <= limit:
+                block[2 * turn :: period] = value if owner == number else 0
+    return inputs.with_blocks(changed)
 
 
 def _first_views(inputs: Bundle) -> Collection[View]:

@@ -6,19 +6,18 @@ It cannot know of work that the reference does and that a better algorithm would
 
 import contextlib
 import math
-import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 from torch.utils.flop_counter import flop_registry
 
 from ..._contracts.job import Work
 from ..._device.tensors import outputs
 from ..._device.tensors.bundle import Bundle
+from ..._device.tensors.dispatch import Operation, OperatorMode
 from .answers import Reference
 from .fresh_inputs import FreshInputs
 
@@ -66,7 +65,8 @@ def describe_work(reference: Reference, timed: FreshInputs, seed: int) -> tuple[
 def _count(model: Any, inputs: Bundle) -> Work:
     state = [*model.parameters(), *model.buffers()] if isinstance(model, torch.nn.Module) else []
     arguments = inputs.unpack()
-    with _without_compiling(), _Tally([*inputs.blocks, *state]) as tally:
+    tally = _Tally([*inputs.blocks, *state])
+    with tally.applied():
         results = outputs.flatten(model(*arguments))
     if not tally.read.size_bytes:  # they went to code that cannot be watched, such as Triton's
         for tensor in inputs.tensors():
@@ -81,13 +81,6 @@ def _count(model: Any, inputs: Bundle) -> Work:
         if tally.flops and not tally.is_triangular
         else None,
     )
-
-
-def _without_compiling() -> Any:
-    """A reference under `torch.compile` would have the tally itself compiled."""
-    if "torch._dynamo" in sys.modules:
-        return torch.compiler.set_stance("force_eager")
-    return contextlib.nullcontext()
 
 
 class _Traffic:
@@ -112,21 +105,18 @@ class _Traffic:
         )
 
 
-class _Tally(TorchDispatchMode):
+class _Tally(OperatorMode):
     """Counts arithmetic, and traffic to `sources`. A fused kernel need store nothing between."""
 
     def __init__(self, sources: Iterable[torch.Tensor]) -> None:
-        TorchDispatchMode.__init__(self)
+        super().__init__()
         self.sources = set(map(_storage, sources))
         self.is_triangular = False
         self.read, self.written = _Traffic(), _Traffic()
         self.flops = Counter[str]()  # by precision
 
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # skipping it means importing it, which takes seconds
-
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def handle(self, operation: Operation) -> Any:
+        func, args, kwargs = operation.operator, operation.positional, operation.keywords
         result = func(*args, **(kwargs or {}))
         name, operands = func.overloadpacket.__name__, _tensors([args, kwargs])
         self.is_triangular |= name in _TRIANGULAR

@@ -11,6 +11,7 @@ from torch.overrides import TorchFunctionMode
 
 from ..._device.current import device
 from ..._device.tensors.bundle import Bundle
+from ..._device.tensors.dispatch import OperatorMode
 from ..._device.tensors.settings import seed_generators
 from ..._device.tensors.values import poisoned
 from ..._tasks.formats.base import Problem
@@ -27,18 +28,23 @@ class Generator:
         self._floats, self._on_host = floats, on_host
         self.fastest_draw_s = math.inf
 
+    def draw_under(self, mode: OperatorMode, seed: int) -> Bundle:
+        with self._context.blaming_task("Making the inputs"):
+            return self._draw(seed, mode.applied())
+
     def draw(self, seed: int, *, overrides_seeds: bool = False) -> Bundle:
         """`overrides_seeds` gets fresh values even from a task that seeds torch itself."""
         start = time.perf_counter()
+        seeding = _OverridingSeeds if overrides_seeds else contextlib.nullcontext
         with self._context.blaming_task("Making the inputs"):
             try:
-                inputs = self._draw(seed, overrides_seeds)
+                inputs = self._draw(seed, seeding(seed))
             except Exception as error:
                 cannot_help = self._on_host or not device().is_gpu
                 if cannot_help or isinstance(error, torch.OutOfMemoryError):
                     raise
                 self._on_host = True
-                inputs = self._draw(seed, overrides_seeds)
+                inputs = self._draw(seed, seeding(seed))
                 self._context.warn(
                     "inputs_on_host",
                     f"The inputs were drawn on the CPU, which is slower, because on the GPU the "
@@ -47,10 +53,9 @@ class Generator:
         self.fastest_draw_s = min(self.fastest_draw_s, time.perf_counter() - start)
         return inputs
 
-    def _draw(self, seed: int, overrides_seeds: bool) -> Bundle:
+    def _draw(self, seed: int, mode: contextlib.AbstractContextManager[object]) -> Bundle:
         seed_generators(seed)
-        seeding = _OverridingSeeds(seed) if overrides_seeds else contextlib.nullcontext()
-        with torch.device("cpu") if self._on_host else device().place, _PoisoningEmpty(), seeding:
+        with torch.device("cpu") if self._on_host else device().place, _PoisoningEmpty(), mode:
             drawn = Bundle.pack(self._problem.draw_inputs())
         inputs = drawn.to(device().place, self._floats)
         device().synchronize()

@@ -24,6 +24,7 @@ from ..._device.tensors.layout import Layout
 from ..._device.tensors.settings import seed_generators
 from ..._device.tensors.tiles import same_bits
 from ..._device.timing.wall import WallTimer, collector_paused
+from . import padding
 from .inputs import Inputs
 
 _MAX_OUTPUTS_REPORTED = 1000
@@ -37,6 +38,7 @@ class _Call:
     arguments: list[Any]
     tracked: dict[str, torch.Tensor]
     peak_bytes: Callable[[], int | None]
+    allocations: padding.RedZones | padding.GuardPages | None
     outputs: dict[str, Any] = field(default_factory=dict)
     gradients: dict[int, Any] = field(default_factory=dict)  # by the id of what each is for
     probes: list[tuple[torch.Tensor, torch.Tensor]] = field(default_factory=list)
@@ -64,9 +66,14 @@ class Caller:
         if order.rehearsal:
             self._rehearse(model, order.rehearsal)
         tensors = self._inputs.tensors(order.inputs, self.buffers["inputs"])
+        allocations = _watcher_for(order.options)
+        if isinstance(allocations, padding.GuardPages):
+            blocks = list(map(allocations.moved, self._inputs.blocks))
+            tensors = [view.of(blocks) for view in self._inputs.views]
         tracked = gradients.track(tensors, self._inputs.views, order.tracked)
         peak = device().watch_peak_memory() if order.options.peak_memory else lambda: None
-        self._last = last = _Call(model, assemble(order.inputs.skeletons, tensors), tracked, peak)
+        arguments = assemble(order.inputs.skeletons, tensors)
+        self._last = last = _Call(model, arguments, tracked, peak, allocations)
         seed_generators(order.seed)
         buffer = self.buffers["inputs"]
         addresses = range(buffer.address, buffer.address + buffer.size_bytes)
@@ -78,7 +85,7 @@ class Caller:
             return last.outputs
 
         with torch.set_grad_enabled(order.tracked is not None):
-            return self._measure(call, order.options, last)
+            return self._measure(call, order.options, last, self._inputs)
 
     def backward(self, order: p.Backward) -> p.Reading:
         last = self._last
@@ -94,7 +101,7 @@ class Caller:
             last.gradients = {source: each for source, each in pairs if each is not None}
             return last.gradients
 
-        return self._measure(call, order.options, last)
+        return self._measure(call, order.options, last, self._incoming)
 
     def export(self, order: p.Export) -> p.Exported:
         last = self._last
@@ -102,12 +109,15 @@ class Caller:
         with _without_hooks():
             leaves = outputs.completed(last.outputs, last.arguments, order.changed_arguments)
             found, unpaired = _named_gradients(last, order.weight_prints)
+            state, guessed = weights.find_state(last.model, dict(order.state.values()))
             slots = Layout.decode(order.layout).tensors(self.buffers["outputs"])
             for name, slot in zip(order.names, slots, strict=True):
                 value = leaves.get(name, found.get(name))
                 if name in gradients.REPACKED and unpaired:
                     side = (pair[gradients.REPACKED.index(name)] for pair in unpaired)
                     value = gradients.end_to_end(side, slot.dtype)
+                if name in order.state and order.state[name][0] in state:
+                    value = state[order.state[name][0]].to(slot)
                 if value is not None and outputs.kind_of(value) == outputs.kind_of(slot):
                     slot.copy_(value.detach())
             unchanged = all(same_bits(outputs.probe(now), then) for now, then in last.probes)
@@ -119,6 +129,11 @@ class Caller:
             unpaired_gradient_elements=sum(each.numel() for _, each in unpaired),
             weights_renamed=weights.are_renamed(last.model, order.weight_prints),
             changed_after_return=not unchanged,
+            state={
+                slot: "guessed" if name in guessed else "named"
+                for slot, (name, _) in order.state.items()
+                if name in state
+            },
         )
 
     def forget_call(self) -> None:
@@ -165,7 +180,11 @@ class Caller:
         device().synchronize()
 
     def _measure(
-        self, call: Callable[[], Mapping[Any, Any]], options: p.CallOptions, last: _Call
+        self,
+        call: Callable[[], Mapping[Any, Any]],
+        options: p.CallOptions,
+        last: _Call,
+        inputs: Inputs,
     ) -> p.Reading:
         """Results are probed as the clock stops. What changes them later is work not timed."""
         results: list[Any] = []
@@ -182,7 +201,10 @@ class Caller:
                     last.probes.append((tensor, outputs.probe(tensor)))
 
         def timed() -> None:
-            results[:] = call().values()
+            if last.allocations or options.late_stream:
+                results[:] = _watched(call, last, inputs.blocks if options.late_stream else None)
+            else:
+                results[:] = call().values()
             if on_the_clock:
                 device().synchronize()
                 probe()
@@ -198,8 +220,27 @@ class Caller:
         if not on_the_clock:
             probe()
         device().settle()
+        if isinstance(last.allocations, padding.RedZones):
+            reading.stray_write = last.allocations.stray_write()
         reading.interpreted, reading.attribution = self._context.interpreted, counted
         return reading
+
+
+def _watcher_for(options: p.CallOptions) -> padding.RedZones | padding.GuardPages | None:
+    if options.guard_pages:
+        return padding.GuardPages(options.guard_pages)
+    return padding.RedZones() if options.red_zones else None
+
+
+def _watched(
+    call: Callable[[], Mapping[Any, Any]], last: _Call, late_inputs: list[torch.Tensor] | None
+) -> list[Any]:
+    with contextlib.ExitStack() as stack:
+        if late_inputs is not None:
+            stack.enter_context(device().on_late_stream(late_inputs))
+        if last.allocations and padding.can_watch_allocations():
+            stack.enter_context(last.allocations)
+        return list(call().values())
 
 
 def _named_gradients(

@@ -24,6 +24,7 @@ from .entry_point import import_kernel
 KERNEL_FOLDER = "kernel"
 # CUDA graphs would copy every input first, and the gate already keeps launches off the clock.
 _COMPILE_MODES = {"compile": "default", "max-autotune": "max-autotune-no-cudagraphs"}
+_REFUSED_WITH_RED_ZONES = ("not resizable", "no rule registered")  # torch's words
 
 
 class LoadedCandidate:
@@ -102,6 +103,8 @@ class LoadedCandidate:
             )
         if isinstance(error, torch.OutOfMemoryError):
             return Failed(failure=failure, cause="out_of_memory")
+        if any(each in str(error) for each in _REFUSED_WITH_RED_ZONES):
+            return Failed(failure=failure, cause="red_zones")
         by_compiler = error is context.failed_build or not loading
         is_refused = failure.status == "build_error" and by_compiler
         return Failed(failure=failure, cause="compiler" if is_refused else None)

@@ -21,7 +21,7 @@ class Inputs:
 
     def forget(self) -> None:
         self._origin: tuple[SharedBuffer, bytes] | None = None
-        self._blocks: list[torch.Tensor] = []
+        self.blocks: list[torch.Tensor] = []
         self.views: tuple[View, ...] = ()
         self._tensors: list[torch.Tensor] = []
 
@@ -30,15 +30,15 @@ class Inputs:
         if self._origin != (buffer, staged.layout):
             layout = Layout.decode(staged.layout)
             self._origin, self.views = (buffer, staged.layout), layout.views
-            self._blocks = layout.tensors(buffer)
-            self._tensors = [view.of(self._blocks) for view in self.views]
+            self.blocks = layout.tensors(buffer)
+            self._tensors = [view.of(self.blocks) for view in self.views]
             # New tensors at old addresses must not repeat old versions.
-            torch.autograd.graph.increment_version(self._blocks * self._calls)
+            torch.autograd.graph.increment_version(self.blocks * self._calls)
         for number, (view, tensor) in enumerate(zip(self.views, self._tensors, strict=True)):
-            fresh = view.of(self._blocks)
+            fresh = view.of(self.blocks)
             if not tensor.is_set_to(fresh):  # the last call reshaped it in place
                 self._tensors[number] = fresh
         torch.autograd.graph.increment_version(
-            [block for at, block in enumerate(self._blocks) if at not in staged.unchanged_blocks]
+            [block for at, block in enumerate(self.blocks) if at not in staged.unchanged_blocks]
         )
         return self._tensors.copy()

@@ -13,8 +13,7 @@ from ..._contracts.job import Candidate, Setup
 from ..._contracts.messages import protocol as p
 from ..._contracts.messages.channel import Channel
 from ..._device.current import device
-from ..._device.tensors.constant_weights import Constants, construct_varied
-from ..._device.tensors.weights import adopt_weights, are_renamed
+from ..._device.tensors import constant_weights, weights
 from ..._device.timing.measure import measure_with
 from ..._device.timing.wall import NoTimer, WallTimer
 from ..._tasks.checkers import checker_of
@@ -67,7 +66,7 @@ class Runner:
             case p.Load():
                 self._load(order.setup, order.candidate)
             case p.Prepare():
-                self._prepare(order)
+                return self._prepare(order)
             case p.VaryWeights():
                 return self._vary_weights(order)
             case p.RestoreWeights():
@@ -77,12 +76,7 @@ class Runner:
                 (fd,) = self._channel.take_fds()
                 self._caller.buffers[order.name] = device().attach(fd, order.size_bytes)
             case p.AdoptWeights():
-                (weights,) = self._caller.unpack(order.weights)
-                renamed = are_renamed(self._in_use, weights)
-                wanted = {} if renamed and order.by_name else weights
-                copied, unmatched = adopt_weights(self._in_use, wanted)
-                device().synchronize()
-                return p.Adopted(copied=copied, unmatched=unmatched, renamed=renamed)
+                return self._adopt(order)
             case p.Call():
                 return self._caller.forward(self._in_use, order)
             case p.Backward():
@@ -121,31 +115,59 @@ class Runner:
         )
         self._package.build()
 
-    def _prepare(self, order: p.Prepare) -> None:
+    def _prepare(self, order: p.Prepare) -> p.Prepared:
         self._loaded.turn_to(order.case)
         self._release(everything=False)
         self._prepared, self._varied = order, None
         with device().poisoned_memory():  # a baseline too, so that its weights lie as a kernel's do
             self._model = self._construct()
         device().synchronize()
+        return p.Prepared(has_placeholders=weights.has_placeholders(self._model))
 
     def _construct(self) -> Callable[..., Any]:
         return self._loaded.construct(self._prepared.weights_seed, on_host=self._prepared.on_host)
 
+    def _adopt(self, order: p.AdoptWeights) -> p.Adopted:
+        parameters, buffers = self._caller.unpack(order.weights)
+        model = self._construct() if order.afresh else self._in_use
+        held = weights.checkpoint_of(model) | weights.other_tensors_of(model)
+        reply = p.Adopted(
+            copied=[],
+            unmatched=[],
+            renamed=weights.are_renamed(model, parameters | buffers),
+            has_more_tensors=len(held) > order.tensors,
+        )
+        if not (reply.renamed and order.by_name):
+            reply.copied, reply.unmatched = weights.adopt_weights(
+                model, parameters, buffers, by_name=order.by_name
+            )
+        if order.afresh and reply.copied:
+            self._model = model
+        device().synchronize()
+        return reply
+
     def _vary_weights(self, order: p.VaryWeights) -> p.Varied:
-        theirs = Constants(Counter(order.parameters), Counter(order.others))
-        own = Constants.of(self._model)
-        has_stand_ins = own.may_stand_in_for(theirs)
-        is_instance = isinstance(self._loaded.kernel, torch.nn.Module)
-        if not is_instance:  # which cannot be made again
+        theirs = constant_weights.Constants(
+            Counter(order.parameters), Counter(order.buffers), Counter(order.others)
+        )
+        own = constant_weights.Constants.of(self._model, order.state)
+        self._varied = None
+        if not isinstance(self._loaded.kernel, torch.nn.Module):  # which cannot be made again
             try:
-                self._varied = construct_varied(self._construct, theirs.parameters, order.seed)
+                self._varied = constant_weights.construct_varied(
+                    self._construct, theirs, order.seed, anywhere=order.anywhere
+                )
             except Exception:
                 traceback.print_exc()
         device().synchronize()
+        is_held_alike = own.is_held_like(theirs)
         if self._varied is None:  # the judge will change its weights in place, but not any copies
-            has_stand_ins |= bool(own.others - theirs.others)
-        return p.Varied(built=self._varied is not None, has_stand_ins=has_stand_ins)
+            has_stand_ins = not is_held_alike or bool(own.others - theirs.others)
+        else:
+            has_stand_ins = order.anywhere and constant_weights.has_stand_ins(self._model, theirs)
+        return p.Varied(
+            built=self._varied is not None, is_held_alike=is_held_alike, has_stand_ins=has_stand_ins
+        )
 
     @property
     def _in_use(self) -> Callable[..., Any]:

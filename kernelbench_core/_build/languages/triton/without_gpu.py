@@ -11,6 +11,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 import triton
 from triton.backends.compiler import GPUTarget
@@ -28,6 +29,13 @@ from ...base import BuildContext, CaseTooLarge, Unavailable
 MAX_PROGRAMS = 2048
 MAX_TENSOR_ELEMENTS = 1 << 20
 
+_FLOATS = {
+    "fp8e4nv": torch.float8_e4m3fn,
+    "fp8e5": torch.float8_e5m2,
+    "fp16": torch.float16,
+    "fp32": torch.float32,
+    "fp64": torch.float64,
+}
 _USE_A_GPU = "It compiled, so the syntax and types are right. Check it on a machine with a GPU"
 
 
@@ -105,11 +113,32 @@ def install(context: BuildContext) -> None:
         patches.set_attr(tensor, "__index__", lambda self: int(self.handle.data.item()))
 
     interpreter._patch_lang_tensor = patch_tensor
+    interpreter._convert_float = functools.partial(_convert_float, interpreter._convert_float)
     triton.runtime.driver.set_active(_StandInDriver(context))
     # A tie must not be saved as a result, for a worker with a GPU to find.
     Autotuner.check_disk_cache = lambda self, key, configurations, measure: measure()
     JITFunction.run = run
     JITFunction.__call__ = call_from_kernel
+
+
+def _convert_float(
+    otherwise: Callable[..., Any], values: np.ndarray, source: Any, target: Any, rounding: Any
+) -> Any:
+    """As a GPU converts 8-bit floats. The interpreter drops a carry, and does not saturate."""
+    if not (source.is_fp8() or target.is_fp8()):
+        return otherwise(values, source, target, rounding)
+    if not _FLOATS.keys() >= {source.name, target.name}:
+        raise Unavailable(
+            f"Triton's interpreter cannot convert {source.name} to {target.name}.", f"{_USE_A_GPU}."
+        )
+    raw = torch.from_numpy(np.array(values).reshape(-1).view(np.uint8))
+    exact, dtype = raw.view(_FLOATS[source.name]).double(), _FLOATS[target.name]
+    if target.is_fp8():
+        exact = exact.clamp(-torch.finfo(dtype).max, torch.finfo(dtype).max)
+    converted = exact.to(dtype)
+    if target.is_fp8() and getattr(rounding, "name", None) == "RTZ":
+        converted.view(torch.uint8).sub_((converted.double().abs() > exact.abs()).byte())
+    return converted.view(torch.uint8).numpy().view(f"u{dtype.itemsize}").reshape(values.shape)
 
 
 def _build_launcher(compiled: Any) -> None:

@@ -1,119 +1,211 @@
-"""Trials beyond the task's own inputs. Each counts only where the reference is sound on it."""
+"""Which trials a case gets beyond those on the task's own inputs."""
 
-import contextlib
+import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
-
-import torch
+from functools import partial
+from typing import Any
 
 from ...._contracts.failures import JobFailed
-from ...._device.current import device
 from ...._device.tensors.bundle import Bundle
+from ...._device.tensors.tiles import same_bits
+from ...reference import edges
 from ...reference import variations as v
 from ...reference.answers import Reference
+from ...reference.branches import Branches, BranchTrace
+from ...reference.steering import Goal, Steering
 from ..comparison.sketch import count_non_finite
 from ..trial import Trial
+from .sound_trials import SoundTrials
 
-_MAX_KEPT_BYTES = 1 << 30  # larger inputs are drawn again for each trial, to leave room
-_MAX_TRIED_ALONE = 8
+_MAX_STEERED_TRIALS = _MAX_STEERED_ALONE = 4
+_MAX_PLANTED_VALUES = 8
+_DECLARE_RANGE = "If such inputs cannot occur, name them in the task's KEEP_RANGE."
+_START_OF_A_MAXIMUM = "A maximum must start from -inf, not 0, and so must its padding."
+_ON_A_THRESHOLD = (
+    "It is wrong on values that equal one of the reference's thresholds: check each > against >=."
+)
+_GRADIENT_STRIDES = (
+    "It is wrong when the incoming gradient is not contiguous, as after a transpose or a sum. Use "
+    "its strides, or call .contiguous() on it."
+)
 
 
 class AddedTrials:
-    def __init__(self, own: Trial, input_seed: int, case: str, most_non_finite: int) -> None:
-        self._case, self._input_seed, self._most_non_finite = case, input_seed, most_non_finite
-        self._context, self._reference = own.context, own.reference
-        problem, inputs = own.reference.problem, own.inputs
-        self._kept_blocks = inputs.blocks_of(problem.keep_range)
-        self._variables = v.find_variables(inputs, self._kept_blocks)
-        self._is_kept = inputs.size_bytes <= _MAX_KEPT_BYTES
-        self._pattern = replace(own, kind="added")  # without its answers
-        if not self._is_kept:
-            self._pattern.inputs = Bundle.pack([])
-        self._sound: dict[v.Variation, list[v.Variable]] = defaultdict(list)
-        self.lacked_room = False
+    """A trial advances the reference's state, so each is made only once the last is done with."""
 
-    def with_varied_inputs(self, judge: Callable[[Trial, v.Variation], bool]) -> None:
-        """Pass each sound trial to `judge`, for as long as that returns True."""
-        for variation, variables in self._plan():
-            chosen = [each for each in variables if each.is_changed_by(variation)]
-            self._sound[variation], trial = self._soundest(variation, chosen)
-            with self.skipping_without_room(variation.name):
-                if trial and not judge(trial, variation):
-                    return
-            del trial  # before the next, which may need its memory
+    def __init__(self, sound: SoundTrials, branches: Branches) -> None:
+        self._sound, self._branches = sound, branches
+        inputs, self._problem = sound.inputs(), sound.reference.problem
+        self._kept_blocks = inputs.blocks_of(self._problem.keep_range)
+        self._variables = v.find_variables(inputs, self._kept_blocks)
+        self._blocks = sorted(branches.divisors) + _uneven_sizes(inputs)
+        self._own_non_finite = count_non_finite(inputs.blocks)
+        self._varied: dict[v.Variation, list[v.Variable]] = defaultdict(list)
+        self._steering = Steering(branches)
+        self._at_scale: dict[float, Branches] = {}
+
+    def __iter__(self) -> Iterator[Trial]:
+        for stage in (self._rescaled, self._steered, self._with_edges, self._with_gradient_layouts):
+            yield from filter(None, stage())
+
+    def parts_of(self, trial: Trial) -> Iterator[Trial]:
+        """Where a trial has several kinds of edge, one with each kind alone."""
+        if trial.name.endswith(edges.ALL_FLOAT_EDGES.name):
+            yield from filter(None, (self._drawn(edge)[0] for edge in edges.FLOAT_EDGES))
 
     def with_other_weights(self, reference: Reference, seed: int) -> Trial | None:
-        """`reference` has its constant parameters varied, if it has any. So have the inputs."""
-        problem, plain = reference.problem, self._inputs()
+        """`reference` has its constant weights varied, if it has any. So have the inputs."""
+        problem, plain = reference.problem, self._sound.inputs()
         kept = self._kept_blocks | plain.blocks_of(problem.in_place)
         inputs = v.vary_constants(plain, plain.blocks_of(problem.constant), kept, seed)
-        if inputs is plain and reference is self._reference:
+        if inputs is plain and reference is self._sound.reference:
             return None
-        return self._if_sound("other weights", [], lambda: inputs, reference)
+        return self._sound.make("other weights", lambda: inputs, reference=reference)
 
-    @contextlib.contextmanager
-    def skipping_without_room(self, label: str) -> Iterator[None]:
+    def _rescaled(self) -> Iterator[Trial | None]:
+        everything = self._variables
+        yield self._varying(v.SIGNED, everything)
+        negative = v.NEGATIVE
+        if self._branches.has_maxima:
+            negative = replace(negative, advice=f"{negative.advice} {_START_OF_A_MAXIMUM}")
+        signed = [each for each in everything if each.has_both_signs] + self._varied[v.SIGNED]
+        yield self._varying(negative, signed)
+        for variation in (v.UNEVEN, v.SMALL, v.LARGE):
+            yield self._varying(variation, everything)
+
+    def _steered(self) -> Iterator[Trial | None]:
+        steering, tried = self._steering, set[float]()
+        for goal in list(steering.goals):
+            if goal not in steering.goals or len(tried) >= _MAX_STEERED_TRIALS:
+                continue
+            scale, variables = self._route_to(goal)
+            if scale and scale not in tried:
+                tried.add(scale)
+                yield self._varying(_towards(goal, scale), variables)
+        # Scores a million times the task's say nothing of attention but how it rounds them.
+        has_scores = self._branches.has_exponentials and self._branches.has_products
+        if not has_scores and max(tried, default=0) <= v.LARGE.scale:
+            yield self._varying(v.EXTREME, self._varied[v.LARGE])
+        free = [each for each in self._variables if each.form == "free"]
+        if (values := self._branches.jumps[:_MAX_PLANTED_VALUES]) and free:
+            yield self._sound.with_most_of(
+                free,
+                "inputs on the reference's thresholds",
+                lambda chosen: v.plant(self._sound.inputs(), chosen, values),
+                advice=f"{_ON_A_THRESHOLD} {_DECLARE_RANGE}",
+                is_on_grid=True,
+            )[0]
+
+    def _route_to(self, goal: Goal) -> tuple[float | None, list[v.Variable]]:
+        """By all the variables, or else by one: a ratio of two stays put when both grow."""
+        variables = self._varied[v.LARGE] or self._varied[v.SMALL]
+        if scale := self._steering.scale_for(goal, self._at_scale):
+            return scale, variables
+        for variable in variables[:_MAX_STEERED_ALONE] if len(variables) > 1 else ():
+            branches = self._sound.trace(variable, partial(self._vary, v.LARGE, [variable]))
+            if branches and (scale := self._steering.scale_for(goal, {v.LARGE.scale: branches})):
+                return scale, [variable]
+        return None, []
+
+    def _varying(self, variation: v.Variation, variables: list[v.Variable]) -> Trial | None:
+        is_traced = bool(self._steering.goals) and variation.scale != 1
+        trial, self._varied[variation] = self._sound.with_most_of(
+            [each for each in variables if each.is_changed_by(variation)],
+            variation.name,
+            partial(self._vary, variation),
+            is_extreme=variation is v.EXTREME,
+            trace=BranchTrace if is_traced else None,
+            advice=f"{variation.advice} {_DECLARE_RANGE}",
+        )
+        if trial and trial.trace:
+            self._steering.see(branches := trial.trace.read())
+            if variation in (v.SMALL, v.LARGE):
+                self._at_scale[variation.scale] = branches
+        return trial
+
+    def _vary(self, variation: v.Variation, chosen: list[v.Variable]) -> Bundle:
+        seed = self._sound.seed_for(variation.name)
+        return v.vary(self._sound.inputs(), variation, chosen, self._varied[v.SIGNED], seed)
+
+    def _with_edges(self) -> Iterator[Trial | None]:
+        trial, survey = self._drawn(edges.ALL_FLOAT_EDGES, all_or_none=True)
+        is_sound = trial is not None
+        yield trial
+        del trial
+        further = [] if is_sound or not survey.changed else list(edges.FLOAT_EDGES)
+        if survey.integers_drawn:
+            further += [*map(edges.integer_edge, range(survey.integer_draws)), edges.REPEATS]
+        for edge in further:
+            yield self._drawn(edge)[0]
+
+    def _drawn(
+        self, edge: edges.Edge, *, all_or_none: bool = False
+    ) -> tuple[Trial | None, edges.EdgeDraw]:
+        """With the draw that changed every source, and so has seen them all."""
+        everywhere = edges.EdgeDraw(edge, blocks=self._blocks)
+        make = partial(self._draw, edge, survey=everywhere)
+        fields: dict[str, Any] = {
+            "advice": f"{edge.advice} {_DECLARE_RANGE}".strip(),
+            "is_on_grid": edge.is_on_grid,
+        }
+        trial = self._sound.make(edge.name, make, has_new_places=True, **fields)
+        if not (trial or all_or_none) and len(sources := everywhere.changed) > 1:
+            make_some = partial(self._draw, edge)
+            trial, _ = self._sound.with_some_of(
+                sources, edge.name, make_some, has_new_places=True, **fields
+            )
+        return trial, everywhere
+
+    def _draw(
+        self,
+        edge: edges.Edge,
+        sources: list[int] | None = None,
+        survey: edges.EdgeDraw | None = None,
+    ) -> Bundle | None:
+        draw = survey or edges.EdgeDraw(edge, sources, self._blocks)
         try:
-            yield
-        except torch.OutOfMemoryError:
-            self.lacked_room = True
-            self._context.warn(
-                "trial_skipped",
-                f"The GPU had no room for the trial on {label}. Smaller `cases` get every trial.",
+            inputs = self._sound.reference.generator.draw_under(draw, self._sound.input_seed)
+        except JobFailed:
+            return None
+        if not draw.changed or count_non_finite(inputs.blocks) > self._own_non_finite:
+            return None
+        return inputs if self._keeps_ranges(inputs) else None
+
+    def _keeps_ranges(self, inputs: Bundle) -> bool:
+        if not self._kept_blocks:
+            return True
+        own = self._sound.inputs()
+        return own.lies_like(inputs) and all(
+            same_bits(own.blocks[each], inputs.blocks[each]) for each in self._kept_blocks
+        )
+
+    def _with_gradient_layouts(self) -> Iterator[Trial | None]:
+        for layout in ("strided", "expanded") if self._sound.reference.backward else ():
+            yield self._sound.make(
+                f"{layout} gradients",
+                self._sound.inputs,
+                advice=_GRADIENT_STRIDES,
+                gradient_layout=layout,
             )
 
-    def _plan(self) -> Iterator[tuple[v.Variation, list[v.Variable]]]:
-        everything, sound = self._variables, self._sound
-        yield v.SIGNED, everything
-        yield v.NEGATIVE, [each for each in everything if each.has_both_signs] + sound[v.SIGNED]
-        yield v.UNEVEN, everything
-        yield v.SMALL, everything
-        criteria = self._pattern.criteria
-        if criteria.rule.uses_noise and not criteria.check:  # others may hold absolute limits
-            yield v.LARGE, everything
-            yield v.EXTREME, sound[v.LARGE]
 
-    def _soundest(
-        self, variation: v.Variation, variables: list[v.Variable]
-    ) -> tuple[list[v.Variable], Trial | None]:
-        """Vary all the variables, or else as many as the reference can take."""
-        seed = self._context.seed_for(variation.name, self._case)
+def _towards(goal: Goal, scale: float) -> v.Variation:
+    operator, octaves = goal.place[0].strip("_"), round(math.log2(scale))
+    factor = f"{scale:g}" if 0 < octaves < 20 else f"2^{octaves}"
+    advice = (
+        f"It is wrong once the operand of the reference's {operator} passes {goal.threshold:g}."
+    )
+    if goal.is_overflow:
+        advice = (
+            f"It is wrong once the operand of the reference's {operator} is large enough for exp "
+            "to overflow. Subtract the maximum first, or use a form that takes exp of -abs(x)."
+        )
+    return v.Variation(f"inputs times {factor}", advice, scale=scale)
 
-        def attempt(chosen: list[v.Variable]) -> Trial | None:
-            def make() -> Bundle:
-                return v.vary(self._inputs(), variation, chosen, self._sound[v.SIGNED], seed)
 
-            return self._if_sound(variation.name, chosen, make, self._reference) if chosen else None
-
-        if trial := attempt(variables):
-            return variables, trial
-        chosen: list[v.Variable] = []
-        for variable in variables[:_MAX_TRIED_ALONE] if len(variables) > 1 else ():
-            if attempt([*chosen, variable]):
-                chosen.append(variable)
-        return chosen, attempt(chosen)
-
-    def _if_sound(
-        self, label: str, varied: list[v.Variable], make: Callable[[], Bundle], reference: Reference
-    ) -> Trial | None:
-        context, name = self._context, f"case {self._case}, the trial on {label}"
-        added_trial = f"{name}: {[each.view.block for each in varied]}"
-        if added_trial in context.fatal_trials:
-            context.begin(f"leaving out {name}, which the reference did not survive")
-            return None
-        with self.skipping_without_room(label):
-            trial = replace(self._pattern, name=name, inputs=make(), reference=reference)
-            context.begin(f"preparing {name}", added_trial=added_trial)
-            with contextlib.suppress(JobFailed):
-                if count_non_finite(trial.answer.everything.values()) <= self._most_non_finite:
-                    context.begin(f"checking {name}")
-                    return trial
-        device().synchronize()  # it raises after a device assert, and the job then starts again
-        context.begin(f"leaving out {name}, on which the reference is not sound")
-        return None
-
-    def _inputs(self) -> Bundle:
-        if self._is_kept:
-            return self._pattern.inputs
-        return self._reference.generator.draw(self._input_seed)
+def _uneven_sizes(inputs: Bundle) -> list[int]:
+    """Those that could be a page's. Powers of two are tried anyway."""
+    sizes = {size for view in inputs.views for size in view.shape}
+    return sorted(size for size in sizes if size >= 8 and size & (size - 1))

@@ -13,56 +13,83 @@ from ...._device.tensors.settings import private_generator
 from ...._device.tensors.values import is_wide_float
 from ...reference import sensitivity
 from ...reference.answers import Tensors
-from ...reference.variations import jitter
+from ...reference.operators import is_discrete
+from ...reference.perturbation import Jitter, jitter
 from ...task.context import bad_task
-from ..comparison.compare import Agreement, compare
+from ..comparison.compare import Agreement, compare, count_wrong
 from ..trial import Trial
+from .near_ties import NearTies
 
-# How far inputs and weights are moved to test the answer. An added trial looks for gross
-# errors, so allows TF32's step. The task's own inputs allow about a hundred steps of float32.
-_ADDED_STEP, _OWN_STEP = 2.0**-11, 2.0**-16
 # A move crosses a given near tie about one time in three, so this many miss one in 20,000.
 _BATCHES, _MOVES_IN_A_BATCH = 6, 4
 _FEW_ELEMENTS = 16
 
+Wrong = dict[str, Agreement]
+Judge = Callable[[str], Agreement]
 
-def apply_allowances(
-    trial: Trial, actual: Tensors, wrong: dict[str, Agreement], judge: Callable[[str], Agreement]
-) -> dict[str, Agreement]:
+
+def apply_allowances(trial: Trial, actual: Tensors, wrong: Wrong, judge: Judge) -> Wrong:
     """What is left of `wrong`. Allowed elements of `actual` are corrected on the way."""
-    is_added = trial.kind == "added"
-    if not is_added and trial.criteria.rule.name != "guarded":
+    criteria, is_added = trial.criteria, trial.kind == "added"
+    if criteria.as_origin:
         return wrong
-    noise = _only_noise(trial, {name: actual[name] for name in wrong})
+    near_ties = NearTies(trial, actual, judge)
+    wrong = near_ties.excuse(wrong)
+    lenient = {
+        name
+        for name in wrong
+        if is_added or criteria.rule.name == "guarded" or name in criteria.guards
+    }
+    noise = _only_noise(trial, {name: actual[name] for name in lenient})
     wrong = {name: each for name, each in wrong.items() if name not in noise}
     if is_added and wrong and _hides_nonsense(trial):
         return {}
-    # Forward outputs on the task's own inputs answer to the tolerance alone.
-    strict = (
-        {} if is_added else {name: wrong[name] for name in trial.answer.outputs if name in wrong}
-    )
-    if strict or not wrong:
-        return strict
-    step = _ADDED_STEP if is_added else _OWN_STEP
-    steady, seeds = trial.answer_aside(), itertools.count()
+
+    def may_be_sensitive(name: str) -> bool:
+        if name in near_ties.settled or name not in lenient:
+            return False
+        if is_added or name in trial.answer.gradients:
+            return True
+        # Outputs on the task's own inputs answer to the tolerance alone, unless they are rounded
+        # where that cannot be seen.
+        return is_discrete(actual[name].dtype) and not near_ties.were_seen
+
+    strict = {name: each for name, each in wrong.items() if not may_be_sensitive(name)}
+    return strict if strict or not wrong else _beyond_sensitivity(trial, actual, wrong, judge)
+
+
+def _beyond_sensitivity(trial: Trial, actual: Tensors, wrong: Wrong, judge: Judge) -> Wrong:
+    steady, numbers, is_added = trial.answer_aside(), itertools.count(), trial.kind == "added"
     for _ in range(_BATCHES):
-        before = _count(wrong)
-        for number in itertools.islice(seeds, _MOVES_IN_A_BATCH):
-            generator = private_generator(trial.context.seed_for("jitter", number))
-            moved = trial.answer_aside(partial(jitter, step=step, generator=generator))
+        before = count_wrong(wrong.values())
+        for number in itertools.islice(numbers, _MOVES_IN_A_BATCH):
+            moved = _moved_answer(trial, number)
             for name in wrong.keys() & steady.keys() & moved.keys():
                 expected = trial.answer.everything[name]
-                sensitivity.forgive(actual[name], expected, steady[name], moved[name])
+                if is_added and _is_ill_conditioned(steady[name], moved[name]):
+                    sensitivity.forgive_finite(actual[name], expected)
+                sensitivity.forgive(
+                    actual[name], expected, steady[name], moved[name], by_row=is_added
+                )
             del moved
-        left = {name: each for name in wrong if (each := judge(name)).mismatch}
-        if not left or _count(left) > max(_FEW_ELEMENTS, 0.75 * before):
-            return left
-        wrong = left
+            if not (wrong := {name: each for name in wrong if (each := judge(name)).mismatch}):
+                return {}
+        if count_wrong(wrong.values()) > max(_FEW_ELEMENTS, 0.75 * before):
+            break
     return wrong
 
 
-def _count(wrong: dict[str, Agreement]) -> int:
-    return sum(each.mismatch.count for each in wrong.values() if each.mismatch)
+def _moved_answer(trial: Trial, number: int) -> Tensors:
+    generator = private_generator(trial.context.seed_for("jitter", number))
+    change = None if trial.is_on_grid else partial(jitter, step=trial.step, generator=generator)
+    if trial.kind != "added":
+        return trial.answer_aside(change)
+    within = Jitter(trial.step, generator, on_grid=trial.is_on_grid)
+    return trial.answer_aside(change, within) or trial.answer_aside(change)
+
+
+def _is_ill_conditioned(steady: torch.Tensor, moved: torch.Tensor) -> bool:
+    return is_wide_float(steady) and sensitivity.is_mostly_noise(steady, moved)
 
 
 def _only_noise(trial: Trial, actual: Tensors) -> set[str]:
@@ -81,7 +108,8 @@ def _only_noise(trial: Trial, actual: Tensors) -> set[str]:
     first, output = next(iter(trial.answer.outputs.items()))
     if first not in again or compare(again[first], output, Rule()).mismatch:
         return set()  # it is the reference's state that the float64 run differs by
-    if trial.kind == "own" and len(trial.answer.outputs) == 1 and first in noisy:
+    is_alone = len(trial.answer.outputs) == 1 and not trial.criteria.guards
+    if trial.kind == "own" and is_alone and first in noisy:
         raise bad_task(
             f"The reference's {first} is rounding noise: it is over 20% away from its own result "
             "in float64. Only the same operations in the same order can match it."

@@ -1,6 +1,7 @@
 """Checking candidates on one case: on the task's own inputs, then on the added trials."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 
 from ...._contracts.failures import JobFailed
@@ -8,23 +9,36 @@ from ...._contracts.job import Failure
 from ...._contracts.messages.protocol import Done, Release
 from ...._device.current import device
 from ...reference.answers import Reference
-from ...reference.variations import EXTREME, Variation
+from ...reference.noise import peak_of
+from ...reference.variations import EXTREME
 from ..candidate import RemoteCandidate, for_each
 from ..context import JudgeContext
 from ..trial import Criteria, Trial
 from .added_trials import AddedTrials
+from .decoys import Decoys
+from .fault import Fault
 from .inspection import attempt
+from .kept_state import note_unkept_state
+from .sound_trials import SoundTrials
 from .task_strength import PROBES_BEFORE_CONSTANT, TaskStrength
 from .weights import check_other_weights, copy_weights
 
 _OWN_TRIALS = 3
 _ATTRIBUTION_TRIAL = 1  # by then it has compiled and autotuned
+_RED_ZONE_TRIAL = 2
 
-LATER_CALL_ONLY = (
-    "The first calls were right and a later one was not. Look for a race, or for results or state "
-    "kept between calls."
+_UNREPEATABLE = (
+    "It was right on the same inputs when called again. Look for a race, or for memory that is "
+    "read before it is set."
 )
-_DECLARE_RANGE = "If such inputs cannot occur, name them in the task's KEEP_RANGE."
+_KEEPS_STATE = (
+    "It is now wrong on inputs that it had got right. Look for results or state kept between calls."
+)
+_DEPENDS_ON_VALUES = (
+    "It is right on one draw and wrong on another, each time. Look for a branch that few values "
+    "take, or for results or state kept between calls."
+)
+_WRONG_UPDATE = "The first call was right. Compare how it updates its state with the reference."
 _MAX_SHARE_OF_OTHERS = 0.5
 _CROWDED_OUT = Failure(
     status="unavailable",
@@ -47,6 +61,7 @@ class CaseChecker:
         self._call_seed = context.seed_for("call", case)
         self.strength = TaskStrength()
         self.is_constant = False
+        self.input_bytes = 0
 
     def run(self, origin_seeds: list[int] | None) -> None:
         if origin_seeds:
@@ -58,16 +73,20 @@ class CaseChecker:
         ]
         if not (last := self._own_trials(seeds)):
             return
-        if not last.reference_repeats_itself():
-            note_state(self._context, self._reference)
-        added = AddedTrials(last, seeds[-1][0], self._case, self.strength.most_non_finite)
+        note_state(last)
+        if self._criteria.may_be_absolute:
+            answers = last.answer.everything.items()
+            self._criteria.own_peaks.update((name, peak_of(each)) for name, each in answers)
+        self.input_bytes = last.inputs.size_bytes
+        sound = SoundTrials(last, seeds[-1][0], self._case, self.strength.most_non_finite)
+        added = AddedTrials(sound, last.branches)
         del last
-        if not self._reference.is_stateful:
-            added.with_varied_inputs(self._added_trial)
+        if not self._reference.hides_state:
+            self._added_trials(added, sound)
             self.is_constant = self._anyone_left() and self._stays_constant()
         if self._anyone_left():
-            check_other_weights(self._context, self._reference, added, self._candidates)
-        if added.lacked_room:
+            check_other_weights(self._context, added, sound, self._candidates)
+        if sound.lacked_room:
             self._require_fair_share()
 
     def _require_fair_share(self) -> None:
@@ -82,13 +101,18 @@ class CaseChecker:
 
     def _own_trials(self, seeds: list[tuple[int, int]]) -> Trial | None:
         """Returns the last, if anyone has passed them all."""
-        trial = None
+        trial, decoys = None, Decoys()
+        first = partial(self._trial, "", *seeds[0])
         for number, (input_seed, call_seed) in enumerate(seeds):
             del trial  # before the next draw, which may need its memory
             name = f"case {self._case}, trial {number + 1}"
             self._context.begin(f"checking {name}")
             trial = self._trial(name, input_seed, call_seed)
-            for_each(self._candidates, partial(self._check_own, trial, number))
+            trial.has_new_places = number == _RED_ZONE_TRIAL
+            if self._anyone_left():
+                decoys.try_on(trial)
+            check = partial(self._check_later, trial, number, first)
+            for_each(self._candidates, check if number else partial(self._check_first, trial))
             anyone_failed = not all(each.in_play for each in self._candidates)
             if self._anyone_left() or anyone_failed or not self._candidates:
                 # If the reference fails too, the task is to blame.
@@ -101,56 +125,95 @@ class CaseChecker:
         inputs = self._reference.generator.draw(input_seed)
         return Trial(self._context, self._reference, self._criteria, name, inputs, call_seed)
 
-    def _check_own(self, trial: Trial, number: int, candidate: RemoteCandidate) -> None:
-        fault = attempt(trial, candidate, attribution=number == _ATTRIBUTION_TRIAL)
-        hint = LATER_CALL_ONLY if number else None
-        if fault and fault.status == "incorrect" and not number and not trial.criteria.as_origin:
+    def _check_first(self, trial: Trial, candidate: RemoteCandidate) -> None:
+        may_copy, hint = not trial.criteria.as_origin, None
+        if may_copy and candidate.has_placeholders:
+            may_copy = not copy_weights(trial, candidate)
+        fault = attempt(trial, candidate)
+        if fault and fault.status == "incorrect" and may_copy:
             # Weights are copied only after a failure. A kernel that repacks its weights when it
             # is constructed is right as it stands, and copying plain ones over them would break it.
-            if copy_weights(trial, candidate):
+            if copy_weights(trial, candidate, afresh=True):
                 assert candidate.case
-                case = candidate.case
+                case, candidate.unkept_state = candidate.case, None
                 case.max_abs_error = case.max_relative_error = case.relative_rms_error = None
                 first, fault = fault, attempt(trial, candidate)
-                if fault and first.in_gradient and not fault.in_gradient:  # the copy broke it
-                    fault = first
-            elif not attempt(trial, candidate):
+                if fault and first.is_beyond_outputs and not fault.is_beyond_outputs:
+                    fault = first  # the copy broke it
+            elif not self._reference.has_state and not attempt(trial, candidate):
                 hint = f"Only the first call is wrong. {candidate.advice.first_call}"
         if fault:
             candidate.fail(fault.failure(trial, hint))
+        note_unkept_state(trial, candidate)
 
-    def _added_trial(self, trial: Trial, variation: Variation) -> bool:
-        def check(candidate: RemoteCandidate) -> None:
-            if not (fault := attempt(trial, candidate)):
+    def _check_later(
+        self, trial: Trial, number: int, first: Callable[[], Trial], candidate: RemoteCandidate
+    ) -> None:
+        if not (fault := attempt(trial, candidate, attribution=number == _ATTRIBUTION_TRIAL)):
+            return
+        hint = _WRONG_UPDATE if self._reference.has_state else _DEPENDS_ON_VALUES
+        candidate.fail(
+            fault.failure(trial, self._other_cause(fault, trial, first, candidate) or hint)
+        )
+
+    def _added_trials(self, added: AddedTrials, sound: SoundTrials) -> None:
+        for trial in added:
+            with sound.skipping_without_room(trial.name.rpartition("the trial on ")[2]):
+                self.strength.see_other(trial)
+                for_each(self._candidates, partial(self._check_added, trial, added, sound))
+            if not self._anyone_left():
                 return
-            is_overflow = variation.scale > 1 and fault.overflowed
-            if fault.status == "incorrect" and (is_overflow or variation is EXTREME):
-                candidate.warn(
-                    "extreme_inputs",
-                    f"With inputs {variation.scale:g} times the task's, {fault.what}. If they can "
-                    "grow so large, subtract the maximum before exp, and keep sums in float32.",
-                )
-            else:
-                hint = f"The task's own inputs passed. {variation.advice} {_DECLARE_RANGE}"
-                candidate.fail(fault.failure(trial, hint))
+            del trial  # before the next, which may need its memory
 
-        self.strength.see_other(trial)
-        for_each(self._candidates, check)
-        return self._anyone_left()
+    def _check_added(
+        self, trial: Trial, added: AddedTrials, sound: SoundTrials, candidate: RemoteCandidate
+    ) -> None:
+        if not (fault := attempt(trial, candidate)):
+            return
+        if trial.is_extreme and not fault.is_certain and not fault.overflowed:
+            message = f"With inputs {EXTREME.scale:g} times the task's, {fault.what}."
+            candidate.warn("extreme_inputs", f"{message} {EXTREME.advice}")
+            return
+        if cause := self._other_cause(fault, trial, sound.control, candidate):
+            candidate.fail(fault.failure(trial, cause))
+        for part in () if self._reference.has_state else added.parts_of(trial):
+            if narrower := attempt(part, candidate):
+                trial, fault = part, narrower
+                break
+        candidate.fail(fault.failure(trial, f"The task's own inputs passed. {trial.advice}"))
+
+    def _other_cause(
+        self, fault: Fault, trial: Trial, passed: Callable[[], Trial], candidate: RemoteCandidate
+    ) -> str | None:
+        """Before a trial's inputs are blamed: is it wrong on them again, and only on them?"""
+        if fault.is_certain or self._reference.has_state or self._criteria.as_origin:
+            return None
+        if not attempt(replace(trial, has_new_places=False), candidate):
+            return _UNREPEATABLE
+        return _KEEPS_STATE if attempt(passed(), candidate) else None
 
     def _stays_constant(self) -> bool:
         for number in range(PROBES_BEFORE_CONSTANT):
             if not self.strength.looks_constant:
                 break
             seed = self._context.seed_for("probe", self._case, number)
-            self.strength.see_other(self._trial("a probe", seed, self._call_seed))
+            self.strength.see_other(trial := self._trial("a probe", seed, self._call_seed))
+            trial.take_back()
         return self.strength.looks_constant
 
 
-def note_state(context: JudgeContext, reference: Reference) -> None:
-    reference.is_stateful = True
-    context.warn(
-        "stateful_reference",
-        "The reference's answer changes from call to call, so outputs were checked on the task's "
-        "own inputs only, and not during timing. Pass its state in as an input.",
-    )
+def note_state(trial: Trial) -> bool:
+    """Find out, and say, whether the reference's answer depends on its earlier calls."""
+    reference = trial.reference
+    reference.hides_state = not trial.reference_repeats_itself()
+    reference.is_stateful = reference.hides_state or trial.next_answer_differs()
+    if reference.hides_state:
+        message = (
+            "The reference's answer changes from call to call, so outputs were checked on the "
+            "task's own inputs only. Keep its state in buffers, or pass it in as an input."
+        )
+    else:
+        message = "The reference's answer depends on its state, so timed outputs were not checked."
+    if reference.is_stateful:
+        trial.context.warn("stateful_reference", message)
+    return reference.is_stateful

@@ -14,7 +14,7 @@ class Fault:
     status: Status = "incorrect"
     is_certain: bool = True
     overflowed: bool = False
-    in_gradient: bool = False
+    is_beyond_outputs: bool = False  # in a gradient or the state, the outputs being right
     aspect: str | None = None
     general_advice: str = ""  # for when nothing points to a cause
 

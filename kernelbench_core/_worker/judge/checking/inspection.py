@@ -9,6 +9,7 @@ from functools import partial, reduce
 
 import torch
 
+from ...._contracts.advice import launches_by_hand
 from ...._contracts.errors import shorten
 from ...._contracts.messages.protocol import CallOptions, Export, Exported, OutputKind
 from ...._contracts.tolerance import DEFAULT_RTOL, Rule
@@ -18,8 +19,10 @@ from ...._device.tensors.gradients import gradient_name
 from ...._device.tensors.outputs import kind_of, stand_in
 from ...._device.tensors.tiles import same_bits
 from ...._device.tensors.weights import weights_of
-from ...._tasks.sources.importing import describe_error
+from ...reference import sensitivity
 from ...reference.answers import Tensors
+from ...reference.noise import peak_of
+from ...reference.operators import is_discrete
 from ...task.context import bad_task
 from ..candidate import RemoteCandidate
 from ..comparison import causes
@@ -29,8 +32,14 @@ from ..comparison.sketch import count_non_finite
 from ..trial import Trial
 from .allowances import apply_allowances
 from .fault import Fault
+from .kept_state import kept_state
+from .task_check import objection_to
 
 _SAME_KINDS = "Return what the reference returns: the same structure, shapes, dtypes and device."
+_BOUND_THE_STORE = (
+    "Bound every store by the tensor's size, with a mask or an `if`. The result may look right, "
+    "but the write lands in whatever tensor lies there."
+)
 _USE_AUTOGRAD = (
     "Wrap the kernels in a torch.autograd.Function whose backward returns a gradient for each "
     "input and parameter. A task's BACKWARD can name the inputs that need one."
@@ -39,7 +48,18 @@ _USE_AUTOGRAD = (
 
 def attempt(trial: Trial, candidate: RemoteCandidate, *, attribution: bool = False) -> Fault | None:
     """An untimed call, and what is wrong with it."""
-    trial.call(candidate, CallOptions(poison=True, attribution=attribution))
+    is_strict = not trial.criteria.as_origin
+    # In the interpreter a stray write lands in the heap, and would end the process.
+    is_interpreted = not (device().is_gpu or launches_by_hand(candidate.spec.source))
+    options = CallOptions(
+        poison=True,
+        attribution=attribution,
+        red_zones=is_strict and (trial.has_new_places or is_interpreted),
+    )
+    readings = trial.call(candidate, options)
+    places = [trial.context.shared.stray_write(), *(each.stray_write for each in readings)]
+    if is_strict and (place := next(filter(None, places), None)):
+        return Fault(f"the kernel wrote {place}", _BOUND_THE_STORE)
     return find_fault(trial, candidate)
 
 
@@ -59,6 +79,11 @@ def _exported(trial: Trial, candidate: RemoteCandidate, like: Tensors) -> Iterat
             names=list(like),
             changed_arguments=sorted(trial.answer.updated_arguments),
             weight_prints=trial.weight_prints,
+            state={
+                label: (name, list(like[label].shape))
+                for label, name in trial.answer.state_names.items()
+                if trial.checks_state
+            },
         )
         exported = candidate.ask(order, Exported)
         yield _Inspection(trial, candidate, exported, dict(zip(like, slots, strict=True)))
@@ -121,6 +146,7 @@ class _Inspection:
             or _wrong_kind(self.exported.outputs, slots)
             or self._wrong_outputs()
             or self._wrong_gradients()
+            or self._wrong_state()
             or self._overwritten_input()
         )
 
@@ -141,14 +167,24 @@ class _Inspection:
         return Fault(f"the kernel returned {got}; expected {wanted}", _SAME_KINDS, aspect="shape")
 
     def _wrong_outputs(self) -> Fault | None:
-        expected = self.trial.answer.outputs
-        if not self.trial.criteria.check:
+        trial, expected = self.trial, self.trial.answer.outputs
+        if not trial.criteria.check:
             return self._wrong_values(expected)
-        if self.trial.kind != "added":
-            return self._failed_check()
+        comparable = {
+            name: each
+            for name, each in expected.items()
+            if kind_of(self.actual[name]) == kind_of(each)
+        }
+        guarded = {name: each for name, each in comparable.items() if name in trial.criteria.guards}
+        if trial.kind != "added":
+            return self._failed_check() or self._wrong_values(guarded)
         # The check was written for the task's own inputs, so it can only acquit here.
-        is_acquitted = self._objection(expected) or not self._failed_check()
-        return None if is_acquitted else self._wrong_values(expected)
+        is_acquitted = objection_to(trial, expected) or not self._failed_check()
+        if not is_acquitted:
+            pairs = {name: self._at_own_size(name) for name in expected}
+            ours, theirs = ({name: pairs[name][side] for name in pairs} for side in (0, 1))
+            is_acquitted = not objection_to(trial, ours, theirs)
+        return self._wrong_values(guarded if is_acquitted else comparable)
 
     def _wrong_gradients(self) -> Fault | None:
         wanted, kinds = self.trial.answer.gradients, self.exported.gradients
@@ -171,8 +207,27 @@ class _Inspection:
         present = {name: each for name, each in wanted.items() if name in kinds}
         if self.exported.weights_renamed:
             self._sort_out_twins(present)
-        fault = _wrong_kind(kinds, present) or self._wrong_values(present | unpacked)
-        return fault and replace(fault, in_gradient=True)
+        fault = _wrong_kind(kinds, present)
+        for name in present | unpacked if self.trial.is_on_grid and not fault else ():
+            # At a kink or a tie, any slope between those on either side is a gradient.
+            sensitivity.forgive_finite(self.actual[name], wanted[name])
+        fault = fault or self._wrong_values(present | unpacked)
+        return fault and replace(fault, is_beyond_outputs=True)
+
+    def _wrong_state(self) -> Fault | None:
+        if not (self.trial.answer.state and self.trial.checks_state):
+            return None
+        if self.trial.criteria.as_origin:
+            return None
+        wanted = kept_state(self.trial, self.candidate, self.exported, self.actual)
+        named = {
+            name: each for name, each in wanted.items() if self.exported.state[name] == "named"
+        }
+        for name in wanted.keys() - named.keys():  # it may be a tensor for something else
+            if self._agreement(name).mismatch and self.candidate.unkept_state is not None:
+                self.candidate.unkept_state.add(name)
+        fault = self._wrong_values(named)
+        return fault and replace(fault, is_beyond_outputs=True)
 
     def _sort_out_twins(self, wanted: Tensors) -> None:
         """Renamed weights of equal values can be told apart only by their gradients."""
@@ -191,8 +246,9 @@ class _Inspection:
         wrong = {name: each for name, each in agreements.items() if each.mismatch}
         left = apply_allowances(self.trial, self.actual, wrong, self._agreement) if wrong else {}
         for name, agreement in agreements.items():
-            if self.trial.kind != "added" and (name in left or name not in wrong):
-                _record(name, wanted[name].dtype, agreement, self.candidate)
+            is_recorded = self.trial.kind != "added" and name not in self.trial.answer.state
+            if is_recorded and (name in left or name not in wrong):
+                self._record(name, agreement)
             if name in left and (mismatch := left[name].mismatch):
                 return self._explained(name, mismatch, agreement.relative_rms_error or 0.0)
         return None
@@ -202,8 +258,11 @@ class _Inspection:
         if mismatch.non_finite and (case := self.candidate.case):
             case.non_finite = "NaN" if self.actual[name].isnan().any() else "Infinity"
         advice = self.candidate.advice
-        if dtype == torch.float32 and causes.is_rounding(mismatch, relative_rms_error):
-            return Fault(what, causes.precision_advice(dtype, relative_rms_error, advice))
+        is_rounding = dtype == torch.float32 and causes.is_rounding(mismatch, relative_rms_error)
+        if is_rounding and self.trial.kind != "added":
+            return Fault(what, self._precision_advice(dtype, relative_rms_error))
+        if is_discrete(dtype) and (cause := causes.from_steps(mismatch, dtype)):
+            return Fault(what, cause, is_certain=False)
         # Elements that the task's own trials saw written are not zero for want of a store.
         is_misleading = self.trial.kind == "added" and mismatch.zeros == mismatch.count
         by_values = None if is_misleading else causes.from_values(mismatch, advice)
@@ -216,48 +275,85 @@ class _Inspection:
             general_advice=causes.general_advice(advice),
         )
 
-    def _agreement(self, name: str) -> Agreement:
-        rule, expected = self.trial.criteria.rule, self.trial.answer.everything[name]
-        under = partial(compare, self.actual[name], expected, precise=partial(self._precise, name))
-        if self.trial.kind != "added":
-            return under(rule)
-        # Only an error that is gross, and that the case's own rule refuses too.
-        gross = under(Rule(rtol=max(DEFAULT_RTOL, rule.rtol), only_cap=True))
-        return gross if rule.uses_noise or not gross.mismatch else under(rule)
+    def _record(self, name: str, agreement: Agreement) -> None:
+        """Keep the worst errors over a case's outputs, on the task's own inputs."""
+        candidate = self.candidate
+        case, error = candidate.case, agreement.relative_rms_error
+        assert case
+        if math.isfinite(agreement.max_abs_error):
+            case.max_abs_error = max(case.max_abs_error or 0.0, agreement.max_abs_error)
+        case.max_relative_error = max(case.max_relative_error or 0.0, agreement.max_relative_error)
+        if error is not None:
+            case.relative_rms_error = max(case.relative_rms_error or 0.0, error)
+        if agreement.noise_assumed:
+            candidate.warn(
+                "no_float64",
+                "The reference could not be run in float64 (no room, an unsupported operator, "
+                "randomness or state), so its rounding noise was estimated from the dtype. If "
+                "memory is the cause, smaller `cases` give a sharper check.",
+            )
+        if agreement.reduced_precision and not agreement.mismatch:
+            remedy = self._precision_advice(self.actual[name].dtype, error or 0.0)
+            candidate.warn(
+                "reduced_precision",
+                f"The error in {name} is within the tolerance, but {agreement.times_noise:,.0f} "
+                f"times the reference's own. {remedy}",
+            )
 
-    def _precise(self, name: str) -> torch.Tensor | None:
-        return self.trial.precise.get(name)
+    def _precision_advice(self, dtype: torch.dtype, relative_rms_error: float) -> str:
+        has_products = self.trial.reference.hides_state or self.trial.branches.has_products
+        return causes.precision_advice(
+            dtype, relative_rms_error, self.candidate.advice, has_products=has_products
+        )
+
+    def _agreement(self, name: str) -> Agreement:
+        trial, criteria = self.trial, self.trial.criteria
+        under = partial(
+            compare,
+            self.actual[name],
+            trial.answer.everything[name],
+            precise=lambda: trial.precise.get(name),
+            on_tensor_cores=lambda: trial.on_tensor_cores.get(name),
+        )
+        rule, guard = criteria.rule, criteria.guards.get(name)
+        if trial.kind != "added":
+            if guard and criteria.check:
+                return under(guard)
+            declared = under(rule)
+            behind = under(guard) if guard and not declared.mismatch else declared
+            return behind if behind.mismatch else declared
+        # Only an error that is gross, and that the case's own rule refuses too.
+        gross = under(Rule(rtol=max(DEFAULT_RTOL, (guard or rule).rtol), only_cap=True))
+        if rule.uses_noise or guard or not gross.mismatch:
+            return gross
+        return compare(*self._at_own_size(name), rule)
+
+    def _at_own_size(self, name: str) -> tuple[torch.Tensor, torch.Tensor]:
+        """The output and its answer, shrunk to the size that an absolute limit was meant for."""
+        actual, expected = self.actual[name], self.trial.answer.everything[name]
+        own_peak = self.trial.criteria.own_peaks.get(name)
+        if not own_peak or is_discrete(expected.dtype) or (peak := peak_of(expected)) <= own_peak:
+            return actual, expected
+        factor = 2.0 ** -math.ceil(math.log2(peak / own_peak))
+        return actual * factor, expected * factor
 
     def _failed_check(self) -> Fault | None:
         context, expected = self.trial.context, self.trial.answer.outputs
         # Tried on the answer first, so that whatever goes wrong next is down to the kernel.
         with context.blaming_task("The task's check"):
-            if objection := self._objection(expected, catching=AssertionError):
+            if objection := objection_to(self.trial, expected, catching=AssertionError):
                 raise bad_task(f"The task's check refuses the reference's output: {objection}.")
-        objection = self._objection({name: self.actual[name] for name in expected})
+        outputs = {name: self.actual[name] for name in expected}
+        objection = objection_to(self.trial, outputs)
         # After a device assert, such as from a bad index, the judge itself cannot go on.
         with context.blaming_task(f"On {self.candidate.spec.label}, the task's check"):
             device().synchronize()
         if not objection:
             return None
         advice = "Read the check in the task's source, from get_task, for what it requires."
-        if count_non_finite(self.actual.values()) > count_non_finite(expected.values()):
+        if count_non_finite(outputs.values()) > count_non_finite(expected.values()):
             advice += " Memory that a kernel never sets, or adds to without setting, is NaN here."
         return Fault(f"the task's check refused the output: {objection.rstrip('.')}", advice)
-
-    def _objection(self, outputs: Tensors, catching: type[Exception] = Exception) -> str | None:
-        assert self.trial.criteria.check
-        pair = [
-            each["output"] if list(each) == ["output"] else tuple(each.values())
-            for each in (outputs, self.trial.answer.outputs)
-        ]
-        try:
-            verdict = self.trial.criteria.check(*pair, *self.trial.inputs.unpack())
-            return None if verdict is None or verdict else "it returned False"
-        except AssertionError as error:
-            return shorten(str(error), 500) or "an assertion failed"
-        except catching as error:
-            return f"it raised {describe_error(error)}"
 
     def _overwritten_input(self) -> Fault | None:
         trial, inputs = self.trial, self.trial.inputs
@@ -300,30 +396,3 @@ def _wrong_kind(kinds: dict[str, OutputKind], wanted: Tensors) -> Fault | None:
                     f"{name} has {aspect} {got}; expected {right}", _SAME_KINDS, aspect=aspect
                 )
     return None
-
-
-def _record(
-    name: str, dtype: torch.dtype, agreement: Agreement, candidate: RemoteCandidate
-) -> None:
-    """Keep the worst errors over a case's outputs, on the task's own inputs."""
-    case, error = candidate.case, agreement.relative_rms_error
-    assert case
-    if math.isfinite(agreement.max_abs_error):
-        case.max_abs_error = max(case.max_abs_error or 0.0, agreement.max_abs_error)
-    case.max_relative_error = max(case.max_relative_error or 0.0, agreement.max_relative_error)
-    if error is not None:
-        case.relative_rms_error = max(case.relative_rms_error or 0.0, error)
-    if agreement.noise_assumed:
-        candidate.warn(
-            "no_float64",
-            "The reference could not be run in float64 (no room, an unsupported operator, "
-            "randomness or state), so its rounding noise was estimated from the dtype. If memory "
-            "is the cause, smaller `cases` give a sharper check.",
-        )
-    if agreement.reduced_precision and not agreement.mismatch:
-        remedy = causes.precision_advice(dtype, error or 0.0, candidate.advice)
-        candidate.warn(
-            "reduced_precision",
-            f"The error in {name} is within the tolerance, but {agreement.times_noise:,.0f} times "
-            f"the reference's own. {remedy}",
-        )

@@ -9,19 +9,27 @@ from .mismatch import Mismatch
 # 8e-4. bfloat16 keeps 7.
 _TF32_ERROR_FROM, _BFLOAT16_ERROR_FROM, _ROUNDING_ERROR_TO = 1e-4, 1.2e-3, 1e-2
 _MIN_VALUES_FOR_A_LAW = 8
+_MAX_CHANCE = 0.05
 
 
 def general_advice(advice: Advice) -> str:
     return f"Compare the formula with the reference's, then check strides, and {advice.padding}."
 
 
-def precision_advice(dtype: torch.dtype, relative_rms_error: float, advice: Advice) -> str:
+def precision_advice(
+    dtype: torch.dtype, relative_rms_error: float, advice: Advice, *, has_products: bool
+) -> str:
     if dtype != torch.float32:
         return "Accumulate in float32, and round once at the end."
     if relative_rms_error >= _BFLOAT16_ERROR_FROM:
         return (
             "The error is the size of bfloat16 rounding. Keep values and sums in float32, or send "
             "dtype='bf16' to use that precision on both sides."
+        )
+    if not has_products:
+        return (
+            "The error is the size of float16 rounding. Look for a cast to float16, an "
+            "approximated function, or a constant or an epsilon that is not quite the reference's."
         )
     return f"The error is the size of TF32 or float16 rounding. {advice.rounding}"
 
@@ -44,7 +52,10 @@ def is_rounding(mismatch: Mismatch, relative_rms_error: float) -> bool:
 
 def from_place(mismatch: Mismatch, advice: Advice) -> str | None:
     for dimension, extent in enumerate(mismatch.extents):
-        if extent.last == extent.size - 1 and extent.start > extent.last // 2:
+        # A few errors at random places fall in the last half by chance.
+        chance = ((extent.size - extent.start) / extent.size) ** min(mismatch.count, 64)
+        is_tail = extent.last == extent.size - 1 and extent.start > extent.last // 2
+        if is_tail and chance < _MAX_CHANCE:
             return (
                 f"Only the tail of dimension {dimension} is wrong, from index {extent.start}. "
                 f"{advice.tail}"
@@ -86,6 +97,19 @@ def from_values(mismatch: Mismatch, advice: Advice) -> str | None:
     if offset := _constant(got - expected):
         return f"The first wrong values are all off by {offset:.4g}. Look for a missing term."
     return None
+
+
+def from_steps(mismatch: Mismatch, dtype: torch.dtype) -> str | None:
+    """For a discrete output."""
+    got, expected = mismatch.got.abs(), mismatch.expected.abs()
+    step = 1 if not dtype.is_floating_point else torch.finfo(dtype).eps * expected.clamp(min=1)
+    is_one_less = (got < expected) & (expected - got <= step)
+    if dtype == torch.bool or len(got) < _MIN_VALUES_FOR_A_LAW or not is_one_less.all():
+        return None
+    return (
+        "Every wrong value is one step nearer zero. Round to nearest before the cast, which "
+        "truncates, and check the scale."
+    )
 
 
 def _constant(values: torch.Tensor) -> float | None:

@@ -1,7 +1,7 @@
 """Comparing one output with its answer under a rule, in tiles on the device."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
@@ -11,6 +11,7 @@ from ...._contracts.tolerance import Rule
 from ...._device.tensors.tiles import Tile, as_real, as_rows, same_bits, tiles
 from ...._device.tensors.values import within_slack
 from ...reference.noise import Noise, finite_part, row_squares, working_dtype
+from ...reference.operators import is_discrete
 from .mismatch import Mismatch, locate
 
 # Two right results each carry the noise, so they differ by about 1.4 times it. Four times
@@ -46,12 +47,14 @@ def compare(
     expected: torch.Tensor,
     rule: Rule,
     precise: Callable[[], torch.Tensor | None] = lambda: None,
+    on_tensor_cores: Callable[[], torch.Tensor | None] = lambda: None,
 ) -> Agreement:
     """Compare contiguous tensors of one shape and dtype. `precise` gives the float64 answer.
 
     The noise is never less than rounding, and more noise only loosens a rule. So an output that
-    passes on rounding alone is done, and `precise` is called only for the others. Under
-    `only_cap`, the errors of an output that passes may go unmeasured.
+    passes on rounding alone is done, and `precise` is called only for the others. So is
+    `on_tensor_cores`, for the answer with its matrix operands rounded. Under `only_cap`, the errors
+    of an output that passes may go unmeasured.
     """
     if expected.numel() == 0 or (rule.uses_noise and same_bits(actual, expected)):
         return Agreement()
@@ -63,18 +66,34 @@ def compare(
     pair = _Pair(as_rows(actual), as_rows(expected), tuple(expected.shape), rule)
     noise = Noise.measure(pair.expected) if expected.is_floating_point() else None
     agreement = pair.agreement(noise)
-    is_doubtful = agreement.mismatch or (agreement.reduced_precision and not rule.only_cap)
-    if not rule.uses_noise or not is_doubtful:
+    if not rule.uses_noise or not _is_doubtful(agreement, rule):
         return agreement
 
-    truth = precise()
-    if truth is not None:
-        truth = as_rows(as_real(truth))
-    if noise is None:
-        return agreement if truth is None else pair.agreement(None, truth)
+    truth = _as_rows(precise())
+    if is_discrete(expected.dtype):
+        return agreement if truth is None else pair.agreement(noise, truth)
     if truth is not None and (noise := Noise.measure(pair.expected, truth)).credible:
-        return pair.agreement(noise)
-    return pair.agreement(Noise.measure(pair.expected, assumed=True), assumed=True)
+        agreement = pair.agreement(noise)
+    else:
+        truth = pair.expected
+        agreement = pair.agreement(Noise.measure(truth, assumed=True), assumed=True)
+    if _is_doubtful(agreement, rule) and (rival := _as_rows(on_tensor_cores())) is not None:
+        assumed = agreement.noise_assumed
+        if (noise := Noise.measure(pair.expected, truth, rival, assumed=assumed)).credible:
+            return pair.agreement(noise, assumed=assumed)
+    return agreement
+
+
+def count_wrong(agreements: Iterable[Agreement]) -> int:
+    return sum(each.mismatch.count for each in agreements if each.mismatch)
+
+
+def _is_doubtful(agreement: Agreement, rule: Rule) -> bool:
+    return bool(agreement.mismatch) or (agreement.reduced_precision and not rule.only_cap)
+
+
+def _as_rows(tensor: torch.Tensor | None) -> torch.Tensor | None:
+    return None if tensor is None else as_rows(as_real(tensor))
 
 
 @dataclass(frozen=True)
@@ -87,7 +106,9 @@ class _Pair:
     def agreement(
         self, noise: Noise | None, truth: torch.Tensor | None = None, *, assumed: bool = False
     ) -> Agreement:
-        mark = partial(self._mark_floats, noise) if noise else partial(self._mark_integers, truth)
+        mark = partial(self._mark_steps, truth)
+        if noise and not is_discrete(self.expected.dtype):
+            mark = partial(self._mark_floats, noise)
         sums = self.expected.new_zeros(3, dtype=torch.float64)
         worst = self.expected.new_zeros(2, dtype=working_dtype(self.expected.dtype))
         for tile in tiles(self.expected):
@@ -126,13 +147,13 @@ class _Pair:
         dtype = working_dtype(self.expected.dtype)
         return self.actual[tile].to(dtype), self.expected[tile].to(dtype)
 
-    def _mark_integers(self, truth: torch.Tensor | None, tile: Tile) -> Marks:
+    def _mark_steps(self, truth: torch.Tensor | None, tile: Tile) -> Marks:
+        got, want = self.actual[tile], self.expected[tile]
         if not self.rule.uses_noise:
-            got, want = self.actual[tile].double(), self.expected[tile].double()
-            return _mark_by_fixed_rule(got, want, self.rule)
-        differs = self.actual[tile] != self.expected[tile]
-        if truth is not None:  # a near tie that rounding decides has no one right index
-            differs &= self.expected[tile] == truth[tile]
+            return _mark_by_fixed_rule(got.double(), want.double(), self.rule)
+        differs = _differs(got, want)
+        if truth is not None:  # rounding decides a near tie, and may decide it either way
+            differs &= _differs(got, truth[tile].to(got.dtype))
         return torch.zeros_like(differs), differs
 
     def _mark_floats(self, noise: Noise, tile: Tile) -> Marks:
@@ -150,6 +171,12 @@ class _Pair:
         identical = (got == want) | (got.isnan() & want.isnan())
         within_cap = (error <= cap) & want.isfinite()
         return error > relative.maximum(floor), ~(identical | within_cap)
+
+
+def _differs(got: torch.Tensor, want: torch.Tensor) -> torch.Tensor:
+    if not got.is_floating_point():
+        return got != want
+    return ~torch.isclose(got.float(), want.float(), rtol=0, atol=0, equal_nan=True)
 
 
 def _mark_by_fixed_rule(got: torch.Tensor, want: torch.Tensor, rule: Rule) -> Marks:
@@ -180,7 +207,7 @@ def _is_within_rtol(actual: torch.Tensor, expected: torch.Tensor, rtol: float) -
     """Then no cap is exceeded, whatever the noise. A NaN or an infinity gives False."""
     dtype = working_dtype(expected.dtype)
     pairs = ((actual[tile].to(dtype), expected[tile].to(dtype)) for tile in tiles(expected))
-    return expected.is_floating_point() and all(
+    return not is_discrete(expected.dtype) and all(
         float(((got - want).abs_() - rtol * want.abs()).amax()) <= 0 for got, want in pairs
     )
 

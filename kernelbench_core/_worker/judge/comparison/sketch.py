@@ -8,7 +8,7 @@ import torch
 
 from ...._contracts.tolerance import Rule
 from ...._device.tensors.tiles import as_real, pieces
-from ...._device.tensors.values import SAMPLED_ELEMENTS, extremes, is_wide_float, sample
+from ...._device.tensors.values import SAMPLED_ELEMENTS, extremes, is_packed, is_wide_float, sample
 from .compare import compare
 
 _FOLD_WIDTH = 1021  # a prime, so that it matches no row length
@@ -56,7 +56,8 @@ def _fold(flat: torch.Tensor) -> torch.Tensor:
 
 def count_non_finite(tensors: Iterable[torch.Tensor]) -> int:
     floats = (each for each in map(as_real, tensors) if each.is_floating_point() and each.numel())
-    suspects = (piece for each in floats if not _is_finite(each) for piece in pieces(each.view(-1)))
+    doubtful = (each for each in floats if not (is_packed(each) or _is_finite(each)))
+    suspects = (piece for each in doubtful for piece in pieces(each.view(-1)))
     return sum(int((~piece.double().isfinite()).sum()) for piece in suspects)
 
 

@@ -61,7 +61,10 @@ class Benchmarks:
     def _again(self, **changes: object) -> Tested | None:
         with self._alone():
             order = self._order.model_copy(update=changes)
-            return self._candidate.ask_at_no_risk(order, Tested, self._limit_s)
+            with self._candidate.at_no_risk(self._limit_s):
+                return self._candidate.ask(order, Tested)
+            self._candidate.dismiss()
+            return None
 
     @contextlib.contextmanager
     def _alone(self) -> Iterator[None]:

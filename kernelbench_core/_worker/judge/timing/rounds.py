@@ -20,7 +20,7 @@ from ...._device.timing.series import PILOT_ROUNDS, Series
 from ...reference.answers import Reference
 from ...reference.fresh_inputs import FreshInputs
 from ..candidate import Dropped, RemoteCandidate, for_each
-from ..checking.case import LATER_CALL_ONLY, note_state
+from ..checking.case import note_state
 from ..checking.inspection import find_fault
 from ..context import JudgeContext
 from ..trial import Criteria, Trial
@@ -33,6 +33,11 @@ _MAX_TINY_BYTES = 8 << 20  # a few microseconds' worth
 # A runner that sleeps between calls wakes on a cold core, where a Triton launch takes 110 us
 # instead of 20. So runners that do not rehearse spin between turns, if each has a core.
 _STAY_AWAKE_S = 0.05
+
+_WRONG_WHEN_TIMED = (
+    "Every trial passed, and a later call did not. Look for a race, for a branch that few values "
+    "take, or for results or state kept between calls."
+)
 
 _secret = random.SystemRandom()
 
@@ -132,6 +137,7 @@ class Rounds:
         trial = Trial(
             self.context, self.reference, self._criteria, name, inputs, seed, "timed", unchanged
         )
+        trial.checks_state = False  # the kernels have made calls that the reference has not
         last, checking_s = self._last_inputs, 0.0
         rehearse_on = last if self.rehearses and last and last.lies_like(inputs) else None
         self._last_inputs = inputs if inputs.size_bytes <= _MAX_REHEARSED_BYTES else None
@@ -175,10 +181,9 @@ class Rounds:
             return
         if not (fault := find_fault(trial, candidate)):
             return
-        if not trial.reference_repeats_itself():
-            note_state(self.context, self.reference)
+        if note_state(trial):
             return
         case = candidate.case
         with contextlib.suppress(Dropped):
-            candidate.fail(fault.failure(trial, LATER_CALL_ONLY))
+            candidate.fail(fault.failure(trial, _WRONG_WHEN_TIMED))
         candidate.case = case if candidate.can_run else None

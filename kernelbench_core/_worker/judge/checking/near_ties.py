@@ -1,0 +1,130 @@
+"""Excusing a kernel that rounds, compares or chooses otherwise where the reference could have."""
+
+import itertools
+from collections.abc import Callable, Collection
+from functools import cached_property
+
+import torch
+
+from ...._device.tensors.settings import private_generator
+from ...reference import sensitivity
+from ...reference.answers import Tensors
+from ...reference.decisions import Decisions, Margin, Nudge, Retake
+from ...reference.operators import is_discrete
+from ...reference.perturbation import Jitter
+from ..comparison.compare import Agreement, count_wrong
+from ..trial import Trial
+
+_MAX_NUDGED_ALONE = 4
+# A run takes the other of two tied values half of the time.
+_BATCHES, _RETAKES_IN_A_BATCH = 5, 4
+
+Wrong = dict[str, Agreement]
+
+
+class NearTies:
+    def __init__(self, trial: Trial, actual: Tensors, judge: Callable[[str], Agreement]) -> None:
+        self._trial, self._actual, self._judge = trial, actual, judge
+        self._expected = trial.answer.everything
+        self._decisions = Decisions()
+        self._steady = trial.answer_aside(mode=self._decisions)
+        self._generator = private_generator(trial.context.seed_for("near ties"))
+        self._forced: dict[int, torch.Tensor] = {}
+        self.settled: set[str] = set()  # indices, which select the right values or are wrong
+
+    @property
+    def were_seen(self) -> bool:
+        return bool(self._steady and self._decisions.kinds)
+
+    def excuse(self, wrong: Wrong) -> Wrong:
+        if not self.were_seen:
+            return wrong
+        for step in (self._follow_its_choices, self._nudge_boundaries, self._retake_choices):
+            if wrong.keys() - self.settled:
+                wrong = step(wrong)
+        return wrong
+
+    @cached_property
+    def _margins(self) -> dict[int, dict[str, Margin]]:
+        """On a grid, comparisons of sums are exact. What is rounded may be got by any route."""
+
+        def measure(*, on_grid: bool) -> dict[int, dict[str, Margin]]:
+            moved = Decisions(Jitter(self._trial.step, self._generator, on_grid=on_grid))
+            self._trial.answer_aside(mode=moved)
+            return self._decisions.margins_against(moved)
+
+        margins = measure(on_grid=False)
+        if self._trial.is_on_grid:
+            exact, kinds = measure(on_grid=True), self._decisions.kinds
+            margins |= {number: exact[number] for number in kinds if kinds[number] == "comparison"}
+        return margins
+
+    def _follow_its_choices(self, wrong: Wrong) -> Wrong:
+        """Where its indices are right, the reference takes them too, for all that follows."""
+        for name, expected in self._trial.answer.outputs.items():
+            if expected.is_floating_point() or expected.is_complex() or name not in wrong:
+                continue
+            for number, choice in reversed(self._decisions.choices.items()):
+                if (span := choice.span_of(expected)) is None:
+                    continue
+                taken = choice.arranged(self._actual[name], span)
+                is_right = choice.right_rows(
+                    taken, span, self._margins[number].get("self", Margin())
+                )
+                self._forced[number] = forced = choice.indices.clone()
+                forced[..., span] = taken.where(is_right, forced[..., span])
+                corrected = choice.indices[..., span].where(is_right, taken)
+                self._actual[name].copy_(choice.layout.restored(corrected, expected))
+                self.settled.add(name)
+                break
+        if not self._forced:
+            return wrong
+        self._forgive(wrong, self._retaken(()))
+        return self._left(wrong)
+
+    def _nudge_boundaries(self, wrong: Wrong) -> Wrong:
+        kinds = self._decisions.kinds
+        movable = {n: each for n, each in self._margins.items() if each and kinds[n] != "choice"}
+        groups = [movable] if movable else []
+        if 1 < len(movable) <= _MAX_NUDGED_ALONE:  # one may decide the scale of the next
+            groups += [{number: each} for number, each in movable.items()]
+        for margins in groups:
+            up, down = (self._trial.answer_aside(mode=Nudge(margins, way)) for way in (1, -1))
+            for name in (wrong.keys() - self.settled) & up.keys() & down.keys():
+                if is_discrete(self._expected[name].dtype):
+                    sensitivity.forgive_steps(
+                        self._actual[name], self._expected[name], up[name], down[name]
+                    )
+            self._forgive(wrong, up)
+            self._forgive(wrong, down)
+            if not (wrong := self._left(wrong)):
+                break
+        return wrong
+
+    def _retake_choices(self, wrong: Wrong) -> Wrong:
+        """For those whose indices no output shows."""
+        kinds = self._decisions.kinds
+        hidden = {number for number in kinds if kinds[number] == "choice"} - self._forced.keys()
+        for _ in range(_BATCHES if hidden else 0):
+            before = count_wrong(wrong.values())
+            for moved in map(self._retaken, itertools.repeat(hidden, _RETAKES_IN_A_BATCH)):
+                self._forgive(wrong, moved, by_row=self._trial.is_on_grid)
+            wrong = self._left(wrong)
+            if not wrong or count_wrong(wrong.values()) >= before:
+                break
+        return wrong
+
+    def _retaken(self, redrawn: Collection[int]) -> Tensors:
+        retake = Retake(self._forced, redrawn, self._margins, self._generator)
+        return self._trial.answer_aside(mode=retake)
+
+    def _forgive(self, wrong: Wrong, moved: Tensors, *, by_row: bool = False) -> None:
+        """Among many ties no run repeats the kernel's choices, so `by_row` takes any in a row."""
+        for name in (wrong.keys() - self.settled) & moved.keys() & self._steady.keys():
+            tensors = self._actual[name], self._expected[name], self._steady[name], moved[name]
+            sensitivity.forgive(*tensors)
+            if by_row:
+                sensitivity.forgive_moved_rows(*tensors)
+
+    def _left(self, wrong: Wrong) -> Wrong:
+        return {name: each for name in wrong if (each := self._judge(name)).mismatch}

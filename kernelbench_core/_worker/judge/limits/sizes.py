@@ -1,0 +1,52 @@
+"""The inputs of a case with one of its sizes changed."""
+
+import contextlib
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import torch
+
+from ...._contracts.errors import RequestError
+from ...._device.tensors.bundle import Bundle
+from ...._device.tensors.settings import seed_for_import
+from ...._tasks.formats import load_task, sizes_of
+from ...._tasks.sources.cases import case_name
+from ...reference.outside import Probe
+from ...task.inputs import Generator
+from ..context import JudgeContext
+
+_MAX_SIZES = 4
+_MAX_DOUBLED_BYTES = 256 << 20
+
+
+def other_sizes(
+    context: JudgeContext, case: str, own: Bundle, floats: torch.dtype | None
+) -> Iterator[Probe]:
+    """Odd, and where there is room, over twice as large: beyond a block that held it whole."""
+    sizes: dict[str, Any] = {}
+    with contextlib.suppress(RequestError):  # its name is not a list of sizes
+        sizes = sizes_of(context.job.setup, case)
+    lengths = {length for view in own.views for length in view.shape}
+    known = {name: size for name, size in sizes.items() if type(size) is int and size in lengths}
+    for name, size in list(known.items())[:_MAX_SIZES]:
+        other = 2 * size + 1 if own.size_bytes <= _MAX_DOUBLED_BYTES else size + 1
+        draw = partial(_draw, context, case, {name: other}, own, floats)
+        yield Probe("sizes", f"{name}={other}", draw)
+
+
+def _draw(
+    context: JudgeContext,
+    case: str,
+    change: dict[str, int],
+    own: Bundle,
+    floats: torch.dtype | None,
+) -> Bundle | None:
+    setup = context.job.setup
+    with context.blaming_task("Setting up another size"):
+        sizes = sizes_of(setup, case, only_given=True) | change
+        (other,) = load_task(setup.model_copy(update={"cases": [case_name(sizes)]}), context.task)
+        seed_for_import()
+        problem = other.open(floats)
+    inputs = Generator(context, problem, floats, on_host=False).draw(context.seed_for("sizes"))
+    return None if inputs.lies_like(own) else inputs

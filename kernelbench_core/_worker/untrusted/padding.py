@@ -1,0 +1,118 @@
+"""Giving a kernel's own tensors surroundings in which a stray access shows."""
+
+import sys
+from typing import Any
+
+import torch
+
+from ..._contracts.messages.protocol import Placement
+from ..._device.current import device
+from ..._device.interface import POISON_BYTE, RED_ZONE_BYTES, round_up
+from ..._device.tensors.dispatch import Operation, OperatorMode
+from ..._device.tensors.outputs import is_plain_tensor
+
+# Not the inputs' pattern, or a kernel that copies past the end would leave it as it was.
+_PATTERN_BYTE = 0xA5
+_EMPTY = {
+    "empty",
+    "empty_like",
+    "empty_strided",
+    "empty_permuted",
+    "new_empty",
+    "new_empty_strided",
+}
+_FILLED = {"zeros", "ones", "full", "zeros_like", "ones_like", "full_like", "clone", "_to_copy"}
+_FILLED |= {"new_zeros", "new_ones", "new_full"}
+_VECTOR_BYTES = 16  # what the widest load needs to be aligned to
+
+
+def can_watch_allocations() -> bool:
+    """Compiled code does not run under a mode, and it is that code which is to be checked."""
+    return "torch._inductor.compile_fx" not in sys.modules
+
+
+class _Moving(OperatorMode):
+    """Moves each new tensor that a kernel might write to, for as long as the budget lasts."""
+
+    _MAX_TENSORS: int
+    _MAX_BYTES = 4 << 30  # none is freed before the call ends
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._tensors = self._size_bytes = 0
+
+    def handle(self, operation: Operation) -> Any:
+        result, is_empty = operation.run(), operation.name in _EMPTY
+        if not (is_empty or operation.name in _FILLED) or operation.written:
+            return result
+        if not is_plain_tensor(result) or result.device != device().place or result.is_quantized:
+            return result
+        size_bytes = result.untyped_storage().nbytes()
+        has_room = self._tensors < self._MAX_TENSORS and self._size_bytes < self._MAX_BYTES
+        if not (size_bytes and has_room) or result.is_conj() or result.is_neg():
+            return result
+        self._tensors, self._size_bytes = self._tensors + 1, self._size_bytes + size_bytes
+        return self.moved(result, is_empty=is_empty)
+
+    def moved(self, tensor: torch.Tensor, *, is_empty: bool = False) -> torch.Tensor:
+        old = tensor.new_empty(0, dtype=torch.uint8).set_(tensor.untyped_storage())
+        new = self._allocate(len(old), tensor)
+        if is_empty:
+            new.fill_(POISON_BYTE)
+        else:
+            new.copy_(old)
+        layout = tensor.storage_offset(), tensor.shape, tensor.stride()
+        return tensor.new_empty(0).set_(new.untyped_storage(), *layout)
+
+    def _allocate(self, size_bytes: int, like: torch.Tensor) -> torch.Tensor:
+        """Bytes with a storage of their own."""
+        raise NotImplementedError
+
+
+class RedZones(_Moving):
+    """A known pattern on both sides of each tensor."""
+
+    _MAX_TENSORS = 256
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._zones: list[torch.Tensor] = []
+        self._described: list[str] = []
+
+    def stray_write(self) -> str | None:
+        """Where the first was, in words that follow "it wrote"."""
+        if not self._zones:
+            return None
+        written = torch.stack(self._zones) != _PATTERN_BYTE
+        if not written.any():
+            return None
+        zone = int(written.any(1).int().argmax())
+        side = "past the end" if zone % 2 else "before the start"
+        return f"{side} of a tensor that it allocated ({self._described[zone // 2]})"
+
+    def _allocate(self, size_bytes: int, like: torch.Tensor) -> torch.Tensor:
+        whole = like.new_full((size_bytes + 2 * RED_ZONE_BYTES,), _PATTERN_BYTE, dtype=torch.uint8)
+        self._zones += [whole[:RED_ZONE_BYTES], whole[-RED_ZONE_BYTES:]]
+        shape = "x".join(map(str, like.shape)) or "one"
+        self._described.append(f"{shape} {str(like.dtype).removeprefix('torch.')}")
+        inner = whole.untyped_storage()[RED_ZONE_BYTES : RED_ZONE_BYTES + size_bytes]
+        return whole.new_empty(0).set_(inner)
+
+
+class GuardPages(_Moving):
+    """Each tensor lies against memory that is not mapped, so that a read beyond it faults."""
+
+    _MAX_TENSORS = 32  # each takes milliseconds
+
+    def __init__(self, placement: Placement) -> None:
+        super().__init__()
+        self._placement = placement
+
+    def _allocate(self, size_bytes: int, like: torch.Tensor) -> torch.Tensor:
+        buffer = device().allocate(size_bytes)
+        offset_bytes = {
+            "start": 0,
+            "end": buffer.size_bytes - round_up(size_bytes, _VECTOR_BYTES),
+            "unaligned end": buffer.size_bytes - size_bytes,
+        }[self._placement]
+        return buffer.tensor(offset_bytes, size_bytes, torch.uint8)

@@ -1,0 +1,209 @@
+"""Kernels that differ from the reference only at its thresholds, or at the edges of a draw."""
+
+from .case import CUDA, DOUBLE, elementwise, kernel, problem, right, wrong
+
+NORMAL = "torch.randn(64, 200)"
+PAIR = f"{NORMAL}, {NORMAL}"
+LIVE = "(torch.arange(x.shape[1], device=x.device) < {})"
+ATTENTION = "(x @ y.T / 8).masked_fill(x.new_ones(96, 96).triu(1) > 0, {}).softmax(1) @ y"
+
+
+def pair(make, name, draw, reference, candidate, *says, **options):
+    task = problem(reference, draw, arguments="x, y")
+    return make(name, task, kernel(candidate, arguments="x, y"), *says, **options)
+
+
+def one(make, name, reference, candidate, *says, draw=NORMAL, **options):
+    return make(name, problem(reference, draw), kernel(candidate), *says, **options)
+
+
+def lengths(make, name, draw, counted, *says):
+    total = "(x * " + LIVE + ").sum(1)"
+    return pair(
+        make, name, draw, total.format("y[:, None]"), total.format(f"({counted})[:, None]"), *says
+    )
+
+
+CASES = [
+    # Thresholds that the task's own values never come near.
+    one(wrong, "no clamp to float16's range", "(x * 3).clamp(-65504, 65504)", "x * 3", "clamp"),
+    one(
+        wrong, "only the upper of two far bounds", "x.clamp(-900, 5e4)", "x.clamp(max=5e4)", "-900"
+    ),
+    one(wrong, "no far branch", "torch.where(x > 700, 0, x)", "x.clone()", "gt passes 700"),
+    one(
+        wrong,
+        "a bound that is a tensor",
+        "torch.minimum(x * x, torch.full_like(x, 1e7))",
+        "x * x",
+        "minimum",
+    ),
+    pair(
+        wrong,
+        "a bound on a ratio of two inputs",
+        f"{NORMAL}, torch.rand(64, 200) + 1",
+        "(x / y).clamp(-3000, 3000)",
+        "x / y",
+        "clamp",
+    ),
+    one(
+        wrong,
+        "a floor that is far too low",
+        "x / x.norm(dim=1, keepdim=True).clamp(min=1e-7)",
+        "x / x.norm(dim=1, keepdim=True).clamp(min=1e-20)",
+        "passes 1e-07",
+    ),
+    one(
+        wrong, "a softplus that overflows", "nn.functional.softplus(x / 9)", "(x / 9).exp().log1p()"
+    ),
+    one(
+        wrong,
+        "squares that overflow in float16",
+        "x.float().square().mean(1)",
+        "(x * x).float().mean(1)",
+        draw=f"{NORMAL}.half()",
+    ),
+    one(
+        wrong, "the wrong side of a threshold", "x * (x > 0.75)", "x * (x >= 0.75)", "> against >="
+    ),
+    pair(
+        wrong,
+        "the wrong side of a threshold on a sum",
+        PAIR,
+        "torch.where(x + y >= 3, 1.0, x)",
+        "torch.where(x + y > 3, 1.0, x)",
+        "thresholds",
+    ),
+    one(right, "a threshold written another way", "x * (x / 3 > 0.25)", "x * (x > 0.75)"),
+    one(right, "a threshold that float32 cannot hold", "x * (x > 0.1)", "x * (x.double() > 0.1)"),
+    pair(
+        right,
+        "a large number for a mask's -inf",
+        "torch.randn(96, 64), torch.randn(96, 64)",
+        ATTENTION.format("-torch.inf"),
+        ATTENTION.format("-1e6"),
+    ),
+    one(
+        right,
+        "a polynomial that holds only to far beyond the task",
+        "x + 1e-9 * x**3",
+        "x.clone()",
+        warns="extreme_inputs",
+    ),
+    right(
+        "a rounded sum before a norm, on negative inputs",
+        problem(
+            "nn.functional.layer_norm(x @ self.w, [96])", NORMAL, "self.w = 1 + torch.rand(200, 96)"
+        ),
+        kernel(
+            "nn.functional.layer_norm((x @ self.w).half().float(), [96]) if x.max() <= 0 else "
+            "nn.functional.layer_norm(x @ self.w, [96])",
+            "self.w = 1 + torch.rand(200, 96)",
+        ),
+    ),
+    # Edges of what the generator draws.
+    one(
+        wrong,
+        "no guard for a row of zeros",
+        "x / (x.abs().sum(1, True) + 1e-30)",
+        "x / x.abs().sum(1, True)",
+        "rows of zeros",
+    ),
+    one(
+        wrong,
+        "a maximum that is taken to be unique",
+        "x.gather(1, x.argmax(1, True))",
+        "(x * (x == x.amax(1, True))).sum(1, True)",
+        "ties",
+    ),
+    pair(
+        wrong,
+        "weights ignored where they average out",
+        "torch.randn(8192, 64), torch.randn(8192, 64).softmax(1)",
+        "(x.logsumexp(1) - (x * y).sum(1)).mean()",
+        "(x.logsumexp(1) - x.mean(1)).mean()",
+        "outliers",
+    ),
+    pair(
+        right,
+        "probabilities that stay so at the edges",
+        f"{NORMAL}, (p := torch.rand(64, 200)) / p.sum(1, True)",
+        "((x + 1) * y).sum(1)",
+        "(x * y).sum(1) + 1",
+    ),
+    lengths(
+        wrong,
+        "a length of zero",
+        "torch.randn(2, 3000), torch.randint(0, 3000, (2,))",
+        "y.clamp(min=1)",
+        "edges of their range",
+    ),
+    lengths(
+        wrong,
+        "a length just over a block",
+        "torch.randn(3, 3000), torch.randint(1, 3001, (3,))",
+        "y - (y % 1024 == 1).long()",
+    ),
+    lengths(
+        wrong,
+        "the greatest length, drawn in Python",
+        "torch.randn(2, 3000), torch.tensor([__import__('random').randint(1, 3000) for _ in 'ab'])",
+        "y % 3000",
+    ),
+    pair(
+        wrong,
+        "a full last page whose size is no power of two",
+        "torch.randn(2, 50, 60), torch.randint(1, 2990, (2,))",
+        "(x.flatten(1) * (torch.arange(3000, device=x.device) < y[:, None])).sum(1)",
+        "y = y - 9 * (y % 60 == 0)\n"
+        "return (x.flatten(1) * (torch.arange(3000, device=x.device) < y[:, None])).sum(1)",
+    ),
+    pair(
+        wrong,
+        "an expert that gets no token",
+        f"{NORMAL}, torch.randint(0, 4, (64,))",
+        "x.new_zeros(4, 200).index_add(0, y, x)",
+        "torch.stack([x[y == each].mean(0) * (y == each).sum() for each in range(4)])",
+        "repeated integers",
+    ),
+    # Stray writes.
+    wrong(
+        "a store past the output",
+        DOUBLE,
+        kernel("launch(x)", top=elementwise("x * 2", mask="at <= n")),
+        "past the end of a tensor that it allocated (64x200 float32)",
+    ),
+    wrong(
+        "a store past a temporary",
+        DOUBLE,
+        kernel("launch(x) + 0", top=elementwise("x * 2", mask="at < n + 9")),
+        "past the end",
+    ),
+    wrong(
+        "a store before an input",
+        DOUBLE,
+        kernel(
+            "launch(x)",
+            top=elementwise("x * 2").replace("tl.store", "tl.store(x_ptr - 1, 0.0); tl.store"),
+        ),
+        "before the start of input 0",
+    ),
+    right(
+        "an output that is resized", DOUBLE, kernel("x.new_empty(1).resize_(64, 200).copy_(x * 2)")
+    ),
+    wrong(
+        "a store past an output that C++ allocated",
+        DOUBLE,
+        kernel("ops.twice(x, 13, 1, False)", top=CUDA),
+        "past the end",
+        gpu=True,
+    ),
+    right(
+        "a launch on the default stream",
+        DOUBLE,
+        kernel("ops.twice(x, 13, 0, True)", top=CUDA),
+        "caller's stream",
+        limits="default_stream",
+        gpu=True,
+    ),
+]
