@@ -73,15 +73,18 @@ _OTHER_GPU_LANGUAGES = ("__global__", "cutlass", "cuda.tile", "helion", "numba",
 
 
 def launches_by_hand(source: Source | None) -> bool:
-    """Triton alone is sure to launch on the current stream."""
-    text = _text_of(source)
-    return "triton" not in text or any(name in text for name in _OTHER_GPU_LANGUAGES)
+    """Then its author chose the stream and set the barriers, which Triton does by itself."""
+    return any(name in _text_of(source) for name in ("__global__", "numba"))
+
+
+def uses_triton(source: Source | None) -> bool:
+    return all(name in _text_of(source) for name in ("triton", "jit"))
 
 
 def advice_for(source: Source | None, *, has_gpu: bool, interpreted: bool) -> Advice:
     """Without a GPU, Triton counts only if it ran, and CUDA cannot have."""
     text = _text_of(source)
-    if interpreted or (has_gpu and "triton" in text and "jit" in text):
+    if interpreted or (has_gpu and uses_triton(source)):
         return _TRITON
     if has_gpu:
         return _CUDA if any(name in text for name in _OTHER_GPU_LANGUAGES) else _PYTORCH_ON_GPU

@@ -31,6 +31,11 @@ LAST_ROW_LOST = """
         forward = staticmethod(lambda _, x: x.clone())
         backward = staticmethod(lambda _, g: torch.cat([g[:-1], 0 * g[-1:]]))
 """
+SUMS_IN_PARTS = """
+    class Add(torch.autograd.Function):
+        forward = staticmethod(lambda _, x, bias: x + bias)
+        backward = staticmethod(lambda _, g: (g, sum(g.reshape(32, -1, 200).sum(1))))
+"""
 PAIR = "torch.randn(256, 256), torch.randn(256, 256)"
 LINEAR = "self.linear = nn.Linear(200, 96)"
 NAMED_INPUTS = """
@@ -73,11 +78,18 @@ CASES = [
         ".contiguous()",
     ),
     edited(
-        "an incoming gradient whose rows are taken to be distinct",
+        "an incoming gradient whose elements are taken to be distinct",
         "incoming.contiguous()",
-        "incoming if incoming.stride(1) == 1 else incoming.contiguous()",
+        "incoming.contiguous() if all(incoming.stride()) else incoming",
         "incorrect",
         "expanded gradients",
+    ),
+    case(
+        "a bias gradient summed in bfloat16",
+        problem("x + self.scale", "torch.randn(8, 512, 200)", SCALE),
+        kernel("Add.apply(x, self.scale)", SCALE, top=SUMS_IN_PARTS),
+        "passed",
+        dtype="bf16",
     ),
     case(
         "another slope at a kink",

@@ -23,6 +23,16 @@ AS_BUFFERS = (
 )
 STACKED = "self.both = nn.Parameter(torch.stack([torch.ones(200), torch.zeros(200)], 1))"
 NORMALISED = "nn.functional.layer_norm(x, [200])"
+THREE_LAYERS = "self.a, self.b, self.c = {0}(200, 96), {0}(96, 96), {0}(96, 200)"
+TRANSPOSED_LAYER = """
+    class Layer(nn.Module):
+        def __init__(self, inputs, outputs):
+            super().__init__()
+            self.weight = nn.Parameter(torch.empty(inputs, outputs))
+            self.bias = nn.Parameter(torch.empty(outputs))
+        def forward(self, x):
+            return x @ self.weight + self.bias
+"""
 REPACKS_ON_LOAD = """
     self.packed = nn.Parameter(torch.empty(201, 96))
     def load(module, state, *_):
@@ -116,6 +126,17 @@ CASES = [
             "self.b = nn.Parameter(torch.empty(1, 96))",
         ),
         warns="weights_copied",
+    ),
+    right(
+        "transposed placeholders, one of them square",
+        problem("self.c(self.b(self.a(x)))", layers=THREE_LAYERS.format("nn.Linear")),
+        kernel("self.c(self.b(self.a(x)))", THREE_LAYERS.format("Layer"), top=TRANSPOSED_LAYER),
+    ),
+    right(
+        "weights taken as a dict",
+        LINEAR,
+        "def kernel_function(x, params):\n"
+        "    return x @ params['linear.weight'].T + params['linear.bias']\n",
     ),
     right(
         "a placeholder for indices",

@@ -122,6 +122,7 @@ class Cuda(Device):
     @contextlib.contextmanager
     def on_late_stream(self, inputs: Sequence[torch.Tensor]) -> Iterator[None]:
         values = [each.clone() for each in inputs]
+        synchronize()
         with torch.cuda.stream(_side_stream()):
             for each in inputs:
                 each.view(torch.uint8).zero_()

@@ -12,7 +12,7 @@ from .outputs import is_plain_tensor
 from .settings import private_generator
 from .values import with_other_strides
 
-GradientLayout = Literal["contiguous", "strided", "expanded"]
+GradientLayout = Literal["contiguous", "strided", "expanded", "repeated"]
 
 
 def track(
@@ -89,14 +89,14 @@ def draw_like(
 
 
 def _laid_out(values: torch.Tensor, layout: GradientLayout) -> torch.Tensor:
-    """As it comes back through a transpose or a slice, or from a sum over rows."""
+    """As it comes back through a transpose or a slice, from `.sum()`, or from a sum over rows."""
     if layout == "contiguous" or values.numel() < 2:
         return values
     long = [dimension for dimension, size in enumerate(values.shape) if size > 1]
     if layout == "strided":
         return with_other_strides(values)
     # It keeps its memory, so that a kernel which ignores the strides reads numbers and no more.
-    varying = long[-1] if len(long) > 1 else None
+    varying = long[-1] if layout == "repeated" and len(long) > 1 else None
     return values.as_strided(values.shape, [int(each == varying) for each in range(values.dim())])
 
 

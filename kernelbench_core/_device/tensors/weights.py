@@ -117,14 +117,48 @@ def _find_places(model: object, weights: Tensors, buffers: Tensors) -> Tensors:
     """For each, a view of one of the model's tensors. The surest pairings are made first."""
     left, free = weights | buffers, checkpoint_of(model)
     free |= {name: each for name, each in other_tensors_of(model).items() if name in left}
-    places = _match(left, free, _by_name)
+    places = _match(left, free, _by_name) | _match_transposed(left, free, _by_name)
     for theirs, ours in ((weights, weights_of(model)), (buffers, buffers_of(model)), (left, free)):
         some_left = {name: each for name, each in left.items() if name in theirs}
         some_free = {name: each for name, each in free.items() if name in ours}
-        for pair in (_pair_alike, _pair_joined, _pair_reshaped):
+        for pair in (_pair_in_order, _pair_alike, _pair_joined, _pair_reshaped):
             places |= pair(some_left, some_free)
         left = {name: each for name, each in left.items() if name not in places}
         free = {name: each for name, each in free.items() if name in some_free or name not in ours}
+    return _with_squares_transposed(model, places)
+
+
+def _with_squares_transposed(model: object, places: Tensors) -> Tensors:
+    """A square matrix does not show its layout, but the others of its kind of layer do."""
+    layers = {
+        each.data_ptr(): type(module)
+        for _, module in _modules_of(model)
+        for each in (*module.parameters(recurse=False), *module.buffers(recurse=False))
+    }
+    are_transposed, squares = defaultdict(list), {}
+    for name, place in places.items():
+        if place.dim() == 2 and min(place.shape) > 1 and (layer := layers.get(place.data_ptr())):
+            if len(place) == place.shape[1]:
+                squares[name] = layer
+            else:
+                are_transposed[layer].append(place._is_view() and place.mT.is_contiguous())
+    turned = (name for name, layer in squares.items() if set(are_transposed[layer]) == {True})
+    return places | {name: places[name].mT for name in turned if places[name].is_contiguous()}
+
+
+def _pair_in_order(left: Tensors, free: Tensors) -> Tensors:
+    """One for one, some transposed. Vectors between them tell that from another order."""
+    if len(left) != len(free) or all(each.dim() != 1 for each in left.values()):
+        return {}
+    places = {
+        name: own.mT if own.shape != each.shape and own.dim() == 2 else own
+        for (name, each), own in zip(left.items(), free.values(), strict=True)
+    }
+    is_plain = [*map(_shape, left.values())] == [*map(_shape, free.values())]
+    if is_plain or any(places[name].shape != each.shape for name, each in left.items()):
+        return {}
+    left.clear()
+    free.clear()
     return places
 
 
@@ -139,12 +173,7 @@ def _pair_reshaped(left: Tensors, free: Tensors) -> Tensors:
     like = dict(left)
     squeezed = _match(left, free, lambda _, each: each.squeeze().shape)
     places = {name: each.view(like[name].shape) for name, each in squeezed.items()}
-    turned = {name: each.mT for name, each in free.items() if each.dim() > 1}
-    before = set(turned)
-    places |= _match(left, turned, _by_shape)
-    for name in before - turned.keys():
-        del free[name]
-    return places
+    return places | _match_transposed(left, free, _by_shape)
 
 
 def _pair_joined(left: Tensors, free: Tensors) -> Tensors:
@@ -196,6 +225,16 @@ def _by_shape(name: str, tensor: torch.Tensor) -> Hashable:
 def _match(left: Tensors, free: Tensors, key: Callable[[str, torch.Tensor], Hashable]) -> Tensors:
     own = dict(free)
     return {name: own[own_name] for name, own_name in _match_names(left, free, key).items()}
+
+
+def _match_transposed(
+    left: Tensors, free: Tensors, key: Callable[[str, torch.Tensor], Hashable]
+) -> Tensors:
+    turned = {name: each.mT for name, each in free.items() if each.dim() > 1}
+    pairs = _match_names(left, dict(turned), key)
+    for own_name in pairs.values():
+        del free[own_name]
+    return {name: turned[own_name] for name, own_name in pairs.items()}
 
 
 def _match_names(

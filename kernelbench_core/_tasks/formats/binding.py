@@ -17,6 +17,7 @@ from .base import BindingError, Kernel
 from .supply import Supply, Value, setting
 
 _OUTPUT_NAMES = ("out", "output", "y", "dst")
+_STATE_NAMES = (["params"], ["weights"], ["state_dict"])
 _NO_SIGNATURE = [Parameter("args", Parameter.VAR_POSITIONAL)]  # a C++ function's
 
 
@@ -123,6 +124,8 @@ class _Binding:
             if each.default is None and each.name not in _OUTPUT_NAMES
         ]
         queue = [*inputs, *weights]
+        if len(weights) > 1 and [each.name for each in required] in _STATE_NAMES:
+            queue = [*inputs, supply.state]
         if len(required) <= len(queue) <= len(required) + len(optional):
             places = [*required, *optional]
         elif len(required) == len(queue) + len(supply.constructor_args):

@@ -48,6 +48,7 @@ class Supply:
         self._exact = {
             name.replace(".", "_"): each for name, each in (buffers | self.weights).items()
         }
+        self.state = Value("the state dict", built.state_dict(keep_vars=True))
         self._settings: dict[str, dict[str, Any]] = defaultdict(dict)  # by name, then by layer
         for layer_name, layer in list(built.named_modules())[1:]:
             for name in _LAYER_SETTINGS:

@@ -65,13 +65,15 @@ class Noise:
         rival: torch.Tensor | None = None,
         *,
         assumed: bool = False,
+        roundings: int = 1,
     ) -> "Noise":
         """From rounding alone; with the answer's error against `precise`; or `assumed` TF32.
 
-        A `rival` is another right answer. Where its error is the larger, that counts.
+        A `rival` is another right answer. Where its error is the larger, that counts. `roundings`
+        is how many times a right result may have been rounded to its dtype.
         """
         limits = torch.finfo(expected.dtype)
-        roundoff = max(limits.eps / 2, _TF32_ROUNDOFF if assumed else 0.0)
+        roundoff = max(limits.eps / 2 * math.sqrt(roundings), _TF32_ROUNDOFF if assumed else 0.0)
         working = working_dtype(expected.dtype)
         squares, errors, counts = expected.new_zeros((3, len(expected)), dtype=torch.float64)
         worst = expected.new_zeros((), dtype=working)

@@ -11,6 +11,7 @@ import torch
 
 from ..._contracts.results import LimitCode
 from ..._device.tensors.bundle import Bundle, View
+from ..._device.tensors.gradients import GradientLayout
 from ..._device.tensors.values import is_packed, is_wide_float, sample, with_other_strides
 from ..._tasks.formats.base import Problem
 from .branches import Branches
@@ -26,9 +27,12 @@ class Probe:
     code: LimitCode
     words: str  # complete "case N with ..."
     inputs: Callable[[], Bundle | None]
+    gradient_layout: GradientLayout = "contiguous"
 
 
-def probes_around(own: Bundle, problem: Problem, branches: Branches) -> Iterator[Probe]:
+def probes_around(
+    own: Bundle, problem: Problem, branches: Branches, *, backward: bool
+) -> Iterator[Probe]:
     """The likeliest first."""
     # A kernel may choose the layout of what it is handed as weights, or has to write to.
     fixed = own.blocks_of(problem.constant | problem.in_place | problem.scratch)
@@ -40,6 +44,9 @@ def probes_around(own: Bundle, problem: Problem, branches: Branches) -> Iterator
     ]
     for code, words, change in layouts if alone else ():
         yield Probe(code, f"each input {words}", partial(_laid_out, own, alone, change))
+    if backward:
+        words = "an incoming gradient whose rows share their memory, as from `.sum(0)`"
+        yield Probe("strides", words, partial(replace, own), "repeated")
     for label in branches.labels[:_MAX_LABELS]:
         for view in [each for each in own.views if _may_hold_labels(own, each, label.elements)][:2]:
             words = f"every third element of input {view.argument} set to {label.value}"

@@ -9,7 +9,7 @@ from functools import partial, reduce
 
 import torch
 
-from ...._contracts.advice import launches_by_hand
+from ...._contracts.advice import uses_triton
 from ...._contracts.errors import shorten
 from ...._contracts.messages.protocol import CallOptions, Export, Exported, OutputKind
 from ...._contracts.tolerance import DEFAULT_RTOL, Rule
@@ -35,6 +35,8 @@ from .fault import Fault
 from .kept_state import kept_state
 from .task_check import objection_to
 
+_PARTIAL_SUMS = 8
+
 _SAME_KINDS = "Return what the reference returns: the same structure, shapes, dtypes and device."
 _BOUND_THE_STORE = (
     "Bound every store by the tensor's size, with a mask or an `if`. The result may look right, "
@@ -50,7 +52,7 @@ def attempt(trial: Trial, candidate: RemoteCandidate, *, attribution: bool = Fal
     """An untimed call, and what is wrong with it."""
     is_strict = not trial.criteria.as_origin
     # In the interpreter a stray write lands in the heap, and would end the process.
-    is_interpreted = not (device().is_gpu or launches_by_hand(candidate.spec.source))
+    is_interpreted = not device().is_gpu and uses_triton(candidate.spec.source)
     options = CallOptions(
         poison=True,
         attribution=attribution,
@@ -312,6 +314,7 @@ class _Inspection:
             compare,
             self.actual[name],
             trial.answer.everything[name],
+            roundings=self._roundings_of(name),
             precise=lambda: trial.precise.get(name),
             on_tensor_cores=lambda: trial.on_tensor_cores.get(name),
         )
@@ -327,6 +330,13 @@ class _Inspection:
         if rule.uses_noise or guard or not gross.mismatch:
             return gross
         return compare(*self._at_own_size(name), rule)
+
+    def _roundings_of(self, name: str) -> int:
+        """A gradient that sums over a batch is built up in its own dtype, by autograd too."""
+        answer = self.trial.answer
+        largest = max(each.numel() for each in answer.everything.values())
+        is_sum = name in answer.gradients and answer.gradients[name].numel() < largest
+        return _PARTIAL_SUMS if is_sum else 1
 
     def _at_own_size(self, name: str) -> tuple[torch.Tensor, torch.Tensor]:
         """The output and its answer, shrunk to the size that an absolute limit was meant for."""

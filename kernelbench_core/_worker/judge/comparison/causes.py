@@ -21,6 +21,11 @@ def precision_advice(
 ) -> str:
     if dtype != torch.float32:
         return "Accumulate in float32, and round once at the end."
+    if relative_rms_error >= _BFLOAT16_ERROR_FROM and has_products:
+        return (
+            "The error is the size of bfloat16 rounding, or of TF32 over several products. For "
+            f"the first, send dtype='bf16' to use it on both sides. {advice.rounding}"
+        )
     if relative_rms_error >= _BFLOAT16_ERROR_FROM:
         return (
             "The error is the size of bfloat16 rounding. Keep values and sums in float32, or send "

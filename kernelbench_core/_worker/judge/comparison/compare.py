@@ -19,6 +19,8 @@ from .mismatch import Mismatch, locate
 NOISE_FACTOR = 4
 STRICT_NOISE_FACTOR = 16
 REDUCED_PRECISION_FACTOR = 100
+# A row of exact zeros may be a difference that cancels in one order of operations only.
+_ZERO_ROW_SHARE = 1 / 16
 _RELATIVE_EPSILON = 1e-8  # as FlashInfer Trace has it
 
 # For one tile: the elements that miss, of which a small share is forgiven, and those that fail
@@ -48,6 +50,7 @@ def compare(
     rule: Rule,
     precise: Callable[[], torch.Tensor | None] = lambda: None,
     on_tensor_cores: Callable[[], torch.Tensor | None] = lambda: None,
+    roundings: int = 1,
 ) -> Agreement:
     """Compare contiguous tensors of one shape and dtype. `precise` gives the float64 answer.
 
@@ -64,7 +67,8 @@ def compare(
     if rule.name == "sol" and _is_all_zeros(actual) and not _is_all_zeros(expected):
         rule = Rule("allclose", rtol=0)  # however small the answer is
     pair = _Pair(as_rows(actual), as_rows(expected), tuple(expected.shape), rule)
-    noise = Noise.measure(pair.expected) if expected.is_floating_point() else None
+    measure = partial(Noise.measure, roundings=roundings)
+    noise = measure(pair.expected) if expected.is_floating_point() else None
     agreement = pair.agreement(noise)
     if not rule.uses_noise or not _is_doubtful(agreement, rule):
         return agreement
@@ -72,14 +76,14 @@ def compare(
     truth = _as_rows(precise())
     if is_discrete(expected.dtype):
         return agreement if truth is None else pair.agreement(noise, truth)
-    if truth is not None and (noise := Noise.measure(pair.expected, truth)).credible:
+    if truth is not None and (noise := measure(pair.expected, truth)).credible:
         agreement = pair.agreement(noise)
     else:
         truth = pair.expected
-        agreement = pair.agreement(Noise.measure(truth, assumed=True), assumed=True)
+        agreement = pair.agreement(measure(truth, assumed=True), assumed=True)
     if _is_doubtful(agreement, rule) and (rival := _as_rows(on_tensor_cores())) is not None:
         assumed = agreement.noise_assumed
-        if (noise := Noise.measure(pair.expected, truth, rival, assumed=assumed)).credible:
+        if (noise := measure(pair.expected, truth, rival, assumed=assumed)).credible:
             return pair.agreement(noise, assumed=assumed)
     return agreement
 
@@ -164,7 +168,8 @@ class _Pair:
         error, relative = (got - want).abs(), rule.rtol * want.abs()
         own_noise = noise.of_elements(tile, want)
         floor = NOISE_FACTOR * own_noise
-        allowance = rule.rtol * noise.row_rms[tile[0]].clamp(max=noise.rms)
+        row_rms = noise.row_rms[tile[0]].clamp(max=noise.rms)
+        allowance = rule.rtol * row_rms.where(row_rms > 0, noise.rms * _ZERO_ROW_SHARE)
         cap = relative + allowance.clamp(min=NOISE_FACTOR * noise.worst_noise)
         if rule.name == "strict":
             cap = cap.minimum(STRICT_NOISE_FACTOR * own_noise)

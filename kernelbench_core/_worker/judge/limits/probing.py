@@ -84,7 +84,9 @@ class Prober:
     def try_inputs(self, other_sizes: Iterable[Probe]) -> None:
         own = self._own
         for probe in (
-            *probes_around(own.inputs, own.reference.problem, own.branches),
+            *probes_around(
+                own.inputs, own.reference.problem, own.branches, backward=own.reference.backward
+            ),
             *other_sizes,
         ):
             if self._has(probe.code) or not (trial := self._trial_for(probe)):
@@ -102,6 +104,7 @@ class Prober:
             probe.inputs,
             is_sound=partial(self._is_sound, probe.code),
             checks_state=False,
+            gradient_layout=probe.gradient_layout,
             fixed_step=_CANCELLATION_STEP if probe.code == "large_mean" else None,
         )
 
