@@ -7,6 +7,8 @@ The names below and the modules `packages`, `testing` and `timing` are public. E
 private. Importing this package does not import torch.
 """
 
+from ._contracts.catalogue import TaskDetails, TaskList
+from ._contracts.environment import Device, Environment
 from ._contracts.errors import RequestError
 from ._contracts.profiles import Profile
 from ._contracts.requests import (
@@ -16,16 +18,7 @@ from ._contracts.requests import (
     ProfileRequest,
     TuneRequest,
 )
-from ._contracts.results import (
-    BenchmarkVerdict,
-    Comparison,
-    Device,
-    Environment,
-    Row,
-    TaskDetails,
-    TaskList,
-    Verdict,
-)
+from ._contracts.results import BenchmarkVerdict, Comparison, Row, Verdict
 from ._contracts.runs import History, RunReport, RunSummary
 from ._contracts.tuning import Tuning
 from ._engine.callers import on_behalf_of

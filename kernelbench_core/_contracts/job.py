@@ -8,11 +8,11 @@ from typing import Any, Literal
 
 from pydantic import Field
 
+from .environment import Gpu
 from .observations import Observed
 from .requests import MAX_SAMPLES, BuildChoice, CacheState, Dtype, ProfileTool, ToleranceName
 from .results import (
     Diagnostic,
-    Gpu,
     Headers,
     KernelResources,
     Limit,

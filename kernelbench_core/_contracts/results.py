@@ -1,4 +1,4 @@
-"""What the calls return. These fields are the public contract.
+"""What the calls that judge and time return. These fields are the public contract.
 
 `make docs` writes the reference from the docstrings here. A field's docstring also covers the
 fields just above it that have none. Unlike a class's, it is not sent to MCP clients.
@@ -453,79 +453,3 @@ class Row(Model):
     """As in a verdict."""
     command: str
     """The command that repeats the row."""
-
-
-class TaskSummary(Model):
-    name: str
-    description: str
-    """The task's name, and the first line of its description."""
-    cases: list[str]
-    """Its sizes. `list_tasks` gives the first three."""
-
-
-class TaskList(Model):
-    """A page of the tasks that match. `next_offset` is null on the last."""
-
-    tasks: list[TaskSummary]
-    """This page."""
-    total: int
-    next_offset: int | None = None
-    """How many match, and the `offset` of the next page."""
-
-
-class TaskDetails(TaskSummary):
-    """All that is needed to write a kernel for a task."""
-
-    format: str
-    calling_convention: str
-    source: str
-    """The task's format, what a kernel must define, and the task's text."""
-    starter: str
-    """A kernel to edit."""
-    examples: list[str] = []
-    """The paths of a built-in task's solutions."""
-
-
-class Check(Model):
-    """One thing that the server uses, and how to get it if it is missing."""
-
-    name: str
-    ok: bool
-    required: bool
-    detail: str
-    fix: str | None = None
-    """What it is, whether it works, whether the server needs it, what was found, and the remedy."""
-
-
-class Gpu(Model):
-    name: str
-    arch: str
-    memory_bytes: int
-    l2_bytes: int
-    multiprocessors: int
-    """Its model, architecture and sizes."""
-
-
-class Device(Model):
-    """A GPU, or where there is none a share of a CPU. It is set aside while it has a `fault`."""
-
-    name: str
-    model: str | None
-    """Its name, and its model once its workers have started."""
-    jobs: int
-    fault: str | None
-    """How many jobs it has, and why it is set aside, if it is."""
-
-
-class Environment(Model):
-    """The hardware and toolchains that kernels run with."""
-
-    summary: str
-    version: str
-    """The machine in brief, and the server's version."""
-    gpu: Gpu | None = None
-    """Null without a GPU."""
-    checks: list[Check]
-    """The toolchains, and the mechanisms of the sandbox."""
-    devices: list[Device] = []
-    """Where jobs can run."""

@@ -11,10 +11,11 @@ from typing import ClassVar
 
 import torch
 
+from .._contracts.environment import Gpu
 from .._contracts.job import Attribution, MeasuredCeilings
 from .._contracts.messages.protocol import Reading, Samples
 from .._contracts.observations import Trace
-from .._contracts.results import Gpu, KernelResources, TimerName
+from .._contracts.results import KernelResources, TimerName
 
 POISON_BYTE = 0xFF  # NaN in every floating type
 RED_ZONE_BYTES = 4096  # on each side of a tensor, which no kernel may write to

@@ -8,8 +8,10 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
+from .._contracts.catalogue import TaskList, TaskSummary
+from .._contracts.environment import Environment
 from .._contracts.errors import shorten, shorten_path
-from .._contracts.results import Environment, Notice, Result, TaskList, TaskSummary
+from .._contracts.results import Notice, Result
 from .._contracts.runs import AnyResult, History, RunReport
 
 R = TypeVar("R", bound=Result)

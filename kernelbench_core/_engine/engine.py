@@ -10,6 +10,8 @@ import anyio
 import anyio.to_thread
 from anyio.abc import TaskStatus
 
+from .._contracts.catalogue import TaskDetails, TaskList
+from .._contracts.environment import Device, Environment
 from .._contracts.errors import RequestError
 from .._contracts.job import Failure, Job, Machine, Method, Outcome, Profiling
 from .._contracts.profiles import Profile
@@ -24,16 +26,7 @@ from .._contracts.requests import (
     Request,
     TuneRequest,
 )
-from .._contracts.results import (
-    BenchmarkVerdict,
-    Comparison,
-    Device,
-    Environment,
-    Row,
-    TaskDetails,
-    TaskList,
-    Verdict,
-)
+from .._contracts.results import BenchmarkVerdict, Comparison, Row, Verdict
 from .._contracts.runs import AnyResult, History, RunReport, Tool
 from .._contracts.settings import Settings
 from .._contracts.tuning import Tuning

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from .._build import toolchain
+from .._contracts.environment import Check, Device, Environment
 from .._contracts.job import Confinement, Failure, Machine
 from .._contracts.policy import Policy, describe_size
-from .._contracts.results import Check, Device, Environment
 from .._device.discovery import has_nvidia_driver
 from .._version import __version__
 

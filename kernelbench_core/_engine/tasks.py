@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from .._contracts.catalogue import TaskDetails, TaskSummary
 from .._contracts.errors import RequestError, quote, shorten, suggest
 from .._contracts.job import Source
-from .._contracts.results import TaskDetails, TaskSummary
 from .._tasks import formats
 from .._tasks.checkers import checker_of
 from .._tasks.formats.base import Format

@@ -6,9 +6,9 @@ import anyio
 from anyio.abc import TaskGroup
 
 from .._build.languages import can_compile_ahead, wants_prebuild
+from .._contracts.environment import Device
 from .._contracts.failures import JobFailed, internal_error
 from .._contracts.job import Failure, Job, Machine, Outcome
-from .._contracts.results import Device
 from . import health
 from .executor import Executor, Observer, execute_safely
 from .queue import Compiling, DeviceQueue, JobQueue, Needs, QueuedJob

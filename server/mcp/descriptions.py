@@ -23,8 +23,9 @@ CASES = [{"rows": 4096, "cols": 4096}]
 def make_inputs(rows, cols): return (torch.randn(rows, cols),)
 def reference(x): return torch.softmax(x, dim=-1)
 
-Checks go beyond the task's inputs: signed and rescaled values, other weights, and NaN in \
-torch.empty. backward=true checks and times gradients too. There is no network.
+Checks go beyond the task's inputs: other signs, scales and weights, zeros, ties, overflow, \
+stray writes, and NaN in torch.empty. backward=true checks and times gradients too. There is \
+no network.
 
 speedup is baseline time over kernel time, on the device. It is a real gain only if speedup_low \
 is above 1. speedup_with_host includes launch and Python overhead. A wrong, crashing or hanging \
@@ -52,6 +53,7 @@ than build_and_test; use it on a kernel worth keeping, or with sweep to see how 
 the same verdict, the speedup over each of baselines, and measurements for each case and baseline: \
 device time and its distribution, host time, launches, peak memory, TFLOP/s, TB/s, what it is \
 bound by (compute, memory or launch), and roofline_share. Near 1, there is little left to gain. \
+limits lists inputs outside the task on which the kernel fails, such as other strides or sizes. \
 With no kernel it measures the baselines, which gives the times to beat."""
 
 COMPARE = """\
@@ -117,6 +119,6 @@ comes and goes, profile with tool="sanitizer".
 5. Once the structure is good, make its block sizes, warps and stages constants, and tune them.
 6. Stop when a verdict says that little headroom is left, or when three ideas in a row gain nothing.
 7. Run benchmark on the best against the baselines reference and compile. Report its run:ID, its \
-source, the speedup with its interval, and any warnings.
+source, the speedup with its interval, and any limits and warnings.
 
 Leave the task, the tolerance and the sizes as they are. Report only what the tools measured."""

@@ -99,6 +99,9 @@ def _show_result(console: Console, result: Verdict | Comparison | Profile | Tuni
             _show_cases(console, result)
     if isinstance(result, BenchmarkVerdict):
         _show_measurements(console, result)
+    for limit in result.limits if isinstance(result, Verdict) else ():
+        words = f"{limit.message} Shown by {limit.input}."
+        console.print(plain(f"Limit ({limit.code}):", "yellow"), plain(words))
     for warning in result.warnings:
         console.print(plain(f"{warning.code}:", "yellow"), plain(warning.message))
     console.print(plain("Next:", "bold"), plain(result.next_step))

@@ -47,11 +47,12 @@ def test_the_roofline_names_the_bound(server, task, case, bound):
 
 
 def test_an_agent_is_told_when_to_stop_and_when_not(server, home):
-    def run(name):
-        return server.test("vector_add", ROOT / "tasks/vector_add" / name)
+    def run(name, **options):
+        return server.test("vector_add", ROOT / "tasks/vector_add" / name, **options)
 
     expect(run("solution.py"), "passed", "Little headroom", "memory")
-    assert "headroom" not in expect(run("starter.py"), "passed", "bound by memory")["next_step"]
+    assert "headroom" not in expect(run("starter.py"), "passed", "memory")["next_step"]
+    assert "Stop" not in run("solution.py", cases=["n=100"])["next_step"]
     assert len([*home.glob("cache/ceilings/*")]) == 1
 
 

@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from support import ROOT, expect, function
+from support import ROOT, codes, expect, function
 
 pytestmark = pytest.mark.gpu
 
@@ -71,6 +71,16 @@ def test_the_sanitizer_gives_the_line_of_the_planted_fault(server, name, phrase)
     first = result["diagnostics"][0]
     assert first["file"] == f"{name}.py"
     assert lines[first["line"] - 1].endswith("the fault")
+
+
+@needs_sanitizer
+@pytest.mark.parametrize(("has_barrier", "status"), [(False, "incorrect"), (True, "passed")])
+def test_benchmark_finds_a_race_that_no_trial_shows(server, has_barrier, status):
+    kernel = (PLANTED / "hidden_race.py").read_text().replace("False", str(has_barrier))
+    options = {"cases": ["rows=37,cols=101"], "baselines": ["reference"], "samples": 5}
+    result = expect(server.finish("benchmark", task=TASK, kernel=kernel, **options), status)
+    assert has_barrier or "Race reported" in result["summary"]
+    assert not result["limits"] and "trial_skipped" not in codes(result)
 
 
 @needs_sanitizer

@@ -85,13 +85,15 @@ def test_measurements_and_rankings_are_readable(cli, tmp_path):
     (tmp_path / "task.py").write_text(DOUBLE)
     (tmp_path / "right.py").write_text(RIGHT)
     (tmp_path / "wrong.py").write_text(WRONG)
+    (tmp_path / "limited.py").write_text(function("assert x.is_contiguous()\nreturn x * 2"))
     (tmp_path / "list").write_text(
-        "benchmark task.py right.py --baseline reference --baseline ./right.py --samples 5\n"
+        "benchmark task.py limited.py --baseline reference --baseline ./right.py --samples 5\n"
         "compare task.py right.py wrong.py --samples 5\n"
     )
     finished = cli("run", "list")
     assert finished.returncode == 0, finished
     assert "./right.py" in finished.stdout and "wrong.py: On case" in finished.stdout
+    assert "Limit (strides): It needs contiguous" in finished.stdout
 
 
 @pytest.mark.parametrize("command", ["doctor", "serve"])

@@ -9,7 +9,7 @@ import torch
 from cuda.bindings import driver
 from torch.autograd import profiler
 
-from ..._contracts.results import Gpu
+from ..._contracts.environment import Gpu
 from ..interface import Device, SharedBuffer
 from . import attribution, buffers, ceilings, interference, l2_cache, timeline
 from .do_bench import DoBenchTimer

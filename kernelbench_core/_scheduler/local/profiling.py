@@ -79,12 +79,12 @@ async def check_for_races(
     if outcome.failure or (own := outcome.candidates[0]).failure:
         return
     launched = (kernel for each in own.attributions for kernel in each.own_kernels)
-    is_at_risk = any(each.shared_bytes for each in launched)
-    program = is_at_risk and toolchain.find_cuda_tool(_PROGRAMS["sanitizer"])
+    at_risk = {each.name.partition("<")[0] for each in launched if each.shared_bytes}
+    program = at_risk and toolchain.find_cuda_tool(_PROGRAMS["sanitizer"])
     if program and launches_by_hand(job.candidates[0].source):
         wanted = Profiling(tool="sanitizer", lists_code=False)
         profiler = _Profiler(device, job, wanted, outcome, observer)
-        await profiler.take([partial(profiler.check_for_races, program)])
+        await profiler.take([partial(profiler.check_for_races, program, at_risk)])
 
 
 class _Profiler:
@@ -173,14 +173,17 @@ class _Profiler:
         # It says more than the judge can of a wrong answer or a crash.
         self._own.failure = next(filter(None, [*faults, self._own.failure, *found]), None)
 
-    async def check_for_races(self, program: Path) -> None:
+    async def check_for_races(self, program: Path, own_kernels: set[str]) -> None:
         self._observer.begin("running it under the sanitizer's race check")
         try:
             failure = await self._sanitize(program, "racecheck")
         except Stopped as error:
             failure = error.failure.model_copy(update={"status": "unavailable"})
         if failure and failure.status == "runtime_error":
-            self._own.failure = failure.model_copy(update={"status": "incorrect"})
+            # What it reports of a library that the kernel calls is not the kernel's fault.
+            reports = (each.message for each in failure.diagnostics)
+            if any(name in report for report in reports for name in own_kernels):
+                self._own.failure = failure.model_copy(update={"status": "incorrect"})
         elif failure:
             message = f"It was not checked for races. {failure.summary}"
             warn_once(self._own.warnings, Notice(code="trial_skipped", message=message))

@@ -1,18 +1,16 @@
 """Whether a candidate's last call was right, and if not, what is wrong."""
 
 import contextlib
-import math
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial, reduce
+from functools import reduce
 
 import torch
 
 from ...._contracts.advice import uses_triton
 from ...._contracts.errors import shorten
 from ...._contracts.messages.protocol import CallOptions, Export, Exported, OutputKind
-from ...._contracts.tolerance import DEFAULT_RTOL, Rule
 from ...._device.current import device
 from ...._device.tensors import gradients
 from ...._device.tensors.gradients import gradient_name
@@ -21,21 +19,14 @@ from ...._device.tensors.tiles import same_bits
 from ...._device.tensors.weights import weights_of
 from ...reference import sensitivity
 from ...reference.answers import Tensors
-from ...reference.noise import peak_of
-from ...reference.operators import is_discrete
 from ...task.context import bad_task
 from ..candidate import RemoteCandidate
-from ..comparison import causes
-from ..comparison.compare import Agreement, compare
-from ..comparison.mismatch import Mismatch
 from ..comparison.sketch import count_non_finite
 from ..trial import Trial
-from .allowances import apply_allowances
 from .fault import Fault
 from .kept_state import kept_state
 from .task_check import objection_to
-
-_PARTIAL_SUMS = 8
+from .values import Values
 
 _SAME_KINDS = "Return what the reference returns: the same structure, shapes, dtypes and device."
 _BOUND_THE_STORE = (
@@ -97,6 +88,10 @@ class _Inspection:
     candidate: RemoteCandidate
     exported: Exported
     actual: Tensors
+
+    @property
+    def _values(self) -> Values:
+        return Values(self.trial, self.candidate, self.actual)
 
     def other_kinds(self) -> Tensors:
         """Where the task's check rules on them, the shapes and dtypes that the kernel chose."""
@@ -171,7 +166,7 @@ class _Inspection:
     def _wrong_outputs(self) -> Fault | None:
         trial, expected = self.trial, self.trial.answer.outputs
         if not trial.criteria.check:
-            return self._wrong_values(expected)
+            return self._values.first_fault(expected)
         comparable = {
             name: each
             for name, each in expected.items()
@@ -179,14 +174,14 @@ class _Inspection:
         }
         guarded = {name: each for name, each in comparable.items() if name in trial.criteria.guards}
         if trial.kind != "added":
-            return self._failed_check() or self._wrong_values(guarded)
+            return self._failed_check() or self._values.first_fault(guarded)
         # The check was written for the task's own inputs, so it can only acquit here.
         is_acquitted = objection_to(trial, expected) or not self._failed_check()
         if not is_acquitted:
-            pairs = {name: self._at_own_size(name) for name in expected}
+            pairs = {name: self._values.at_own_size(name) for name in expected}
             ours, theirs = ({name: pairs[name][side] for name in pairs} for side in (0, 1))
             is_acquitted = not objection_to(trial, ours, theirs)
-        return self._wrong_values(guarded if is_acquitted else comparable)
+        return self._values.first_fault(guarded if is_acquitted else comparable)
 
     def _wrong_gradients(self) -> Fault | None:
         wanted, kinds = self.trial.answer.gradients, self.exported.gradients
@@ -213,7 +208,7 @@ class _Inspection:
         for name in present | unpacked if self.trial.is_on_grid and not fault else ():
             # At a kink or a tie, any slope between those on either side is a gradient.
             sensitivity.forgive_finite(self.actual[name], wanted[name])
-        fault = fault or self._wrong_values(present | unpacked)
+        fault = fault or self._values.first_fault(present | unpacked)
         return fault and replace(fault, is_beyond_outputs=True)
 
     def _wrong_state(self) -> Fault | None:
@@ -226,9 +221,9 @@ class _Inspection:
             name: each for name, each in wanted.items() if self.exported.state[name] == "named"
         }
         for name in wanted.keys() - named.keys():  # it may be a tensor for something else
-            if self._agreement(name).mismatch and self.candidate.unkept_state is not None:
+            if self._values.agreement(name).mismatch and self.candidate.unkept_state is not None:
                 self.candidate.unkept_state.add(name)
-        fault = self._wrong_values(named)
+        fault = self._values.first_fault(named)
         return fault and replace(fault, is_beyond_outputs=True)
 
     def _sort_out_twins(self, wanted: Tensors) -> None:
@@ -242,110 +237,6 @@ class _Inspection:
             for name in names:
                 nearest = torch.stack([(each - wanted[name]).norm() for each in free]).argmin()
                 self.actual[name] = free.pop(int(nearest))
-
-    def _wrong_values(self, wanted: Tensors) -> Fault | None:
-        agreements = {name: self._agreement(name) for name in wanted}
-        wrong = {name: each for name, each in agreements.items() if each.mismatch}
-        left = apply_allowances(self.trial, self.actual, wrong, self._agreement) if wrong else {}
-        for name, agreement in agreements.items():
-            is_recorded = self.trial.kind != "added" and name not in self.trial.answer.state
-            if is_recorded and (name in left or name not in wrong):
-                self._record(name, agreement)
-            if name in left and (mismatch := left[name].mismatch):
-                return self._explained(name, mismatch, agreement.relative_rms_error or 0.0)
-        return None
-
-    def _explained(self, name: str, mismatch: Mismatch, relative_rms_error: float) -> Fault:
-        what, dtype = f"{name} {mismatch.describe()}", self.actual[name].dtype
-        if mismatch.non_finite and (case := self.candidate.case):
-            case.non_finite = "NaN" if self.actual[name].isnan().any() else "Infinity"
-        advice = self.candidate.advice
-        is_rounding = dtype == torch.float32 and causes.is_rounding(mismatch, relative_rms_error)
-        if is_rounding and self.trial.kind != "added":
-            return Fault(what, self._precision_advice(dtype, relative_rms_error))
-        if is_discrete(dtype) and (cause := causes.from_steps(mismatch, dtype)):
-            return Fault(what, cause, is_certain=False)
-        # Elements that the task's own trials saw written are not zero for want of a store.
-        is_misleading = self.trial.kind == "added" and mismatch.zeros == mismatch.count
-        by_values = None if is_misleading else causes.from_values(mismatch, advice)
-        cause = " ".join(filter(None, [causes.from_place(mismatch, advice), by_values]))
-        return Fault(
-            what,
-            cause,
-            is_certain=False,
-            overflowed=mismatch.non_finite > 0,
-            general_advice=causes.general_advice(advice),
-        )
-
-    def _record(self, name: str, agreement: Agreement) -> None:
-        """Keep the worst errors over a case's outputs, on the task's own inputs."""
-        candidate = self.candidate
-        case, error = candidate.case, agreement.relative_rms_error
-        assert case
-        if math.isfinite(agreement.max_abs_error):
-            case.max_abs_error = max(case.max_abs_error or 0.0, agreement.max_abs_error)
-        case.max_relative_error = max(case.max_relative_error or 0.0, agreement.max_relative_error)
-        if error is not None:
-            case.relative_rms_error = max(case.relative_rms_error or 0.0, error)
-        if agreement.noise_assumed:
-            candidate.warn(
-                "no_float64",
-                "The reference could not be run in float64 (no room, an unsupported operator, "
-                "randomness or state), so its rounding noise was estimated from the dtype. If "
-                "memory is the cause, smaller `cases` give a sharper check.",
-            )
-        if agreement.reduced_precision and not agreement.mismatch:
-            remedy = self._precision_advice(self.actual[name].dtype, error or 0.0)
-            candidate.warn(
-                "reduced_precision",
-                f"The error in {name} is within the tolerance, but {agreement.times_noise:,.0f} "
-                f"times the reference's own. {remedy}",
-            )
-
-    def _precision_advice(self, dtype: torch.dtype, relative_rms_error: float) -> str:
-        has_products = self.trial.reference.hides_state or self.trial.branches.has_products
-        return causes.precision_advice(
-            dtype, relative_rms_error, self.candidate.advice, has_products=has_products
-        )
-
-    def _agreement(self, name: str) -> Agreement:
-        trial, criteria = self.trial, self.trial.criteria
-        under = partial(
-            compare,
-            self.actual[name],
-            trial.answer.everything[name],
-            roundings=self._roundings_of(name),
-            precise=lambda: trial.precise.get(name),
-            on_tensor_cores=lambda: trial.on_tensor_cores.get(name),
-        )
-        rule, guard = criteria.rule, criteria.guards.get(name)
-        if trial.kind != "added":
-            if guard and criteria.check:
-                return under(guard)
-            declared = under(rule)
-            behind = under(guard) if guard and not declared.mismatch else declared
-            return behind if behind.mismatch else declared
-        # Only an error that is gross, and that the case's own rule refuses too.
-        gross = under(Rule(rtol=max(DEFAULT_RTOL, (guard or rule).rtol), only_cap=True))
-        if rule.uses_noise or guard or not gross.mismatch:
-            return gross
-        return compare(*self._at_own_size(name), rule)
-
-    def _roundings_of(self, name: str) -> int:
-        """A gradient that sums over a batch is built up in its own dtype, by autograd too."""
-        answer = self.trial.answer
-        largest = max(each.numel() for each in answer.everything.values())
-        is_sum = name in answer.gradients and answer.gradients[name].numel() < largest
-        return _PARTIAL_SUMS if is_sum else 1
-
-    def _at_own_size(self, name: str) -> tuple[torch.Tensor, torch.Tensor]:
-        """The output and its answer, shrunk to the size that an absolute limit was meant for."""
-        actual, expected = self.actual[name], self.trial.answer.everything[name]
-        own_peak = self.trial.criteria.own_peaks.get(name)
-        if not own_peak or is_discrete(expected.dtype) or (peak := peak_of(expected)) <= own_peak:
-            return actual, expected
-        factor = 2.0 ** -math.ceil(math.log2(peak / own_peak))
-        return actual * factor, expected * factor
 
     def _failed_check(self) -> Fault | None:
         context, expected = self.trial.context, self.trial.answer.outputs

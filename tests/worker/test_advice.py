@@ -1,0 +1,24 @@
+"""`next_step` names a cause only where the evidence singles it out."""
+
+import pytest
+from support import DOUBLE, expect, function
+
+COUNTED = "kernel_function.calls = calls = getattr(kernel_function, 'calls', 0) + 1\n"
+CAUSES = {
+    "a race": (COUNTED + "return x * 2 + (calls == 5)", "race", "negative"),
+    "kept state": (COUNTED + "return x * 2 + (calls >= 5)", "state kept", "The task's own"),
+    "the inputs": ("return x * 2 + (x.max() < 0)", "every value is negative", "race"),
+    "a cast": ("return (x.half() * 2).float() + 1e-3 * x.flip(0)", "rounding", "TF32"),
+    "two late rows": (
+        "y = x * 2\ny[40, 3] = y[63, 9] = 99\nreturn y",
+        "Compare the formula",
+        "tail",
+    ),
+}
+
+
+@pytest.mark.parametrize("cause", CAUSES)
+def test_the_cause_is_named_and_its_rival_is_not(server, cause):
+    body, named, rival = CAUSES[cause]
+    advice = expect(server.check(DOUBLE, function(body), seed=1), "incorrect")["next_step"]
+    assert named in advice and rival not in advice
