@@ -291,6 +291,7 @@ async def sections(home: str) -> dict[str, str]:
         "results": "\n\n".join(results(tools)),
         "statuses": values("Status", Verdict, "status"),
         "warnings": values("Code", Verdict, "warnings", "code"),
+        "limits": values("Code", Verdict, "limits", "code"),
         "causes": values("Cause", Profile, "findings", "cause"),
         "commands": "\n\n".join(commands()),
         "columns": table(["Column", "Meaning"], field_rows(Row)),
