@@ -64,6 +64,24 @@ def edited(name, old, new, status, *says, **options):
     return case(name, SCALED_SQUARE, source, status, *says, **options)
 
 
+POOLED = problem("nn.functional.max_pool1d(x, 4)", "torch.randn(64, 200)")
+POOL = """
+    class Pool(torch.autograd.Function):
+        @staticmethod
+        def forward(context, x):
+            windows = x.view(64, 50, 4)
+            context.at = (windows == windows.amax(2, True)).to(x.dtype)
+            return windows.amax(2)
+        backward = staticmethod(lambda context, g: (g[..., None] * {}).reshape(64, 200))
+"""
+PACKED_ROWS = """
+    class Twice(torch.autograd.Function):
+        forward = staticmethod(lambda _, x: x * 2)
+        @staticmethod
+        def backward(_, g):
+            return 2 * (g if g.stride(1) != 1 else g.as_strided(g.shape, (200, 1)))
+"""
+
 CASES = [
     edited("a Triton backward", "", "", "passed", never_warns="no_custom_kernel", timed=True),
     edited(
@@ -264,5 +282,20 @@ CASES = [
         kernel("x.argmax(1)"),
         "bad_task",
         "backward",
+    ),
+    *(
+        case(name, POOLED, kernel("Pool.apply(x)", top=POOL.format(share)), status, dtype=dtype)
+        for dtype in ("fp32", "bf16")
+        for name, share, status in [
+            (f"a gradient for each of tied maxima, {dtype}", "context.at", "incorrect"),
+            (f"one shared among them, {dtype}", "context.at / context.at.sum(2, True)", "passed"),
+        ]
+    ),
+    case(
+        "only the last stride of a gradient checked",
+        problem("x * 2"),
+        kernel("Twice.apply(x)", top=PACKED_ROWS),
+        "incorrect",
+        "sliced gradients",
     ),
 ]

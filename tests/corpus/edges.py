@@ -24,6 +24,26 @@ def lengths(make, name, draw, counted, *says):
     )
 
 
+IN_PLACE = """
+    import triton
+    import triton.language as tl
+    @triton.jit
+    def halve(x_ptr):
+        at = x_ptr + tl.program_id(0) * 1024 + tl.arange(0, 1024)
+        tl.store(at, tl.load(at) / 2)
+    def launch(x):
+        halve[(triton.cdiv(x.numel(), 1024),)](x)
+        return x
+"""
+DECAYS = "torch.randn(4, 96), -torch.rand(4, 96) / 2"
+RECURRENCE = """
+    for step in range(96):
+        y = torch.cat([y, y[:, -1:] * y[:, step, None].exp() * (step > 0) + x[:, step, None]], 1)
+    return y[:, 96:]
+"""
+ZERO_POINTS = "torch.randint(16, (200, 64)), torch.randint(16, (64,))"
+WAVE = "torch.arange(200, device=x.device).sin()"
+
 CASES = [
     # Thresholds that the task's own values never come near.
     one(wrong, "no clamp to float16's range", "(x * 3).clamp(-65504, 65504)", "x * 3", "clamp"),
@@ -205,5 +225,69 @@ CASES = [
         "caller's stream",
         limits="default_stream",
         gpu=True,
+    ),
+    wrong(
+        "an update in place past the end of an input",
+        "INPLACE = ['x']\n" + problem("x.div_(2)", NORMAL),
+        kernel("launch(x)", top=IN_PLACE),
+        "past the end of input 0",
+    ),
+    wrong(
+        "an update in place past the end of an operator's result",
+        problem("x.sin() / 2", NORMAL),
+        kernel("launch(x.sin())", top=IN_PLACE),
+        "past the end of a tensor",
+    ),
+    pair(
+        wrong,
+        "a decay factored into two exponentials",
+        DECAYS,
+        RECURRENCE,
+        "y.cumsum(1).exp() * (x * (-y.cumsum(1)).exp()).cumsum(1)",
+        "their own signs",
+    ),
+    *(
+        one(make, name, "torch.xlogy(x, x).sum(1)", candidate, *says, draw=f"{NORMAL}.softmax(1)")
+        for make, name, candidate, *says in [
+            (wrong, "the logarithm of a zero probability", "(x * x.log()).sum(1)", "exactly zero"),
+            (right, "a floor under a probability", "(x * x.clamp(min=1e-30).log()).sum(1)"),
+        ]
+    ),
+    one(
+        wrong,
+        "a mask of zero over scores that can be negative",
+        "(x.sigmoid() - 0.02)[:, 1:].amax(1)",
+        "(x.sigmoid() - 0.02)[:, 1:].amax(1).clamp(min=0)",
+        "negative inputs",
+        draw="torch.randn(64, 4) + 4",
+    ),
+    one(
+        wrong,
+        "a token that the reference treats apart",
+        "x.where(x != 777, 0)",
+        "x.clone()",
+        draw="torch.randint(50000, (64,))",
+    ),
+    one(
+        wrong,
+        "slot 0 of a permutation skipped",
+        "x + 1",
+        "x + (x > 0)",
+        draw="torch.randperm(50000)[:8]",
+    ),
+    one(
+        wrong,
+        "indices that are distinct only by luck",
+        "x.new_zeros(90000).index_add(0, x, x + 1)",
+        "x.new_zeros(90000).index_copy(0, x, x + 1)",
+        "repeated integers",
+        draw="torch.randint(90000, (4,))",
+    ),
+    pair(
+        right,
+        "a zero point applied after the product",
+        ZERO_POINTS,
+        f"{WAVE} @ (x - y).float()",
+        f"{WAVE} @ x.float() - {WAVE}.sum() * y",
     ),
 ]

@@ -43,6 +43,13 @@ COSINE = with_check(
 )
 LOOSE_ONE = "TOLERANCE = {'atol': 0.05}\n" + problem("x * 9, x.mean(1) / 9", NORMAL)
 
+KEPT = "torch.full_like(x, -torch.inf).scatter(1, {0}, x.gather(1, {0}))"
+IN_BEST_GROUP = """
+    groups = x.view(-1, 64, 8)
+    best = groups.gather(1, ({0})[..., None].expand(-1, -1, 8)).flatten(1)
+    return {1}
+"""
+
 CASES = [
     loose("zeros under a loose check", WIDE_SOFTMAX, "x * 0", "incorrect", "all zeros"),
     loose("a right kernel under a loose check", WIDE_SOFTMAX, "x.log_softmax(1).exp()", "passed"),
@@ -156,5 +163,25 @@ CASES = [
         "a chain 6% off",
         CHAIN_TASK,
         kernel(CHAIN.format(".bfloat16()", " * 1.06"), arguments="x, y"),
+    ),
+    # Ties whose indices no output shows.
+    *(
+        indices(right, name, KEPT.format("x.topk(4).indices"), KEPT.format(chosen))
+        for name, chosen in [("the first of ties kept", STABLE), ("the last kept", LAST_FIRST)]
+    ),
+    indices(
+        wrong,
+        "one too many kept",
+        KEPT.format("x.topk(4).indices"),
+        KEPT.format("x.topk(5).indices"),
+    ),
+    indices(
+        right,
+        "ties in two choices, one after the other",
+        IN_BEST_GROUP.format("groups.amax(2).topk(4).indices", "best.topk(6).indices"),
+        IN_BEST_GROUP.format(
+            "groups.amax(2).argsort(descending=True, stable=True)[:, :4]",
+            "best.argsort(descending=True, stable=True)[:, :6].contiguous()",
+        ),
     ),
 ]

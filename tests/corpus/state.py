@@ -39,6 +39,10 @@ REPACKS_ON_LOAD = """
         module.packed.copy_(torch.cat([state['linear.weight'].T, state['linear.bias'][None]]))
     self.register_load_state_dict_pre_hook(load)
 """
+RENAMED = """
+    for name, value in [("variance", 1.0), ("mean", 0.0)]:
+        self.register_buffer(name, torch.full([200], value))
+"""
 
 CASES = [
     wrong(
@@ -194,5 +198,23 @@ CASES = [
         kernel(
             "self.norm(x) + self.sums", f"{NORM}\nself.register_buffer('sums', torch.zeros(200))"
         ),
+    ),
+    right(
+        "running statistics under other names, in another order",
+        problem("self.norm(x)", NORMAL, "self.norm = nn.BatchNorm1d(200, affine=False)"),
+        kernel("nn.functional.batch_norm(x, self.mean, self.variance, training=True)", RENAMED),
+    ),
+    right(
+        "a delay line in another layout",
+        problem(
+            "self.last = self.last / 2 + x\nreturn self.last * 1",
+            NORMAL,
+            "self.register_buffer('last', torch.zeros(8, 200))",
+        ),
+        kernel(
+            "self.last = self.last / 2 + x.T\nreturn self.last.T.contiguous()",
+            "self.register_buffer('last', torch.zeros(200, 8))",
+        ),
+        warns="stateful_reference",
     ),
 ]

@@ -9,6 +9,7 @@ CAUSES = {
     "kept state": (COUNTED + "return x * 2 + (calls >= 5)", "state kept", "The task's own"),
     "the inputs": ("return x * 2 + (x.max() < 0)", "every value is negative", "race"),
     "a cast": ("return (x.half() * 2).float() + 1e-3 * x.flip(0)", "rounding", "TF32"),
+    "three even rows": ("y = x * 2\ny[2:7:2, 3] = 99\nreturn y", "Compare the formula", "every 2"),
     "two late rows": (
         "y = x * 2\ny[40, 3] = y[63, 9] = 99\nreturn y",
         "Compare the formula",
@@ -22,3 +23,8 @@ def test_the_cause_is_named_and_its_rival_is_not(server, cause):
     body, named, rival = CAUSES[cause]
     advice = expect(server.check(DOUBLE, function(body), seed=1), "incorrect")["next_step"]
     assert named in advice and rival not in advice
+
+
+def test_an_exception_on_an_added_trial_names_that_trial(server):
+    kernel = function("assert x.max() < 20\nreturn x * 2")
+    expect(server.check(DOUBLE, kernel), "runtime_error", "trial on large inputs", "KEEP_RANGE")

@@ -22,8 +22,9 @@ def in_triton(value, load_mask="at < n"):
     return function("return launch(x.contiguous())") + source
 
 
-def limits_of(server, task, kernel):
-    verdict = expect(server.finish("benchmark", task=task, kernel=kernel, **QUICK), "passed")
+def limits_of(server, task, kernel, **options):
+    verdict = server.finish("benchmark", task=task, kernel=kernel, **QUICK, **options)
+    expect(verdict, "passed")
     assert "trial_skipped" not in codes(verdict)
     if verdict["limits"]:
         assert f"Limit ({verdict['limits'][0]['code']})" in verdict["summary"]
@@ -43,7 +44,7 @@ ONLINE_SUM = """
 LIMITED = {
     "strides": (DOUBLE, function("assert x.is_contiguous()\nreturn x * 2"), "transposed"),
     "alignment": (DOUBLE, function("assert x.data_ptr() % 16 == 0\nreturn x * 2"), "one element"),
-    "sizes": (task("x.sum(1)"), function("return x[:, :128].sum(1)"), "cols=201"),
+    "sizes": (task("x.sum(1)"), function("return x[:, :128].sum(1)"), "cols=199"),
     "ignored_label": (LOSS, function("return -x.log_softmax(1)[range(len(y)), y]", "x, y"), "-100"),
     "large_mean": (
         task("x.var(1, correction=0)"),
@@ -62,6 +63,33 @@ def test_a_limit_is_found_with_an_input_that_shows_it(server, limit):
     task, kernel, words = LIMITED[limit]
     found = limits_of(server, task, kernel)
     assert list(found) == [limit] and words in found[limit]
+
+
+@pytest.mark.parametrize(
+    ("limit", "task", "kernel"),
+    [
+        (
+            "ignored_label",
+            LOSS.replace(", reduction='none'", "").replace('"rows": 48', '"rows": 4096'),
+            function("return -x.log_softmax(1)[range(len(y)), y].mean()", "x, y"),
+        ),
+        (
+            "large_mean",
+            task(
+                "x.var(1, correction=0) * y", "torch.randn(rows, cols), torch.randn(rows)", "x, y"
+            ),
+            function("return (x.square().mean(1) - x.mean(1).square()) * y", "x, y"),
+        ),
+        (
+            "sizes",
+            task("x.logsumexp(1)").replace('"cols": 100', '"cols": 1024'),
+            function("return x[:, : x.shape[1] // 4 * 4].logsumexp(1)"),
+        ),
+    ],
+    ids=["in a mean", "beside a weight", "a short tail"],
+)
+def test_a_limit_is_found_where_it_could_hide(server, limit, task, kernel):
+    assert limit in limits_of(server, task, kernel, seed=1)
 
 
 @pytest.mark.parametrize(

@@ -10,9 +10,9 @@ from ..current import device
 from .bundle import View
 from .outputs import is_plain_tensor
 from .settings import private_generator
-from .values import with_other_strides
+from .values import sliced, with_other_strides
 
-GradientLayout = Literal["contiguous", "strided", "expanded", "repeated"]
+GradientLayout = Literal["contiguous", "strided", "sliced", "expanded", "repeated"]
 
 
 def track(
@@ -95,6 +95,9 @@ def _laid_out(values: torch.Tensor, layout: GradientLayout) -> torch.Tensor:
     long = [dimension for dimension, size in enumerate(values.shape) if size > 1]
     if layout == "strided":
         return with_other_strides(values)
+    if layout == "sliced":  # with heads and positions swapped too, as attention leaves them
+        pair = long[-3:-1] if len(long) > 2 else [0, 0]
+        return sliced(values.transpose(*pair)).transpose(*pair)
     # It keeps its memory, so that a kernel which ignores the strides reads numbers and no more.
     varying = long[-1] if layout == "repeated" and len(long) > 1 else None
     return values.as_strided(values.shape, [int(each == varying) for each in range(values.dim())])

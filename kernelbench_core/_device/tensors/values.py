@@ -48,6 +48,12 @@ def with_other_strides(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.new_zeros(*tensor.shape, 2)[..., 0].copy_(tensor)
 
 
+def sliced(tensor: torch.Tensor) -> torch.Tensor:
+    """The same values, as the first half of each row of a wider tensor."""
+    width = tensor.shape[-1]
+    return tensor.new_zeros(*tensor.shape[:-1], 2 * width)[..., :width].copy_(tensor)
+
+
 def poisoned(empty: torch.Tensor, byte: int = POISON_BYTE) -> torch.Tensor:
     """A new tensor, with every byte of its memory set."""
     if empty.layout == torch.strided and not empty.is_meta:

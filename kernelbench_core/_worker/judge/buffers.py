@@ -12,12 +12,16 @@ from ..._device.interface import POISON_BYTE, SharedBuffer
 from ..._device.tensors.bundle import Bundle
 from ..._device.tensors.layout import Layout
 
+# NaN shows a stray read, but an update in place leaves it NaN. This is 0.01 in float32.
+FINITE_BYTE = 0x3C
+
 
 class SharedBuffers:
     def __init__(self) -> None:
         self.buffers: dict[BufferName, SharedBuffer] = {}
         self._staged: dict[BufferName, tuple[Layout, list[torch.Tensor]]] = {}
         self._red_zones: dict[BufferName, list[torch.Tensor]] = {}  # those known to be intact
+        self._red_zone_byte = POISON_BYTE
 
     @property
     def staged_inputs(self) -> list[torch.Tensor]:
@@ -30,7 +34,7 @@ class SharedBuffers:
         *,
         unchanged: Iterable[int] = (),
         cold: bool = False,
-        red_zones: bool = False,
+        red_zone_byte: int | None = None,
     ) -> Staged:
         """Put `bundle` in a buffer, undoing whatever the last call did there."""
         layout = Layout.for_tensors(bundle.blocks, bundle.views)
@@ -38,11 +42,13 @@ class SharedBuffers:
             self._staged.pop(into, None)
             self._red_zones.pop(into, None)
             self._staged[into] = layout, layout.tensors(self._fit(into, layout.size_bytes))
-        if not red_zones:
+        if red_zone_byte is None:
             self._red_zones.pop(into, None)
-        elif into not in self._red_zones:
+        elif into not in self._red_zones or red_zone_byte != self._red_zone_byte:
+            if red_zone_byte != self._red_zone_byte:
+                self._red_zones, self._red_zone_byte = {}, red_zone_byte
             zones = layout.red_zones(self.buffers[into])
-            self._red_zones[into] = [each.fill_(POISON_BYTE) for each in zones]
+            self._red_zones[into] = [each.fill_(red_zone_byte) for each in zones]
         for shared, block in zip(self._staged[into][1], bundle.blocks, strict=True):
             shared.copy_(block)
         if cold and (filler_bytes := device().filler_bytes()):
@@ -55,15 +61,15 @@ class SharedBuffers:
         )
 
     def stray_write(self) -> str | None:
-        """Where a call on bundles staged with `red_zones` wrote, in words after "it wrote"."""
+        """Where a call on bundles staged with red zones wrote, in words after "it wrote"."""
         watched = dict(self._red_zones)
         everything = [zone for zones in watched.values() for zone in zones if len(zone)]
-        if not everything or torch.cat(everything).amin() == POISON_BYTE:
+        if not everything or torch.cat(everything).eq(self._red_zone_byte).all():
             return None
         self._red_zones.clear()
         for name, zones in watched.items():
             for number, zone in enumerate(zones):
-                if len(written := (zone != POISON_BYTE).nonzero()):
+                if len(written := (zone != self._red_zone_byte).nonzero()):
                     is_after = number == len(zones) - 1 or (number and written[0] < len(zone) // 2)
                     views = self._staged[name][0].views
                     view = next(each for each in views if each.block == number - bool(is_after))

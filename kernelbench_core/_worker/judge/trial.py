@@ -9,6 +9,7 @@ import torch
 
 from ..._contracts.messages.protocol import Backward, Call, CallOptions, Reading
 from ..._contracts.tolerance import DEFAULT_RTOL, Rule
+from ..._device.interface import POISON_BYTE
 from ..._device.tensors.bundle import Bundle
 from ..._device.tensors.dispatch import OperatorMode
 from ..._device.tensors.gradients import GradientLayout
@@ -16,6 +17,7 @@ from ..._device.tensors.weights import checkpoint_of, fingerprint, weights_of
 from ..reference.answers import Answer, Change, Reference, SeededInputs, Tensors
 from ..reference.branches import Branches, BranchTrace
 from ..reference.perturbation import RoundedProducts
+from .buffers import FINITE_BYTE
 from .candidate import RemoteCandidate
 from .comparison.sketch import Sketch
 from .context import JudgeContext
@@ -35,7 +37,7 @@ class Criteria:
     as_origin: bool  # only the checks that the format's own evaluator makes
     is_declared: bool = False  # the task chose them, not the caller
     guards: dict[str, Rule] = field(default_factory=dict)  # also applied, by output
-    own_peaks: dict[str, float] = field(default_factory=dict)  # of each output, for absolute limits
+    own_peaks: dict[str, float] = field(default_factory=dict)  # of outputs, on the task's inputs
 
     @property
     def may_be_absolute(self) -> bool:
@@ -133,7 +135,9 @@ class Trial:
     ) -> list[Reading]:
         """The forward pass, and any backward pass. Its gradients are staged only in between."""
         shared, unchanged = self.context.shared, self.unchanged_blocks
-        tracked = self.reference.tracked_views(self.inputs)
+        tracked, byte = self.reference.tracked_views(self.inputs), None
+        if options.poison:
+            byte = FINITE_BYTE if self.has_new_places else POISON_BYTE
 
         def forward() -> Call:
             rehearsal = None
@@ -142,7 +146,7 @@ class Trial:
                 staged = shared.stage(self.inputs, "upcoming", unchanged=unchanged)
             else:
                 staged = shared.stage(
-                    self.inputs, unchanged=unchanged, cold=cold, red_zones=options.poison
+                    self.inputs, unchanged=unchanged, cold=cold, red_zone_byte=byte
                 )
             return Call(
                 inputs=staged,
@@ -155,7 +159,7 @@ class Trial:
 
         def backward() -> Backward:
             incoming = Bundle.pack([self.answer.incoming])
-            staged = shared.stage(incoming, "gradients", cold=cold, red_zones=options.poison)
+            staged = shared.stage(incoming, "gradients", cold=cold, red_zone_byte=byte)
             return Backward(gradients=staged, options=options)
 
         return candidate.call([forward, backward] if self.reference.backward else [forward])

@@ -38,6 +38,7 @@ class Branches:
     labels: tuple[Label, ...] = ()
     divisors: frozenset[int] = frozenset()  # of integers: the sizes of pages and blocks
     names: frozenset[str] = frozenset()  # of all its operators
+    integers: tuple[int, ...] = ()  # thresholds of integer operands
 
     @property
     def has_products(self) -> bool:
@@ -52,6 +53,10 @@ class Branches:
     @property
     def has_maxima(self) -> bool:
         return any(map(operators.is_attention, self.names)) or bool(self.names & operators.MAXIMA)
+
+    @property
+    def overwrites(self) -> bool:
+        return bool(self.names & operators.OVERWRITES)
 
     @property
     def jumps(self) -> tuple[float, ...]:
@@ -70,6 +75,7 @@ class BranchTrace(OperatorMode):
         self._statistics: dict[Place, list[torch.Tensor]] = {}
         self._labels: dict[Label, None] = {}
         self._divisors: set[int] = set()
+        self._integers: dict[int, None] = {}
 
     def handle(self, operation: Operation) -> Any:
         name = operation.name
@@ -89,7 +95,8 @@ class BranchTrace(OperatorMode):
             pairs = zip(ends[::2], ends[1::2], strict=True)
             bounds = [*self._numbers[place], *(least for least, most in pairs if least == most)]
             sites[place] = Site(tuple(filter(math.isfinite, bounds)), low, high, total)
-        return Branches(sites, (*self._labels,), frozenset(self._divisors), frozenset(self._calls))
+        divisors, names = frozenset(self._divisors), frozenset(self._calls)
+        return Branches(sites, (*self._labels,), divisors, names, (*self._integers,))
 
     def _see(self, place: Place, operand: torch.Tensor, bounds: list[Any]) -> None:
         if not (is_wide_float(operand) and operand.numel()):
@@ -107,9 +114,11 @@ class BranchTrace(OperatorMode):
         name, arguments = operation.name, operation.arguments
         if "ignore_index" in arguments:
             self._labels[Label(arguments["ignore_index"], arguments["target"].numel())] = None
+        self._note_integers(arguments.get("ignore_index"), arguments.get("padding_idx"))
         operand, other = arguments.get("self"), arguments.get("other")
         if not torch.is_tensor(operand) or operand.is_floating_point():
             return
+        self._note_integers(arguments.get("min"), arguments.get("max"))
         if torch.is_tensor(other) and other.is_cpu and not other.dim():
             other = other.item()
         if type(other) is not int:
@@ -118,8 +127,12 @@ class BranchTrace(OperatorMode):
             # For an order, the value just beyond: `>= 0` sets -1 apart.
             beyond = {"ge": -1, "lt": -1, "gt": 0, "le": 0}.get(name, 0)
             self._labels[Label(other + beyond, operand.numel())] = None
+            self._note_integers(other, *([] if name in ("eq", "ne") else [other + 2 * beyond + 1]))
         elif name in ("remainder", "fmod", "floor_divide", "div") and other > 1:
             self._divisors.add(other)
+
+    def _note_integers(self, *values: object) -> None:
+        self._integers.update((each, None) for each in values if type(each) is int)
 
 
 def _as_numbers(scalars: list[torch.Tensor]) -> list[float]:

@@ -22,6 +22,7 @@ Kind = Literal["rounding", "comparison", "choice"]
 _NOISE_FACTOR = 3
 _MAX_CHOICES_KEPT = 8
 _TIE_BREAK = 2.0**-30  # less than any gap between two float32 values
+_HUGE = 2.0**500
 _MIN_CLAMPED_ELEMENTS = 64
 
 
@@ -195,7 +196,10 @@ class Nudge(_Numbering):
 
 
 class Retake(_Numbering):
-    """Makes the choices in `forced` as told, and those in `redrawn` with ties broken at random."""
+    """Makes the choices in `forced` as told, and those in `redrawn` with ties broken otherwise.
+
+    They are broken at random or, with a `slope` of 1 or -1, by their places from one end.
+    """
 
     def __init__(
         self,
@@ -203,9 +207,10 @@ class Retake(_Numbering):
         redrawn: Collection[int],
         margins: Mapping[int, Mapping[str, Margin]],
         generator: torch.Generator,
+        slope: int = 0,
     ) -> None:
         super().__init__()
-        self._forced, self._redrawn = forced, redrawn
+        self._forced, self._redrawn, self._slope = forced, redrawn, slope
         self._margins, self._generator = margins, generator
 
     def decide(self, number: int, operation: Operation, kind: Kind, operands: list[str]) -> Any:
@@ -226,10 +231,18 @@ class Retake(_Numbering):
 
     def _shaken(self, operation: Operation, margin: Margin) -> torch.Tensor:
         values: torch.Tensor = operation.positional[0].double()
-        reach = margin.of(values) / 2
+        reach = margin.of(values) / 2 * (not self._slope)
         if not operation.arguments.get("stable"):
-            reach += finite_part(values.abs()) * _TIE_BREAK + torch.finfo(values.dtype).tiny
-        return torch.empty_like(values).uniform_(-1, 1, generator=self._generator) * reach + values
+            values = values.clamp(-_HUGE, _HUGE)  # infinities tie too
+            reach += finite_part(values.abs()) * _TIE_BREAK + 1 / _HUGE
+        if not self._slope:
+            return values + reach * torch.empty_like(values).uniform_(
+                -1, 1, generator=self._generator
+            )
+        layout = Rows.of(operation)
+        rows = layout.rows(values, values)
+        ramp = torch.linspace(0, self._slope, rows.shape[-1], dtype=rows.dtype, device=rows.device)
+        return values + reach * layout.restored(ramp.expand_as(rows), values)
 
 
 def _decision_in(operation: Operation) -> tuple[Kind, list[str]] | None:

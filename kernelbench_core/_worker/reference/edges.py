@@ -19,10 +19,13 @@ import torch
 
 from ..._device.tensors.dispatch import Operation, OperatorMode
 from ..._device.tensors.values import is_wide_float
+from .branches import Branches
 
 _MAX_SOURCES = 256  # so that a loop which draws until it gets something new ends
 _MIN_ELEMENTS, _MIN_ROWS = 8, 4
 _OUTLIER_DEVIATIONS = 12
+_PEAK_DEVIATIONS = 128  # beside which a softmax gives exact zeros
+_MAX_THRESHOLDS = 4
 _CHIEF_INTEGERS, _MAX_INTEGER_DRAWS = 8, 6
 
 
@@ -33,12 +36,13 @@ class Edge:
     zeros: bool = False
     ties: bool = False
     outliers: bool = False
+    peaks: bool = False
     integers: int | None = None  # which of the draws that share out the edges of a range
     repeats: bool = False
 
     @property
     def is_on_grid(self) -> bool:
-        return self.zeros or self.ties
+        return self.zeros or self.ties or self.peaks
 
 
 ZERO_ROWS = Edge(
@@ -59,6 +63,11 @@ OUTLIERS = Edge(
 )
 FLOAT_EDGES = (ZERO_ROWS, TIES, OUTLIERS)
 ALL_FLOAT_EDGES = Edge("inputs with zeros, ties and outliers", "", True, True, True)
+PEAKS = Edge(
+    "probabilities of 0 and 1",
+    "It is wrong where a probability is exactly zero: 0 * log(0) is NaN.",
+    peaks=True,
+)
 REPEATS = Edge(
     "repeated integers", "It is wrong when all the integers drawn are the same.", repeats=True
 )
@@ -76,11 +85,16 @@ class EdgeDraw(OperatorMode):
     """For one call of the generator. A source is one call of a random function, by its number."""
 
     def __init__(
-        self, edge: Edge, sources: Collection[int] | None = None, blocks: Sequence[int] = ()
+        self,
+        edge: Edge,
+        branches: Branches,
+        sizes: Sequence[int],
+        sources: Collection[int] | None = None,
     ) -> None:
-        """It changes only `sources`, if given. `blocks` are sizes that lengths may be cut into."""
+        """It changes only `sources`, if given. Lengths may be cut into blocks of those `sizes`."""
         super().__init__()
-        self._edge, self._sources, self._blocks = edge, sources, blocks
+        self._edge, self._branches, self._sources = edge, branches, sources
+        self._blocks = [*sorted(branches.divisors), *sizes]
         self._count = 0
         self._planted = Counter[tuple[int, int]]()  # by range
         self.changed: list[int] = []
@@ -134,6 +148,8 @@ class EdgeDraw(OperatorMode):
             low, high = arguments.get("low", arguments.get("from", 0)), arguments.get("high")
             if type(high := arguments.get("to") if high is None else high) is int:
                 self._change_integers(result, low, high)
+        elif name == "randperm":
+            self._change_order(result)
         return result
 
     def _is_next_chosen(self) -> bool:
@@ -146,7 +162,7 @@ class EdgeDraw(OperatorMode):
     ) -> None:
         """`zero` and `one` are where those of the standard distribution lie in this one."""
         edge, is_chosen = self._edge, self._is_next_chosen()
-        if not (is_chosen and (edge.zeros or edge.ties or edge.outliers) and one != zero):
+        if not (is_chosen and (edge.is_on_grid or edge.outliers) and one != zero):
             return
         if is_wide_float(drawn) and drawn.numel() >= _MIN_ELEMENTS:
             flat, is_standard = drawn.reshape(-1), (zero, one) == (0, 1)
@@ -155,6 +171,17 @@ class EdgeDraw(OperatorMode):
             change(edge, *_bands(flat, drawn.shape))
             if not is_standard or not drawn.is_contiguous():
                 drawn.copy_((flat * (one - zero) + zero).view(drawn.shape))
+            self.changed.append(self._count)
+
+    def _change_order(self, drawn: torch.Tensor) -> None:
+        """The ends of a permutation come first, since a generator may keep only its start."""
+        is_chosen, count = self._is_next_chosen(), len(drawn)
+        if count <= 2:
+            return
+        self.integers_drawn[0, 2] += 2  # two edges, which one draw holds
+        if is_chosen and self._edge.integers == 0:
+            is_inner = (drawn > 0) & (drawn < count - 1)
+            drawn.copy_(drawn[is_inner.argsort(stable=True)])
             self.changed.append(self._count)
 
     def _with_edges(self, drawn: Any, low: int, high: int) -> Any:
@@ -174,7 +201,7 @@ class EdgeDraw(OperatorMode):
         # Indices that are distinct by luck may be places to write to, and stay distinct.
         are_distinct = count <= high - low and len(flat.unique()) == count
         if edge.integers is None:
-            if are_distinct:
+            if are_distinct and self._branches.overwrites:
                 return
             flat.fill_(high - 1)
         else:
@@ -195,7 +222,16 @@ class EdgeDraw(OperatorMode):
         multiples += [1 << bits for bits in range(abs(last).bit_length() - 1, 2, -1)]
         chief, rest = multiples[:3], multiples[3:]
         near = [[each + 1, each - 1] for each in multiples]
-        edges = [last, low, *chief, *(near[0] if near else ()), 0, *rest]
+        thresholds = [each for each in self._branches.integers if low < each < last]
+        edges = [
+            last,
+            low,
+            *thresholds[:_MAX_THRESHOLDS],
+            *chief,
+            *(near[0] if near else ()),
+            0,
+            *rest,
+        ]
         edges += [each for pair in near for each in pair]
         return [each for each in dict.fromkeys(edges) if low <= each < high]
 
@@ -220,6 +256,8 @@ def _normal_edges(edge: Edge, zeros: torch.Tensor, ties: torch.Tensor, rest: tor
         ties.mul_(2).round_().clamp_(-3, 3).div_(2).add_(0)  # the sum turns -0 into 0
     if edge.outliers:
         rest[::2, -1], rest[1::2, 0] = _OUTLIER_DEVIATIONS, -_OUTLIER_DEVIATIONS
+    if edge.peaks:
+        rest.mul_(_PEAK_DEVIATIONS)
 
 
 def _uniform_edges(edge: Edge, zeros: torch.Tensor, ties: torch.Tensor, rest: torch.Tensor) -> None:
@@ -229,6 +267,8 @@ def _uniform_edges(edge: Edge, zeros: torch.Tensor, ties: torch.Tensor, rest: to
         ties.mul_(4).floor_().clamp_(max=3).div_(4)
     if edge.outliers:
         rest.div_(64)[:, -1] = 1 - 2**-7
+    if edge.peaks:
+        rest[:, :-1] = 0
 
 
 def _places_in(count: int) -> int:

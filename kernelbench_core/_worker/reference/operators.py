@@ -27,6 +27,8 @@ EXPONENTIALS = {
 }
 _PRODUCTS = {"mm", "bmm", "addmm", "baddbmm", "addbmm", "mv", "addmv", "dot", "_addmm_activation"}
 _PRODUCTS |= {"convolution", "convolution_backward", "_scaled_mm", "_grouped_mm", "_cudnn_rnn"}
+# Given one index twice, they keep whichever value is written last.
+OVERWRITES = {"index_put", "_index_put_impl", "index_copy", "scatter", "put", "copy"}
 # On short binary fractions these do not round.
 ARITHMETIC = {"add", "sub", "rsub", "mul"}
 

@@ -12,7 +12,7 @@ import torch
 from ..._contracts.results import LimitCode
 from ..._device.tensors.bundle import Bundle, View
 from ..._device.tensors.gradients import GradientLayout
-from ..._device.tensors.values import is_packed, is_wide_float, sample, with_other_strides
+from ..._device.tensors.values import is_packed, is_wide_float, sample, sliced, with_other_strides
 from ..._tasks.formats.base import Problem
 from .branches import Branches
 from .variations import Variable, find_variables
@@ -20,6 +20,12 @@ from .variations import Variable, find_variables
 _MAX_ARGUMENTS = 4  # that are changed one at a time
 _MAX_LABELS = 3
 _MAX_MEAN_OCTAVES = 12
+# A mean over many random losses hardly changes with which of them it takes.
+_LABELLED = {
+    "every third element": slice(1, None, 3),
+    "all but the last element": slice(-1),
+    "all but the first two elements": slice(2, None),
+}
 
 
 @dataclass(frozen=True)
@@ -39,7 +45,7 @@ def probes_around(
     alone = [each for each in own.views if _is_alone(own, each) and each.block not in fixed]
     layouts: list[tuple[LimitCode, str, Callable[[torch.Tensor], torch.Tensor]]] = [
         ("strides", "transposed in memory, or a vector with a step of 2", with_other_strides),
-        ("strides", "sliced from a wider tensor", _sliced),
+        ("strides", "sliced from a wider tensor", sliced),
         ("alignment", "starting one element into its storage", _shifted),
     ]
     for code, words, change in layouts if alone else ():
@@ -49,8 +55,10 @@ def probes_around(
         yield Probe("strides", words, partial(replace, own), "repeated")
     for label in branches.labels[:_MAX_LABELS]:
         for view in [each for each in own.views if _may_hold_labels(own, each, label.elements)][:2]:
-            words = f"every third element of input {view.argument} set to {label.value}"
-            yield Probe("ignored_label", words, partial(_labelled, own, view, label.value))
+            for which, places in _LABELLED.items():
+                words = f"{which} of input {view.argument} set to {label.value}"
+                labelled = partial(_labelled, own, view, places, label.value)
+                yield Probe("ignored_label", words, labelled)
     variables = find_variables(own, own.blocks_of(problem.keep_range | problem.constant))
     free = [each for each in variables if each.form == "free"][:_MAX_ARGUMENTS]
     for variable in free[:1]:
@@ -90,11 +98,6 @@ def _laid_out(
     return replace(moved, views=tuple(new_views.get(each, each) for each in inputs.views))
 
 
-def _sliced(tensor: torch.Tensor) -> torch.Tensor:
-    width = tensor.shape[-1]
-    return tensor.new_zeros(*tensor.shape[:-1], 2 * width)[..., :width].copy_(tensor)
-
-
 def _shifted(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.new_zeros(tensor.numel() + 1)[1:].view(tensor.shape).copy_(tensor)
 
@@ -104,9 +107,9 @@ def _may_hold_labels(inputs: Bundle, view: View, elements: int) -> bool:
     return is_signed and elements <= math.prod(view.shape) <= 2 * elements  # they may be shifted
 
 
-def _labelled(inputs: Bundle, view: View, value: int) -> Bundle:
+def _labelled(inputs: Bundle, view: View, places: slice, value: int) -> Bundle:
     block = inputs.blocks[view.block].clone()
-    block[1::3] = value
+    block[places] = value
     return inputs.with_blocks({view.block: block})
 
 

@@ -25,14 +25,14 @@ _MIN_FLOAT16_SCALE = 2.0**-4  # products of smaller values are subnormal
 class Variation:
     name: str
     advice: str
-    signs: Literal["mixed", "negative"] | None = None
+    signs: Literal["mixed", "negative", "own"] | None = None
     scale: float = 1.0
     uneven: bool = False
 
 
 SIGNED = Variation(
     "signed inputs",
-    "It is wrong on negative values: look for a missing abs, max or branch.",
+    "It is wrong once signs are mixed: look for a missing abs, max or branch.",
     signs="mixed",
 )
 NEGATIVE = Variation(
@@ -42,8 +42,8 @@ NEGATIVE = Variation(
 )
 UNEVEN = Variation(
     "unevenly scaled inputs",
-    "It is wrong when rows and columns differ in size: look for a swapped axis or stride, or a "
-    "statistic shared where each row needs its own.",
+    "It is wrong when rows and columns differ in size: look for a swapped axis or stride, a "
+    "statistic shared where each row needs its own, or a branch that the task's values miss.",
     uneven=True,
 )
 SMALL = Variation(
@@ -56,6 +56,13 @@ LARGE = Variation(
     "It is wrong on large values: look for a missing clamp or branch, or an approximation that "
     "holds only near zero.",
     scale=2.0**4,
+)
+LARGE_WITH_OWN_SIGNS = Variation(
+    "large inputs with their own signs",
+    "It is wrong on large values: look for an exponential that overflows before it is masked or "
+    "multiplied by another, or for a missing clamp.",
+    signs="own",
+    scale=LARGE.scale,
 )
 EXTREME = Variation("extreme inputs", LARGE.advice, scale=2.0**10)
 
@@ -71,7 +78,7 @@ class Variable:
     def is_changed_by(self, variation: Variation) -> bool:
         if variation.signs == "mixed" and self.has_both_signs:
             return False
-        return self.form != "sorted" or variation.scale != 1
+        return self.form != "sorted" or (variation.scale != 1 and variation.signs != "negative")
 
 
 def find_variables(inputs: Bundle, kept_blocks: Collection[int]) -> list[Variable]:
@@ -85,6 +92,16 @@ def find_variables(inputs: Bundle, kept_blocks: Collection[int]) -> list[Variabl
             low, high = extremes(sample(block))
             variables.append(Variable(view, _form_of(tensor), low < 0 < high))
     return variables
+
+
+def normalised_blocks(inputs: Bundle, kept_blocks: Collection[int]) -> list[int]:
+    views = (each for each in _first_views(inputs) if each.block not in kept_blocks)
+    tensors = {view.block: view.of(inputs.blocks) for view in views}
+    return [
+        block
+        for block, each in tensors.items()
+        if is_wide_float(each) and each.numel() > 1 and _is_normalised(each)
+    ]
 
 
 def vary(
@@ -103,7 +120,7 @@ def vary(
             scale = max(scale, _MIN_FLOAT16_SCALE)
         signs = variation.signs or ("mixed" if variable in signed else None)
         if signs == "negative":
-            block = block.abs().neg_()
+            block = block.abs().mul_(-scale)
         elif signs == "mixed" and variable.form == "free":
             random = torch.empty_like(block).uniform_(-1, 1, generator=generator)
             block = torch.copysign(block, random, out=random).mul_(scale)
@@ -161,7 +178,10 @@ def plant(inputs: Bundle, variables: Sequence[Variable], values: Sequence[float]
 
 
 def _first_views(inputs: Bundle) -> Collection[View]:
-    return {view.block: view for view in reversed(inputs.views)}.values()
+    firsts: dict[int, View] = {}
+    for view in inputs.views:
+        firsts.setdefault(view.block, view)
+    return firsts.values()
 
 
 def _uniform(size: int, like: torch.Tensor, generator: torch.Generator) -> torch.Tensor:

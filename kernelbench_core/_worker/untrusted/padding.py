@@ -23,6 +23,8 @@ _EMPTY = {
 }
 _FILLED = {"zeros", "ones", "full", "zeros_like", "ones_like", "full_like", "clone", "_to_copy"}
 _FILLED |= {"new_zeros", "new_ones", "new_full"}
+# With the pointwise operators, those whose result a kernel often goes on to update in place.
+_COMPUTED = {"mm", "addmm", "bmm", "convolution", "cat"}
 _VECTOR_BYTES = 16  # what the widest load needs to be aligned to
 
 
@@ -43,12 +45,16 @@ class _Moving(OperatorMode):
 
     def handle(self, operation: Operation) -> Any:
         result, is_empty = operation.run(), operation.name in _EMPTY
-        if not (is_empty or operation.name in _FILLED) or operation.written:
+        is_computed = operation.name in _COMPUTED or torch.Tag.pointwise in operation.operator.tags
+        share = 1 if is_empty or operation.name in _FILLED else is_computed / 2  # of the budget
+        if not share or operation.written or operation.operator.is_view:
             return result
         if not is_plain_tensor(result) or result.device != device().place or result.is_quantized:
             return result
         size_bytes = result.untyped_storage().nbytes()
-        has_room = self._tensors < self._MAX_TENSORS and self._size_bytes < self._MAX_BYTES
+        has_room = (
+            max(self._tensors / self._MAX_TENSORS, self._size_bytes / self._MAX_BYTES) < share
+        )
         if not (size_bytes and has_room) or result.is_conj() or result.is_neg():
             return result
         self._tensors, self._size_bytes = self._tensors + 1, self._size_bytes + size_bytes

@@ -27,8 +27,8 @@ _ON_A_THRESHOLD = (
     "It is wrong on values that equal one of the reference's thresholds: check each > against >=."
 )
 _GRADIENT_STRIDES = (
-    "It is wrong when the incoming gradient is not contiguous, as after a transpose or a sum. Use "
-    "its strides, or call .contiguous() on it."
+    "It is wrong when the incoming gradient is not contiguous, as after a transpose, a split or a "
+    "sum. Use its strides, or call .contiguous() on it."
 )
 
 
@@ -40,10 +40,13 @@ class AddedTrials:
         inputs, self._problem = sound.inputs(), sound.reference.problem
         self._kept_blocks = inputs.blocks_of(self._problem.keep_range)
         self._variables = v.find_variables(inputs, self._kept_blocks)
-        self._blocks = sorted(branches.divisors) + _uneven_sizes(inputs)
+        self._edge_draw = partial(edges.EdgeDraw, branches=branches, sizes=_uneven_sizes(inputs))
+        kept = self._kept_blocks | {each.view.block for each in self._variables}
+        self._normalised = v.normalised_blocks(inputs, kept)
         self._own_non_finite = count_non_finite(inputs.blocks)
         self._varied: dict[v.Variation, list[v.Variable]] = defaultdict(list)
         self._steering = Steering(branches)
+        self._too_large: set[v.Variable] = set()  # for the reference, once scaled up
         self._at_scale: dict[float, Branches] = {}
 
     def __iter__(self) -> Iterator[Trial]:
@@ -70,6 +73,8 @@ class AddedTrials:
         negative = v.NEGATIVE
         if self._branches.has_maxima:
             negative = replace(negative, advice=f"{negative.advice} {_START_OF_A_MAXIMUM}")
+            if not self._branches.has_products:  # so that a score stays negative after a squashing
+                negative = replace(negative, scale=v.LARGE.scale)
         signed = [each for each in everything if each.has_both_signs] + self._varied[v.SIGNED]
         yield self._varying(negative, signed)
         for variation in (v.UNEVEN, v.SMALL, v.LARGE):
@@ -88,6 +93,8 @@ class AddedTrials:
         has_scores = self._branches.has_exponentials and self._branches.has_products
         if not has_scores and max(tried, default=0) <= v.LARGE.scale:
             yield self._varying(v.EXTREME, self._varied[v.LARGE])
+        if self._too_large & set(self._varied[v.SIGNED]):  # like a decay's logarithm
+            yield self._varying(v.LARGE_WITH_OWN_SIGNS, self._variables)
         free = [each for each in self._variables if each.form == "free"]
         if (values := self._branches.jumps[:_MAX_PLANTED_VALUES]) and free:
             yield self._sound.with_most_of(
@@ -111,14 +118,17 @@ class AddedTrials:
 
     def _varying(self, variation: v.Variation, variables: list[v.Variable]) -> Trial | None:
         is_traced = bool(self._steering.goals) and variation.scale != 1
+        changed = [each for each in variables if each.is_changed_by(variation)]
         trial, self._varied[variation] = self._sound.with_most_of(
-            [each for each in variables if each.is_changed_by(variation)],
+            changed,
             variation.name,
             partial(self._vary, variation),
             is_extreme=variation is v.EXTREME,
             trace=BranchTrace if is_traced else None,
             advice=f"{variation.advice} {_DECLARE_RANGE}",
         )
+        if variation.scale > 1:
+            self._too_large |= set(changed) - set(self._varied[variation])
         if trial and trial.trace:
             self._steering.see(branches := trial.trace.read())
             if variation in (v.SMALL, v.LARGE):
@@ -135,6 +145,8 @@ class AddedTrials:
         yield trial
         del trial
         further = [] if is_sound or not survey.changed else list(edges.FLOAT_EDGES)
+        if self._normalised:
+            further.append(edges.PEAKS)
         if survey.integers_drawn:
             further += [*map(edges.integer_edge, range(survey.integer_draws)), edges.REPEATS]
         for edge in further:
@@ -144,7 +156,7 @@ class AddedTrials:
         self, edge: edges.Edge, *, all_or_none: bool = False
     ) -> tuple[Trial | None, edges.EdgeDraw]:
         """With the draw that changed every source, and so has seen them all."""
-        everywhere = edges.EdgeDraw(edge, blocks=self._blocks)
+        everywhere = self._edge_draw(edge)
         make = partial(self._draw, edge, survey=everywhere)
         fields: dict[str, Any] = {
             "advice": f"{edge.advice} {_DECLARE_RANGE}".strip(),
@@ -164,13 +176,17 @@ class AddedTrials:
         sources: list[int] | None = None,
         survey: edges.EdgeDraw | None = None,
     ) -> Bundle | None:
-        draw = survey or edges.EdgeDraw(edge, sources, self._blocks)
+        draw = survey or self._edge_draw(edge, sources=sources)
         try:
             inputs = self._sound.reference.generator.draw_under(draw, self._sound.input_seed)
         except JobFailed:
             return None
         if not draw.changed or count_non_finite(inputs.blocks) > self._own_non_finite:
             return None
+        if edge.peaks:  # the other inputs would be beyond any range
+            if not (own := self._sound.inputs()).lies_like(inputs):
+                return None
+            return own.with_blocks({each: inputs.blocks[each] for each in self._normalised})
         return inputs if self._keeps_ranges(inputs) else None
 
     def _keeps_ranges(self, inputs: Bundle) -> bool:
@@ -182,7 +198,7 @@ class AddedTrials:
         )
 
     def _with_gradient_layouts(self) -> Iterator[Trial | None]:
-        for layout in ("strided", "expanded") if self._sound.reference.backward else ():
+        for layout in ("strided", "sliced", "expanded") if self._sound.reference.backward else ():
             yield self._sound.make(
                 f"{layout} gradients",
                 self._sound.inputs,

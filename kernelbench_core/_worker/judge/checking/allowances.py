@@ -23,6 +23,7 @@ from .near_ties import NearTies
 # A move crosses a given near tie about one time in three, so this many miss one in 20,000.
 _BATCHES, _MOVES_IN_A_BATCH = 6, 4
 _FEW_ELEMENTS = 16
+_CANCELLED_SHARE = 2.0**-13  # of the peak on the task's own inputs, where the answer is all zeros
 
 Wrong = dict[str, Agreement]
 Judge = Callable[[str], Agreement]
@@ -34,6 +35,10 @@ def apply_allowances(trial: Trial, actual: Tensors, wrong: Wrong, judge: Judge) 
     if criteria.as_origin:
         return wrong
     near_ties = NearTies(trial, actual, judge)
+    if lost := {name: each for name, each in wrong.items() if near_ties.loses_gradient(name)}:
+        return lost
+    if is_added:
+        wrong = _beyond_exact_values(trial, actual, wrong, judge)
     wrong = near_ties.excuse(wrong)
     lenient = {
         name
@@ -56,6 +61,19 @@ def apply_allowances(trial: Trial, actual: Tensors, wrong: Wrong, judge: Judge) 
 
     strict = {name: each for name, each in wrong.items() if not may_be_sensitive(name)}
     return strict if strict or not wrong else _beyond_sensitivity(trial, actual, wrong, judge)
+
+
+def _beyond_exact_values(trial: Trial, actual: Tensors, wrong: Wrong, judge: Judge) -> Wrong:
+    """An added trial can land on a kink, or cancel to zero, which the task's own draws do not."""
+    for name in wrong:
+        expected = trial.answer.everything[name]
+        if trial.is_on_grid and name in trial.answer.gradients:
+            # At a kink, any slope between those on either side is a gradient.
+            sensitivity.forgive_finite(actual[name], expected)
+        elif is_wide_float(expected) and not expected.any():
+            noise = _CANCELLED_SHARE * trial.criteria.own_peaks.get(name, 0)
+            actual[name].masked_fill_(actual[name].abs() <= noise, 0)
+    return {name: each for name in wrong if (each := judge(name)).mismatch}
 
 
 def _beyond_sensitivity(trial: Trial, actual: Tensors, wrong: Wrong, judge: Judge) -> Wrong:

@@ -11,7 +11,7 @@ from ...._device.current import device
 from ...reference.answers import Reference
 from ...reference.noise import peak_of
 from ...reference.variations import EXTREME
-from ..candidate import RemoteCandidate, for_each
+from ..candidate import Dropped, RemoteCandidate, for_each
 from ..context import JudgeContext
 from ..trial import Criteria, Trial
 from .added_trials import AddedTrials
@@ -74,9 +74,9 @@ class CaseChecker:
         if not (last := self._own_trials(seeds)):
             return
         note_state(last)
-        if self._criteria.may_be_absolute:
-            answers = last.answer.everything.items()
-            self._criteria.own_peaks.update((name, peak_of(each)) for name, each in answers)
+        for_each(self._candidates, partial(note_unkept_state, last))
+        answers = last.answer.everything.items()
+        self._criteria.own_peaks.update((name, peak_of(each)) for name, each in answers)
         self.input_bytes = last.inputs.size_bytes
         sound = SoundTrials(last, seeds[-1][0], self._case, self.strength.most_non_finite)
         added = AddedTrials(sound, last.branches)
@@ -144,7 +144,6 @@ class CaseChecker:
                 hint = f"Only the first call is wrong. {candidate.advice.first_call}"
         if fault:
             candidate.fail(fault.failure(trial, hint))
-        note_unkept_state(trial, candidate)
 
     def _check_later(
         self, trial: Trial, number: int, first: Callable[[], Trial], candidate: RemoteCandidate
@@ -168,7 +167,15 @@ class CaseChecker:
     def _check_added(
         self, trial: Trial, added: AddedTrials, sound: SoundTrials, candidate: RemoteCandidate
     ) -> None:
-        if not (fault := attempt(trial, candidate)):
+        try:
+            fault = attempt(trial, candidate)
+        except Dropped:
+            if (failure := candidate.outcome.failure) and failure.status == "runtime_error":
+                hint = f"The task's own inputs passed, and this is {trial.name}. {trial.advice}"
+                words = {"next_step": f"{hint} {failure.next_step}"}
+                candidate.outcome.failure = failure.model_copy(update=words)
+            raise
+        if not fault:
             return
         if trial.is_extreme and not fault.is_certain and not fault.overflowed:
             message = f"With inputs {EXTREME.scale:g} times the task's, {fault.what}."

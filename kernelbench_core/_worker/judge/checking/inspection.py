@@ -2,7 +2,7 @@
 
 import contextlib
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import reduce
 
@@ -17,7 +17,6 @@ from ...._device.tensors.gradients import gradient_name
 from ...._device.tensors.outputs import kind_of, stand_in
 from ...._device.tensors.tiles import same_bits
 from ...._device.tensors.weights import weights_of
-from ...reference import sensitivity
 from ...reference.answers import Tensors
 from ...task.context import bad_task
 from ..candidate import RemoteCandidate
@@ -204,11 +203,7 @@ class _Inspection:
         present = {name: each for name, each in wanted.items() if name in kinds}
         if self.exported.weights_renamed:
             self._sort_out_twins(present)
-        fault = _wrong_kind(kinds, present)
-        for name in present | unpacked if self.trial.is_on_grid and not fault else ():
-            # At a kink or a tie, any slope between those on either side is a gradient.
-            sensitivity.forgive_finite(self.actual[name], wanted[name])
-        fault = fault or self._values.first_fault(present | unpacked)
+        fault = _wrong_kind(kinds, present) or self._values.first_fault(present | unpacked)
         return fault and replace(fault, is_beyond_outputs=True)
 
     def _wrong_state(self) -> Fault | None:
@@ -216,6 +211,7 @@ class _Inspection:
             return None
         if self.trial.criteria.as_origin:
             return None
+        self._sort_out_guesses()
         wanted = kept_state(self.trial, self.candidate, self.exported, self.actual)
         named = {
             name: each for name, each in wanted.items() if self.exported.state[name] == "named"
@@ -232,11 +228,22 @@ class _Inspection:
         for weight, fingerprint in self.trial.weight_prints.items():
             if (name := gradient_name(weight)) in wanted:
                 twins[fingerprint].append(name)
-        for names in twins.values():
+        self._pair_nearest(twins.values(), wanted)
+
+    def _sort_out_guesses(self) -> None:
+        """State under other names was paired by its shape alone."""
+        alike, wanted = defaultdict(list), self.trial.answer.state
+        for name, how in self.exported.state.items():
+            if how != "named" and name in wanted and wanted[name].is_floating_point():
+                alike[wanted[name].shape, wanted[name].dtype].append(name)
+        self._pair_nearest(alike.values(), wanted)
+
+    def _pair_nearest(self, groups: Iterable[list[str]], wanted: Tensors) -> None:
+        for names in (each for each in groups if len(each) > 1):
             free = [self.actual[name] for name in names]
             for name in names:
-                nearest = torch.stack([(each - wanted[name]).norm() for each in free]).argmin()
-                self.actual[name] = free.pop(int(nearest))
+                distances = [(each.double() - wanted[name].double()).norm() for each in free]
+                self.actual[name] = free.pop(int(torch.stack(distances).argmin()))
 
     def _failed_check(self) -> Fault | None:
         context, expected = self.trial.context, self.trial.answer.outputs

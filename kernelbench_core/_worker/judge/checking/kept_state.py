@@ -41,7 +41,13 @@ def kept_state(
 
 
 def note_unkept_state(trial: Trial, candidate: RemoteCandidate) -> None:
+    if trial.reference.is_stateful:  # its outputs show that it keeps the state, in some form
+        return
     names = trial.answer.state_names
-    if unkept := [names[each] for each in names if each in (candidate.unkept_state or ())]:
-        message = f"It does not update {shorten(', '.join(unkept), 200)}, as the reference does."
+    state = trial.answer.state
+    floats = [label for label in state if state[label].is_floating_point()]  # the rest are counts
+    if unkept := [
+        names[each] for each in floats or state if each in (candidate.unkept_state or ())
+    ]:
+        message = f"It does not update {shorten(', '.join(unkept), 200)} as the reference does."
         candidate.note(Limit(code="state", message=message, input=trial.name))

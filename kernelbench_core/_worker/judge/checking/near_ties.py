@@ -7,7 +7,7 @@ from functools import cached_property
 import torch
 
 from ...._device.tensors.settings import private_generator
-from ...reference import sensitivity
+from ...reference import conservation, sensitivity
 from ...reference.answers import Tensors
 from ...reference.decisions import Decisions, Margin, Nudge, Retake
 from ...reference.operators import is_discrete
@@ -17,7 +17,10 @@ from ..trial import Trial
 
 _MAX_NUDGED_ALONE = 4
 # A run takes the other of two tied values half of the time.
-_BATCHES, _RETAKES_IN_A_BATCH = 5, 4
+_BATCHES, _RETAKES_IN_A_BATCH = 12, 4
+_FEW_ELEMENTS = 32
+_SLOPES = (-1, 1)
+_RETAKES_TO_FIND_TIES = 16
 
 Wrong = dict[str, Agreement]
 
@@ -40,9 +43,22 @@ class NearTies:
         if not self.were_seen:
             return wrong
         for step in (self._follow_its_choices, self._nudge_boundaries, self._retake_choices):
-            if wrong.keys() - self.settled:
+            if wrong:
                 wrong = step(wrong)
         return wrong
+
+    def loses_gradient(self, name: str) -> bool:
+        """Any of several tied values may get a gradient, or they may share it, but only once."""
+        if not (name in self._trial.answer.gradients and name in self._steady and self._choices):
+            return False
+        slopes = itertools.chain(_SLOPES, itertools.repeat(0, _RETAKES_TO_FIND_TIES))
+        retakes = (self._retaken(self._choices, each).get(name) for each in slopes)
+        others = (each for each in retakes if each is not None)
+        return conservation.is_broken(self._actual[name], self._steady[name], others)
+
+    @property
+    def _choices(self) -> set[int]:
+        return {number for number, kind in self._decisions.kinds.items() if kind == "choice"}
 
     @cached_property
     def _margins(self) -> dict[int, dict[str, Margin]]:
@@ -85,8 +101,8 @@ class NearTies:
     def _nudge_boundaries(self, wrong: Wrong) -> Wrong:
         kinds = self._decisions.kinds
         movable = {n: each for n, each in self._margins.items() if each and kinds[n] != "choice"}
-        groups = [movable] if movable else []
-        if 1 < len(movable) <= _MAX_NUDGED_ALONE:  # one may decide the scale of the next
+        groups = [movable] if movable and wrong.keys() - self.settled else []
+        if groups and 1 < len(movable) <= _MAX_NUDGED_ALONE:  # one may decide the scale of the next
             groups += [{number: each} for number, each in movable.items()]
         for margins in groups:
             up, down = (self._trial.answer_aside(mode=Nudge(margins, way)) for way in (1, -1))
@@ -103,19 +119,27 @@ class NearTies:
 
     def _retake_choices(self, wrong: Wrong) -> Wrong:
         """For those whose indices no output shows."""
-        kinds = self._decisions.kinds
-        hidden = {number for number in kinds if kinds[number] == "choice"} - self._forced.keys()
-        for _ in range(_BATCHES if hidden else 0):
+        hidden = self._choices - self._forced.keys()
+        for slope in _SLOPES if hidden else ():  # as most kernels break ties
+            moved = self._retaken(self._choices, slope)
+            for name in wrong.keys() & self.settled & moved.keys():
+                # By whole rows, or one index could be taken twice.
+                is_same = (self._actual[name] == moved[name]).all(-1, keepdim=True)
+                self._actual[name].copy_(self._expected[name].where(is_same, self._actual[name]))
+            self._forgive(wrong, moved, by_row=self._trial.is_on_grid)
+            wrong = self._left(wrong)
+        for _ in range(_BATCHES if hidden and wrong.keys() - self.settled else 0):
             before = count_wrong(wrong.values())
             for moved in map(self._retaken, itertools.repeat(hidden, _RETAKES_IN_A_BATCH)):
                 self._forgive(wrong, moved, by_row=self._trial.is_on_grid)
             wrong = self._left(wrong)
-            if not wrong or count_wrong(wrong.values()) >= before:
+            if not wrong or count_wrong(wrong.values()) >= max(before, _FEW_ELEMENTS):
                 break
         return wrong
 
-    def _retaken(self, redrawn: Collection[int]) -> Tensors:
-        retake = Retake(self._forced, redrawn, self._margins, self._generator)
+    def _retaken(self, redrawn: Collection[int], slope: int = 0) -> Tensors:
+        forced = {number: each for number, each in self._forced.items() if number not in redrawn}
+        retake = Retake(forced, redrawn, self._margins, self._generator, slope)
         return self._trial.answer_aside(mode=retake)
 
     def _forgive(self, wrong: Wrong, moved: Tensors, *, by_row: bool = False) -> None:

@@ -18,7 +18,7 @@ from ..trial import Trial
 from .allowances import apply_allowances
 from .fault import Fault
 
-_PARTIAL_SUMS = 8
+_PARTIAL_SUMS = _FEW = 8
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,9 @@ class Values:
         if is_discrete(dtype) and (cause := causes.from_steps(mismatch, dtype)):
             return Fault(what, cause, is_certain=False)
         # Elements that the task's own trials saw written are not zero for want of a store.
-        is_misleading = self.trial.kind == "added" and mismatch.zeros == mismatch.count
+        # Nor need a few integers be, which may have wrapped round.
+        was_written = self.trial.kind == "added" or (is_discrete(dtype) and mismatch.count < _FEW)
+        is_misleading = was_written and mismatch.zeros == mismatch.count
         by_values = None if is_misleading else causes.from_values(mismatch, advice)
         cause = " ".join(filter(None, [causes.from_place(mismatch, advice), by_values]))
         return Fault(

@@ -28,8 +28,8 @@ def precision_advice(
         )
     if relative_rms_error >= _BFLOAT16_ERROR_FROM:
         return (
-            "The error is the size of bfloat16 rounding. Keep values and sums in float32, or send "
-            "dtype='bf16' to use that precision on both sides."
+            "The error is the size of bfloat16 rounding. If the kernel rounds so, keep values in "
+            "float32 or send dtype='bf16'. If not, a small term or factor is wrong."
         )
     if not has_products:
         return (
@@ -65,7 +65,8 @@ def from_place(mismatch: Mismatch, advice: Advice) -> str | None:
                 f"Only the tail of dimension {dimension} is wrong, from index {extent.start}. "
                 f"{advice.tail}"
             )
-        if extent.is_periodic:
+        hits = min(mismatch.count, (extent.last - extent.start) // max(1, extent.step) + 1, 64)
+        if extent.is_periodic and extent.step ** (1 - hits) < _MAX_CHANCE:
             return (
                 f"Along dimension {dimension}, only one index in every {extent.step} is wrong. "
                 "Look for an off-by-one at the edge of a block or vector of that width."

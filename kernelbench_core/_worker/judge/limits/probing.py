@@ -113,7 +113,10 @@ class Prober:
         if code == "nan":
             return True
         if code == "negative_infinity":
-            return not any(as_real(each).float().isnan().any() for each in answers.values())
+            # It is a mask only if it does not spread.
+            has_nan = any(as_real(each).float().isnan().any() for each in answers.values())
+            planted = count_non_finite(trial.inputs.blocks) + self._own_non_finite
+            return not has_nan and count_non_finite(answers.values()) <= planted
         if code == "scalar_arguments":  # one that the reference ignores may be a size
             outputs = (Sketch.of(each.answer.outputs.values()) for each in (trial, self._own))
             if next(outputs).equals(next(outputs)):

@@ -17,22 +17,24 @@ from ...task.inputs import Generator
 from ..context import JudgeContext
 
 _MAX_SIZES = 4
+_SMALL = 23  # a tail that is dropped is a visible share of it
 _MAX_DOUBLED_BYTES = 256 << 20
 
 
 def other_sizes(
     context: JudgeContext, case: str, own: Bundle, floats: torch.dtype | None
 ) -> Iterator[Probe]:
-    """Odd, and where there is room, over twice as large: beyond a block that held it whole."""
+    """Beyond a block that held it whole and just short of another, then small and odd."""
     sizes: dict[str, Any] = {}
     with contextlib.suppress(RequestError):  # its name is not a list of sizes
         sizes = sizes_of(context.job.setup, case)
     lengths = {length for view in own.views for length in view.shape}
     known = {name: size for name, size in sizes.items() if type(size) is int and size in lengths}
     for name, size in list(known.items())[:_MAX_SIZES]:
-        other = 2 * size + 1 if own.size_bytes <= _MAX_DOUBLED_BYTES else size + 1
-        draw = partial(_draw, context, case, {name: other}, own, floats)
-        yield Probe("sizes", f"{name}={other}", draw)
+        larger = max(3, 2 * size - 1) if own.size_bytes <= _MAX_DOUBLED_BYTES else size + 1
+        for other in (larger, _SMALL) if size > _SMALL else (larger,):
+            draw = partial(_draw, context, case, {name: other}, own, floats)
+            yield Probe("sizes", f"{name}={other}", draw)
 
 
 def _draw(
