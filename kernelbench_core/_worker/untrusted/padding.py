@@ -30,7 +30,11 @@ _VECTOR_BYTES = 16  # what the widest load needs to be aligned to
 
 def can_watch_allocations() -> bool:
     """Compiled code does not run under a mode, and it is that code which is to be checked."""
-    return "torch._inductor.compile_fx" not in sys.modules
+    if "torch._inductor.compile_fx" not in sys.modules:
+        return True
+    # Some libraries only import it. On a GPU, earlier calls that were not watched have shown which.
+    captured = sys.modules["torch._dynamo.utils"].counters["stats"]["calls_captured"]
+    return device().is_gpu and not captured
 
 
 class _Moving(OperatorMode):
@@ -108,7 +112,7 @@ class RedZones(_Moving):
 class GuardPages(_Moving):
     """Each tensor lies against memory that is not mapped, so that a read beyond it faults."""
 
-    _MAX_TENSORS = 32  # each takes milliseconds
+    _MAX_TENSORS = 96  # each takes milliseconds
 
     def __init__(self, placement: Placement) -> None:
         super().__init__()
