@@ -256,10 +256,10 @@ CASES = [
     one(
         wrong,
         "a mask of zero over scores that can be negative",
-        "(x.sigmoid() - 0.02)[:, 1:].amax(1)",
-        "(x.sigmoid() - 0.02)[:, 1:].amax(1).clamp(min=0)",
+        "(x.sigmoid() - 0.3).amax(1)",
+        "(x.sigmoid() - 0.3).amax(1).clamp(min=0)",
         "negative inputs",
-        draw="torch.randn(64, 4) + 4",
+        draw="torch.randn(256, 64)",
     ),
     one(
         wrong,

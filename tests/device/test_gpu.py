@@ -149,6 +149,28 @@ def test_tf32_is_named_unless_both_sides_may_use_it(server):
     expect(server.check("matmul", kernel, dtype="tf32", **options), "passed")
 
 
+@pytest.mark.parametrize(("dtype", "status"), [("task", "passed"), ("fp32", "incorrect")])
+def test_a_convolution_may_use_tf32_where_torch_may(server, dtype, status):
+    task = code("""
+        def make_inputs(): return torch.randn(8, 1, 64, 64), torch.randn(1, 1, 5, 5)
+        def reference(x, w): return torch.conv2d(x, w)
+    """)
+    body = "x, w = ((t.view(torch.int32) & -8192).view(t.dtype) for t in (x, w))\n"
+    kernel = function(body + "return torch.conv2d(x, w)", "x, w")
+    expect(server.check(task, kernel, dtype=dtype), status)
+
+
+def test_a_fault_that_shows_as_the_next_kernel_loads_is_no_build_error(server):
+    kernel = function("for offset in (2**40, 1):\n    write[(1,)](x, offset)\n    time.sleep(0.1)")
+    kernel += code("""
+        import time, triton, triton.language as tl
+        @triton.jit
+        def write(x_ptr, offset: tl.constexpr):
+            tl.store(x_ptr + offset, 0.0)
+    """)
+    expect(server.check(DOUBLE, kernel), "runtime_error", "out of bounds")
+
+
 @pytest.mark.parametrize("name", ["softmax", "layer_norm", "rms_norm", "matmul_bias_gelu"])
 def test_fused_solutions_pass_in_bf16(server, name):
     expect(server.check(name, ROOT / "tasks" / name / "solution.py", dtype="bf16"), "passed")

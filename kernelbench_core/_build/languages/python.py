@@ -26,10 +26,14 @@ _CUDA_IN_MESSAGE = re.compile(r"cuda|nvidia driver|\bGPU\b", re.IGNORECASE)
 _CUDA_IN_CODE = re.compile(r"""^[^#]*(\.is_cuda|\.cuda\b|["']cuda)""")
 _REFUSED = re.compile(r"Permission denied|Operation not permitted|File too large|name resolution")
 _MISTAKES = (NameError, AttributeError, TypeError, ImportError, SyntaxError)
+_OUT_OF_BOUNDS = (
+    "A GPU thread read or wrote out of bounds. Check every load and store's mask, the strides, and "
+    "32-bit overflow in offsets. Launches are asynchronous, so the fault may lie before the line "
+    "shown."
+)
 _ADVICE = {
-    "illegal memory access": "A GPU thread read or wrote out of bounds. Check every load and "
-    "store's mask, the strides, and 32-bit overflow in offsets. Launches are asynchronous, so "
-    "the fault may lie before the line shown.",
+    "illegal memory access": _OUT_OF_BOUNDS,
+    "global/shared address space": _OUT_OF_BOUNDS,
     "misaligned address": "A vector load or store is not aligned to its size. Check row "
     "lengths that are not a multiple of the vector width.",
     "device-side assert": "An assertion failed on the GPU. The log from get_run has its text.",

@@ -9,6 +9,7 @@ import torch
 
 from ..._contracts.messages.protocol import Backward, Call, CallOptions, Reading
 from ..._contracts.tolerance import DEFAULT_RTOL, Rule
+from ..._device.current import device
 from ..._device.interface import POISON_BYTE
 from ..._device.tensors.bundle import Bundle
 from ..._device.tensors.dispatch import OperatorMode
@@ -90,6 +91,8 @@ class Trial:
             rounding = RoundedProducts(_BFLOAT16_FRACTION_BITS)
         elif torch.float16 in dtypes or self.context.job.setup.dtype == "tf32":
             rounding = RoundedProducts(_TF32_FRACTION_BITS)
+        elif device().is_gpu:
+            rounding = RoundedProducts(_TF32_FRACTION_BITS, only_where_torch_may=True)
         else:
             return {}
         answer = self.answer_aside(mode=rounding)

@@ -56,14 +56,19 @@ class Jitter(OperatorMode):
 class RoundedProducts(OperatorMode):
     """Feeds matrix products what tensor cores take: operands with `fraction_bits`."""
 
-    def __init__(self, fraction_bits: int) -> None:
+    def __init__(self, fraction_bits: int, *, only_where_torch_may: bool = False) -> None:
+        """By default torch may in a convolution, and whether it does is cuDNN's choice."""
         super().__init__()
+        self._only_where_torch_may = only_where_torch_may
         self._dropped_bits = _FLOAT32_FRACTION_BITS - fraction_bits
         self.has_rounded = False
 
     def handle(self, operation: Operation) -> Any:
         # A recurrence spells its products out as `(a * b).sum()`.
         if not (operators.is_product(operation.name) or operation.name == "sum"):
+            return operation.run()
+        is_convolution = operation.name.startswith("convolution")
+        if self._only_where_torch_may and not (is_convolution and torch.backends.cudnn.allow_tf32):
             return operation.run()
         result = operation.run(_changed_operands(operation, self._round))
         if operators.is_attention(operation.name):  # stands for its rounded probabilities

@@ -83,6 +83,8 @@ class Triton(Language):
                 summary=f"Triton cannot build its launcher here: {describe_error(error)}",
                 next_step="Install gcc and Python's headers; `kernelbench-mcp doctor` says how.",
             )
+        if "Triton Error [CUDA]" in str(error):  # loading is where an earlier launch's fault shows
+            return None
         if any("triton/compiler/" in file for file in files):
             return build_error("Triton's compiler", [checkout.diagnose(error)])
         return None
