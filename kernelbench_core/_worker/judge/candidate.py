@@ -71,6 +71,7 @@ class RemoteCandidate:
         replies = self._try_passes(passes)
         if isinstance(replies[-1], p.Failed) and replies[-1].cause == "out_of_memory":
             self._make_room()  # it is the kernel's fault only if it happens again
+            self._takes_red_zones = False  # they keep its temporaries alive
             replies = self._try_passes(passes)
         if isinstance(replies[-1], p.Failed) and replies[-1].cause == "red_zones":
             self._takes_red_zones = False

@@ -41,7 +41,7 @@ class _Moving(OperatorMode):
     """Moves each new tensor that a kernel might write to, for as long as the budget lasts."""
 
     _MAX_TENSORS: int
-    _MAX_BYTES = 4 << 30  # none is freed before the call ends
+    _MAX_BYTES = 8 << 30  # none is freed before the call ends
 
     def __init__(self) -> None:
         super().__init__()
@@ -56,12 +56,11 @@ class _Moving(OperatorMode):
         if not is_plain_tensor(result) or result.device != device().place or result.is_quantized:
             return result
         size_bytes = result.untyped_storage().nbytes()
-        has_room = (
-            max(self._tensors / self._MAX_TENSORS, self._size_bytes / self._MAX_BYTES) < share
-        )
+        tensors, total_bytes = self._tensors + 1, self._size_bytes + size_bytes
+        has_room = max(tensors / self._MAX_TENSORS, total_bytes / self._MAX_BYTES) <= share
         if not (size_bytes and has_room) or result.is_conj() or result.is_neg():
             return result
-        self._tensors, self._size_bytes = self._tensors + 1, self._size_bytes + size_bytes
+        self._tensors, self._size_bytes = tensors, total_bytes
         return self.moved(result, is_empty=is_empty)
 
     def moved(self, tensor: torch.Tensor, *, is_empty: bool = False) -> torch.Tensor:
