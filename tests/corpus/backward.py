@@ -74,13 +74,6 @@ POOL = """
             return windows.amax(2)
         backward = staticmethod(lambda context, g: (g[..., None] * {}).reshape(64, 200))
 """
-PACKED_ROWS = """
-    class Twice(torch.autograd.Function):
-        forward = staticmethod(lambda _, x: x * 2)
-        @staticmethod
-        def backward(_, g):
-            return 2 * (g if g.stride(1) != 1 else g.as_strided(g.shape, (200, 1)))
-"""
 
 CASES = [
     edited("a Triton backward", "", "", "passed", never_warns="no_custom_kernel", timed=True),
@@ -290,12 +283,5 @@ CASES = [
             (f"a gradient for each of tied maxima, {dtype}", "context.at", "incorrect"),
             (f"one shared among them, {dtype}", "context.at / context.at.sum(2, True)", "passed"),
         ]
-    ),
-    case(
-        "only the last stride of a gradient checked",
-        problem("x * 2"),
-        kernel("Twice.apply(x)", top=PACKED_ROWS),
-        "incorrect",
-        "sliced gradients",
     ),
 ]

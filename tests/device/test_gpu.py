@@ -160,6 +160,23 @@ def test_a_convolution_may_use_tf32_where_torch_may(server, dtype, status):
     expect(server.check(task, kernel, dtype=dtype), status)
 
 
+@pytest.mark.parametrize("back_end", ["MATH", "EFFICIENT", "FLASH", "CUDNN"])
+def test_each_attention_back_end_passes_forward_and_backward(server, back_end):
+    task = code("""
+        BACKWARD = True
+        def make_inputs(): return [torch.randn(2, 4, 256, 64).bfloat16() for _ in "qkv"]
+        def reference(q, k, v):
+            return ((q.float() @ k.float().mT / 8).softmax(-1) @ v.float()).to(q.dtype)
+    """)
+    name = back_end + "_ATTENTION" * (back_end != "MATH")
+    body = f"""
+        from torch.nn.attention import SDPBackend, sdpa_kernel
+        with sdpa_kernel(SDPBackend.{name}):
+            return torch.nn.functional.scaled_dot_product_attention(q, k, v)
+    """
+    expect(server.check(task, function(body, "q, k, v")), "passed")
+
+
 def test_a_fault_that_shows_as_the_next_kernel_loads_is_no_build_error(server):
     kernel = function("for offset in (2**40, 1):\n    write[(1,)](x, offset)\n    time.sleep(0.1)")
     kernel += code("""

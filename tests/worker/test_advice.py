@@ -1,7 +1,7 @@
 """`next_step` names a cause only where the evidence singles it out."""
 
 import pytest
-from support import DOUBLE, expect, function
+from support import DOUBLE, code, expect, function
 
 COUNTED = "kernel_function.calls = calls = getattr(kernel_function, 'calls', 0) + 1\n"
 CAUSES = {
@@ -23,6 +23,18 @@ def test_the_cause_is_named_and_its_rival_is_not(server, cause):
     body, named, rival = CAUSES[cause]
     advice = expect(server.check(DOUBLE, function(body), seed=1), "incorrect")["next_step"]
     assert named in advice and rival not in advice
+
+
+def test_a_recurrence_in_tf32_is_told_so_and_passes_where_that_is_allowed(server):
+    task = code("""
+        def make_inputs(): return torch.randn(64, 64), torch.randn(64, 64)
+        def reference(x, y):
+            return torch.stack([(row[:, None] * y).sum(0) for row in x])
+    """)
+    body = "x, y = ((t.view(torch.int32) & -8192).view(t.dtype).double() for t in (x, y))\n"
+    kernel = function(body + "return (x @ y).float()", "x, y")
+    expect(server.check(task, kernel, seed=1), "incorrect", "TF32")
+    expect(server.check(task, kernel, dtype="tf32"), "passed")
 
 
 def test_an_exception_on_an_added_trial_names_that_trial(server):

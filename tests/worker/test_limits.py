@@ -105,6 +105,18 @@ def test_a_kernel_with_no_limit_gets_none(server, task, kernel):
     assert not limits_of(server, task, kernel)
 
 
+def test_a_gradient_whose_rows_lie_apart_is_probed(server):
+    kernel = code("""
+        class Twice(torch.autograd.Function):
+            forward = staticmethod(lambda _, x: x * 2)
+            backward = staticmethod(
+                lambda _, g: 2 * (g.as_strided(g.shape, (g.shape[1], 1)) if g.stride(1) == 1 else g)
+            )
+        kernel_function = Twice.apply
+    """)
+    assert "wider rows" in limits_of(server, DOUBLE, kernel, backward=True)["strides"]
+
+
 def test_a_crash_in_a_probe_costs_neither_the_times_nor_the_other_probes(server):
     kernel = function("""
         import os

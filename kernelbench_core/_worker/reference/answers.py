@@ -217,7 +217,11 @@ class _Call(ForwardPass):
 
     def gradients(self, incoming: Mapping[str, torch.Tensor]) -> Tensors:
         # Copies, since a backward pass may overwrite them. They are widened with the outputs.
-        own = {name: each.to(self.leaves[name], copy=True) for name, each in incoming.items()}
+        # Contiguous, since torch's cuDNN attention reuses a plan that was made for other strides.
+        own = {
+            name: each.to(self.leaves[name], copy=True).contiguous()
+            for name, each in incoming.items()
+        }
         found = gradients.differentiate(self.leaves, own, list(self.sources.values()))
         device().synchronize()
         pairs = zip(self.sources, found, strict=True)

@@ -39,6 +39,7 @@ class Branches:
     divisors: frozenset[int] = frozenset()  # of integers: the sizes of pages and blocks
     names: frozenset[str] = frozenset()  # of all its operators
     integers: tuple[int, ...] = ()  # thresholds of integer operands
+    is_recurrence: bool = False  # it sums in a loop, where a kernel would multiply matrices
 
     @property
     def has_products(self) -> bool:
@@ -96,7 +97,8 @@ class BranchTrace(OperatorMode):
             bounds = [*self._numbers[place], *(least for least, most in pairs if least == most)]
             sites[place] = Site(tuple(filter(math.isfinite, bounds)), low, high, total)
         divisors, names = frozenset(self._divisors), frozenset(self._calls)
-        return Branches(sites, (*self._labels,), divisors, names, (*self._integers,))
+        is_recurrence = self._calls["sum"] > _MAX_SITES_OF_A_KIND
+        return Branches(sites, (*self._labels,), divisors, names, (*self._integers,), is_recurrence)
 
     def _see(self, place: Place, operand: torch.Tensor, bounds: list[Any]) -> None:
         if not (is_wide_float(operand) and operand.numel()):

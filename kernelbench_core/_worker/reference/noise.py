@@ -93,13 +93,16 @@ class Noise:
         row_error = (errors / counts.clamp(min=1)).sqrt()
         # Below the smallest normal number, rounding is absolute.
         smallest_step = limits.smallest_normal * limits.eps / 2
+        rms_noise = max(rms_error, rms * roundoff, smallest_step)
         row_noise = row_error.maximum(row_rms * roundoff).clamp(min=smallest_step)
+        # A row of exact zeros may be a difference that cancels in one order of operations only.
+        row_noise = row_noise.where(row_rms > 0, rms_noise)
         return cls(
             roundoff=roundoff,
             row_rms=row_rms.to(working)[:, None],
             rms=rms,
             row_noise=row_noise.to(working)[:, None],
-            rms_noise=max(rms_error, rms * roundoff, smallest_step),
+            rms_noise=rms_noise,
             worst_noise=max(float(worst), smallest_step),
             precise=precise,
             rival=rival,

@@ -20,6 +20,11 @@ from .variations import Variable, find_variables
 _MAX_ARGUMENTS = 4  # that are changed one at a time
 _MAX_LABELS = 3
 _MAX_MEAN_OCTAVES = 12
+# Not trials, since torch's own cuDNN attention fails them.
+_GRADIENT_LAYOUTS: dict[GradientLayout, str] = {
+    "sliced": "cut from wider rows, with the two dimensions before them swapped in memory",
+    "repeated": "whose rows share their memory, as from `.sum(0)`",
+}
 # A mean over many random losses hardly changes with which of them it takes.
 _LABELLED = {
     "every third element": slice(1, None, 3),
@@ -50,9 +55,8 @@ def probes_around(
     ]
     for code, words, change in layouts if alone else ():
         yield Probe(code, f"each input {words}", partial(_laid_out, own, alone, change))
-    if backward:
-        words = "an incoming gradient whose rows share their memory, as from `.sum(0)`"
-        yield Probe("strides", words, partial(replace, own), "repeated")
+    for layout, words in _GRADIENT_LAYOUTS.items() if backward else ():
+        yield Probe("strides", f"an incoming gradient {words}", partial(replace, own), layout)
     for label in branches.labels[:_MAX_LABELS]:
         for view in [each for each in own.views if _may_hold_labels(own, each, label.elements)][:2]:
             for which, places in _LABELLED.items():

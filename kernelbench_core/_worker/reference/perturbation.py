@@ -9,7 +9,7 @@ from ..._device.tensors.dispatch import Operation, OperatorMode
 from ..._device.tensors.values import extremes, holds_fractions, is_wide_float
 from . import operators
 
-_FLOAT32_FRACTION_BITS = 23
+_FLOAT32_FRACTION_BITS, _BFLOAT16_DROPPED_BITS = 23, 16
 
 
 def jitter(block: torch.Tensor, step: float, generator: torch.Generator) -> torch.Tensor:
@@ -79,7 +79,9 @@ class RoundedProducts(OperatorMode):
         if operand.dtype not in (torch.float32, torch.float64):
             return operand
         self.has_rounded, unit = True, 1 << self._dropped_bits
-        bits = (operand.float().view(torch.int32) + unit // 2) & -unit
+        # A cast to bfloat16 rounds to nearest, but for TF32 the hardware drops the bits.
+        half = unit // 2 if self._dropped_bits == _BFLOAT16_DROPPED_BITS else 0
+        bits = (operand.float().view(torch.int32) + half) & -unit
         return bits.view(torch.float32).to(operand.dtype).where(operand.isfinite(), operand)
 
 

@@ -27,8 +27,8 @@ _ON_A_THRESHOLD = (
     "It is wrong on values that equal one of the reference's thresholds: check each > against >=."
 )
 _GRADIENT_STRIDES = (
-    "It is wrong when the incoming gradient is not contiguous, as after a transpose, a split or a "
-    "sum. Use its strides, or call .contiguous() on it."
+    "It is wrong when the incoming gradient is not contiguous, as after a transpose or a sum. Use "
+    "its strides, or call .contiguous() on it."
 )
 
 
@@ -198,7 +198,7 @@ class AddedTrials:
         )
 
     def _with_gradient_layouts(self) -> Iterator[Trial | None]:
-        for layout in ("strided", "sliced", "expanded") if self._sound.reference.backward else ():
+        for layout in ("strided", "expanded") if self._sound.reference.backward else ():
             yield self._sound.make(
                 f"{layout} gradients",
                 self._sound.inputs,

@@ -89,7 +89,8 @@ class Values:
             )
 
     def _precision_advice(self, dtype: torch.dtype, relative_rms_error: float) -> str:
-        has_products = self.trial.reference.hides_state or self.trial.branches.has_products
+        branches = None if self.trial.reference.hides_state else self.trial.branches
+        has_products = not branches or branches.has_products or branches.is_recurrence
         return causes.precision_advice(
             dtype, relative_rms_error, self.candidate.advice, has_products=has_products
         )

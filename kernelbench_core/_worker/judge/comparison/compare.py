@@ -19,8 +19,7 @@ from .mismatch import Mismatch, locate
 NOISE_FACTOR = 4
 STRICT_NOISE_FACTOR = 16
 REDUCED_PRECISION_FACTOR = 100
-# A row of exact zeros may be a difference that cancels in one order of operations only.
-_ZERO_ROW_SHARE = 1 / 16
+_ZERO_ROW_SHARE = 1 / 16  # of the RMS, which stands for that of a row of exact zeros
 _RELATIVE_EPSILON = 1e-8  # as FlashInfer Trace has it
 
 # For one tile: the elements that miss, of which a small share is forgiven, and those that fail
