@@ -284,4 +284,15 @@ CASES = [
             (f"one shared among them, {dtype}", "context.at / context.at.sum(2, True)", "passed"),
         ]
     ),
+    case(
+        "fused attention in bfloat16, against float32 throughout",
+        problem(
+            "((x.float() @ y.float().mT / 8).softmax(-1) @ y.float()).to(x.dtype)",
+            "torch.randn(1, 2, 64, 64), torch.randn(1, 2, 1024, 64)",
+            arguments="x, y",
+        ),
+        kernel("nn.functional.scaled_dot_product_attention(x, y, y)", arguments="x, y"),
+        "passed",
+        dtype="bf16",
+    ),
 ]

@@ -64,6 +64,7 @@ class Trial:
     gradient_layout: GradientLayout = "contiguous"
     has_new_places: bool = False  # may lead a kernel to other addresses, so its tensors are padded
     is_on_grid: bool = False  # its inputs lie exactly on ties, kinks and thresholds
+    has_loose_gradients: bool = False  # as on a grid, they need only be finite
     is_extreme: bool = False  # beyond any threshold, so that only overflow fails a kernel
     checks_state: bool = True
     fixed_step: float | None = None

@@ -52,6 +52,11 @@ class Branches:
         )
 
     @property
+    def has_scores(self) -> bool:
+        """As attention has."""
+        return self.has_exponentials and self.has_products
+
+    @property
     def has_maxima(self) -> bool:
         return any(map(operators.is_attention, self.names)) or bool(self.names & operators.MAXIMA)
 

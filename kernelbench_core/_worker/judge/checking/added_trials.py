@@ -90,8 +90,7 @@ class AddedTrials:
                 tried.add(scale)
                 yield self._varying(_towards(goal, scale), variables)
         # Scores a million times the task's say nothing of attention but how it rounds them.
-        has_scores = self._branches.has_exponentials and self._branches.has_products
-        if not has_scores and max(tried, default=0) <= v.LARGE.scale:
+        if not self._branches.has_scores and max(tried, default=0) <= v.LARGE.scale:
             yield self._varying(v.EXTREME, self._varied[v.LARGE])
         if self._too_large & set(self._varied[v.SIGNED]):  # like a decay's logarithm
             yield self._varying(v.LARGE_WITH_OWN_SIGNS, self._variables)
@@ -124,6 +123,8 @@ class AddedTrials:
             variation.name,
             partial(self._vary, variation),
             is_extreme=variation is v.EXTREME,
+            # A fused backward pass subtracts the values' common mean only after rounding it.
+            has_loose_gradients=variation.signs == "negative" and self._branches.has_scores,
             trace=BranchTrace if is_traced else None,
             advice=f"{variation.advice} {_DECLARE_RANGE}",
         )

@@ -67,7 +67,7 @@ def _beyond_exact_values(trial: Trial, actual: Tensors, wrong: Wrong, judge: Jud
     """An added trial can land on a kink, or cancel to zero, which the task's own draws do not."""
     for name in wrong:
         expected = trial.answer.everything[name]
-        if trial.is_on_grid and name in trial.answer.gradients:
+        if (trial.is_on_grid or trial.has_loose_gradients) and name in trial.answer.gradients:
             # At a kink, any slope between those on either side is a gradient.
             sensitivity.forgive_finite(actual[name], expected)
         elif is_wide_float(expected) and not expected.any():
