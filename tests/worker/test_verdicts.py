@@ -2,6 +2,7 @@
 
 import re
 
+import corpus.case
 import pytest
 from support import DOUBLE, RIGHT, code, codes, expect, function
 
@@ -83,6 +84,20 @@ def test_a_tolerance_that_passes_anything_is_named(server):
     expect(server.check(task, function("return x * 0")), "incorrect")
     as_published = server.check(task, function("return x * 0"), tolerance="origin")
     assert "weak_task" in codes(expect(as_published, "passed"))
+
+
+def test_weights_that_saturate_the_output_are_drawn_again(server):
+    layers = "self.bias = nn.Parameter(torch.randn(()))"
+    forward = "(x.tanh() + self.bias.sign() * 9).relu()"
+    task = corpus.case.problem(forward, layers=layers)
+    for seed in range(6):
+        expect(server.check(task, corpus.case.kernel(forward, layers), seed=seed), "passed")
+        expect(server.check(task, corpus.case.kernel("x * 0", layers), seed=seed), "incorrect")
+        options = {"baselines": ["reference"], "samples": 5, "seed": seed}
+        timed = server.finish(
+            "benchmark", task=task, kernel=corpus.case.kernel(forward, layers), **options
+        )
+        assert not expect(timed, "passed")["limits"]
 
 
 def test_one_constant_case_does_not_make_a_bad_task(server):

@@ -95,26 +95,33 @@ class ByReference(Evaluator):
                     self._load(candidate)
             raise CaseTooLarge(reason, "")
         reference = Reference(context, problem, origin, floats)
-        prepare = Prepare(
-            case=index, weights_seed=reference.weights_seed, on_host=reference.built_on_host
-        )
+
+        def prepare() -> Prepare:
+            seed, on_host = reference.weights_seed, reference.built_on_host
+            return Prepare(case=index, weights_seed=seed, on_host=on_host)
 
         def enter(candidates: list[RemoteCandidate]) -> None:
             for candidate in candidates:
                 with contextlib.suppress(Dropped):
-                    self._enter(candidate, case, prepare)
+                    self._enter(candidate, case, prepare())
 
-        enter([each for each in kernels if each.in_play])
-        origin_seeds = origin.trial_seeds() if origin else None
-        checker = CaseChecker(context, reference, criteria, kernels, case.name)
-        checker.run(origin_seeds)
+        def check(candidates: list[RemoteCandidate]) -> CaseChecker:
+            enter(candidates)
+            checker = CaseChecker(context, reference, criteria, kernels, case.name)
+            checker.run(origin.trial_seeds() if origin else None)
+            return checker
+
+        checker = check([each for each in kernels if each.in_play])
+        if checker.is_constant and (redrawn := checker.reference_that_varies()):
+            reference = redrawn
+            checker = check([each for each in kernels if each.case])
         if any(each.case for each in kernels):
             self._constant_cases.append(checker.is_constant)
         if job.probes != "none" and kernels and kernels[0].case and not origin:
             is_copied = kernels[0].needs_copied_weights
             if not reference.hides_state:
                 self._passed.append(
-                    _Passed(case, prepare, criteria, checker.input_bytes, is_copied)
+                    _Passed(case, prepare(), criteria, checker.input_bytes, is_copied)
                 )
 
         def can_be_timed(candidate: RemoteCandidate) -> bool:
@@ -165,6 +172,8 @@ class ByReference(Evaluator):
         seed_for_import()
         with context.blaming_task(f"Setting up case {name}"):
             reference = Reference(context, passed.case.open(floats), None, floats)
+        if reference.weights_seed != passed.order.weights_seed:
+            reference = reference.with_redrawn_weights(passed.order.weights_seed)
         inputs = reference.generator.draw(seed := context.seed_for("limits", name))
         call_seed = context.seed_for("call", name)
         return Trial(context, reference, passed.criteria, f"case {name}", inputs, call_seed), seed

@@ -69,6 +69,13 @@ class Reference(TaskCase):
             varied.model = construct_varied(self._construct, constants, seed)
         return varied
 
+    def with_redrawn_weights(self, seed: int) -> "Reference":
+        redrawn = copy.copy(self)
+        redrawn.weights_seed = seed
+        with self._context.blaming_task("Constructing the reference"):
+            redrawn.model = redrawn._construct()
+        return redrawn
+
     def answer(self, seeded: SeededInputs, mode: OperatorMode | None = None) -> Answer:
         """It advances the reference's state, unless it raises."""
         before = self.model

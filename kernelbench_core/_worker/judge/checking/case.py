@@ -8,10 +8,12 @@ from ...._contracts.failures import JobFailed
 from ...._contracts.job import Failure
 from ...._contracts.messages.protocol import Done, Release
 from ...._device.current import device
+from ...._device.tensors.weights import weights_of
 from ...reference.answers import Reference
 from ...reference.noise import peak_of
 from ...reference.variations import EXTREME
 from ..candidate import Dropped, RemoteCandidate, for_each
+from ..comparison.sketch import Sketch
 from ..context import JudgeContext
 from ..trial import Criteria, Trial
 from .added_trials import AddedTrials
@@ -26,6 +28,7 @@ from .weights import check_other_weights, copy_weights
 _OWN_TRIALS = 3
 _ATTRIBUTION_TRIAL = 1  # by then it has compiled and autotuned
 _RED_ZONE_TRIAL = 2
+_WEIGHT_DRAWS = 8
 
 _UNREPEATABLE = (
     "It was right on the same inputs when called again. Look for a race, or for memory that is "
@@ -88,6 +91,20 @@ class CaseChecker:
             check_other_weights(self._context, added, sound, self._candidates)
         if sound.lacked_room:
             self._require_fair_share()
+
+    def reference_that_varies(self) -> Reference | None:
+        """One draw of the weights may saturate the output, as a bias before a clamp can."""
+        for draw in range(_WEIGHT_DRAWS if weights_of(self._reference.model) else 0):
+            seed = self._context.seed_for("weights", draw)
+            reference, answers = self._reference.with_redrawn_weights(seed), []
+            for number in range(2):
+                trial = self._trial("a probe", seed ^ number, self._call_seed)
+                trial.reference = reference
+                answers.append(Sketch.of(trial.answer.outputs.values()))
+                trial.take_back()
+            if not answers[0].equals(answers[1]):
+                return reference
+        return None
 
     def _require_fair_share(self) -> None:
         """A large case may leave no room for a trial. A kernel may not escape one by taking it."""
