@@ -42,11 +42,11 @@ class SharedBuffers:
             self._staged.pop(into, None)
             self._red_zones.pop(into, None)
             self._staged[into] = layout, layout.tensors(self._fit(into, layout.size_bytes))
+        if red_zone_byte is not None and red_zone_byte != self._red_zone_byte:
+            self._red_zones, self._red_zone_byte = {}, red_zone_byte
         if red_zone_byte is None:
             self._red_zones.pop(into, None)
-        elif into not in self._red_zones or red_zone_byte != self._red_zone_byte:
-            if red_zone_byte != self._red_zone_byte:
-                self._red_zones, self._red_zone_byte = {}, red_zone_byte
+        elif into not in self._red_zones:
             zones = layout.red_zones(self.buffers[into])
             self._red_zones[into] = [each.fill_(red_zone_byte) for each in zones]
         for shared, block in zip(self._staged[into][1], bundle.blocks, strict=True):

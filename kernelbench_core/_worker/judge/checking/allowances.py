@@ -16,17 +16,14 @@ from ...reference.answers import Tensors
 from ...reference.operators import is_discrete
 from ...reference.perturbation import Jitter, jitter
 from ...task.context import bad_task
-from ..comparison.compare import Agreement, compare, count_wrong
+from ..comparison.compare import compare, count_wrong
 from ..trial import Trial
-from .near_ties import NearTies
+from .near_ties import Judge, NearTies, Wrong, still_wrong
 
 # A move crosses a given near tie about one time in three, so this many miss one in 20,000.
 _BATCHES, _MOVES_IN_A_BATCH = 6, 4
 _FEW_ELEMENTS = 16
 _CANCELLED_SHARE = 2.0**-13  # of the peak on the task's own inputs, where the answer is all zeros
-
-Wrong = dict[str, Agreement]
-Judge = Callable[[str], Agreement]
 
 
 def apply_allowances(trial: Trial, actual: Tensors, wrong: Wrong, judge: Judge) -> Wrong:
@@ -65,6 +62,7 @@ def apply_allowances(trial: Trial, actual: Tensors, wrong: Wrong, judge: Judge) 
 
 def _beyond_exact_values(trial: Trial, actual: Tensors, wrong: Wrong, judge: Judge) -> Wrong:
     """An added trial can land on a kink, or cancel to zero, which the task's own draws do not."""
+    left = dict(wrong)
     for name in wrong:
         expected = trial.answer.everything[name]
         if (trial.is_on_grid or trial.has_loose_gradients) and name in trial.answer.gradients:
@@ -73,7 +71,10 @@ def _beyond_exact_values(trial: Trial, actual: Tensors, wrong: Wrong, judge: Jud
         elif is_wide_float(expected) and not expected.any():
             noise = _CANCELLED_SHARE * trial.criteria.own_peaks.get(name, 0)
             actual[name].masked_fill_(actual[name].abs() <= noise, 0)
-    return {name: each for name in wrong if (each := judge(name)).mismatch}
+        else:
+            continue
+        left[name] = judge(name)
+    return {name: each for name, each in left.items() if each.mismatch}
 
 
 def _beyond_sensitivity(trial: Trial, actual: Tensors, wrong: Wrong, judge: Judge) -> Wrong:
@@ -90,7 +91,7 @@ def _beyond_sensitivity(trial: Trial, actual: Tensors, wrong: Wrong, judge: Judg
                     actual[name], expected, steady[name], moved[name], by_row=is_added
                 )
             del moved
-            if not (wrong := {name: each for name in wrong if (each := judge(name)).mismatch}):
+            if not (wrong := still_wrong(wrong, judge)):
                 return {}
         if count_wrong(wrong.values()) > max(_FEW_ELEMENTS, 0.75 * before):
             break

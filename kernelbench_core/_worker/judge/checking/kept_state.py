@@ -43,11 +43,9 @@ def kept_state(
 def note_unkept_state(trial: Trial, candidate: RemoteCandidate) -> None:
     if trial.reference.is_stateful:  # its outputs show that it keeps the state, in some form
         return
-    names = trial.answer.state_names
-    state = trial.answer.state
+    names, state = trial.answer.state_names, trial.answer.state
     floats = [label for label in state if state[label].is_floating_point()]  # the rest are counts
-    if unkept := [
-        names[each] for each in floats or state if each in (candidate.unkept_state or ())
-    ]:
+    missed = candidate.unkept_state or ()
+    if unkept := [names[label] for label in floats or state if label in missed]:
         message = f"It does not update {shorten(', '.join(unkept), 200)} as the reference does."
         candidate.note(Limit(code="state", message=message, input=trial.name))

@@ -1,7 +1,7 @@
 """Excusing a kernel that rounds, compares or chooses otherwise where the reference could have."""
 
 import itertools
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from functools import cached_property
 
 import torch
@@ -23,10 +23,15 @@ _SLOPES = (-1, 1)
 _RETAKES_TO_FIND_TIES = 16
 
 Wrong = dict[str, Agreement]
+Judge = Callable[[str], Agreement]
+
+
+def still_wrong(names: Iterable[str], judge: Judge) -> Wrong:
+    return {name: each for name in names if (each := judge(name)).mismatch}
 
 
 class NearTies:
-    def __init__(self, trial: Trial, actual: Tensors, judge: Callable[[str], Agreement]) -> None:
+    def __init__(self, trial: Trial, actual: Tensors, judge: Judge) -> None:
         self._trial, self._actual, self._judge = trial, actual, judge
         self._expected = trial.answer.everything
         self._decisions = Decisions()
@@ -42,9 +47,15 @@ class NearTies:
     def excuse(self, wrong: Wrong) -> Wrong:
         if not self.were_seen:
             return wrong
-        for step in (self._follow_its_choices, self._nudge_boundaries, self._retake_choices):
-            if wrong:
-                wrong = step(wrong)
+        if wrong:
+            wrong = self._follow_its_choices(wrong)
+        if wrong.keys() - self.settled:
+            wrong = self._nudge_boundaries(wrong)
+        hidden = self._choices - self._forced.keys()  # no output shows their indices
+        if hidden and wrong:
+            wrong = self._break_ties_by_place(wrong)
+        if hidden and wrong.keys() - self.settled:
+            wrong = self._break_ties_at_random(wrong, hidden)
         return wrong
 
     def loses_gradient(self, name: str) -> bool:
@@ -96,13 +107,13 @@ class NearTies:
         if not self._forced:
             return wrong
         self._forgive(wrong, self._retaken(()))
-        return self._left(wrong)
+        return still_wrong(wrong, self._judge)
 
     def _nudge_boundaries(self, wrong: Wrong) -> Wrong:
         kinds = self._decisions.kinds
         movable = {n: each for n, each in self._margins.items() if each and kinds[n] != "choice"}
-        groups = [movable] if movable and wrong.keys() - self.settled else []
-        if groups and 1 < len(movable) <= _MAX_NUDGED_ALONE:  # one may decide the scale of the next
+        groups = [movable] if movable else []
+        if 1 < len(movable) <= _MAX_NUDGED_ALONE:  # one may decide the scale of the next
             groups += [{number: each} for number, each in movable.items()]
         for margins in groups:
             up, down = (self._trial.answer_aside(mode=Nudge(margins, way)) for way in (1, -1))
@@ -113,26 +124,28 @@ class NearTies:
                     )
             self._forgive(wrong, up)
             self._forgive(wrong, down)
-            if not (wrong := self._left(wrong)):
+            if not (wrong := still_wrong(wrong, self._judge)):
                 break
         return wrong
 
-    def _retake_choices(self, wrong: Wrong) -> Wrong:
-        """For those whose indices no output shows."""
-        hidden = self._choices - self._forced.keys()
-        for slope in _SLOPES if hidden else ():  # as most kernels break ties
+    def _break_ties_by_place(self, wrong: Wrong) -> Wrong:
+        """From one end, then the other, as most kernels do."""
+        for slope in _SLOPES:
             moved = self._retaken(self._choices, slope)
             for name in wrong.keys() & self.settled & moved.keys():
                 # By whole rows, or one index could be taken twice.
                 is_same = (self._actual[name] == moved[name]).all(-1, keepdim=True)
                 self._actual[name].copy_(self._expected[name].where(is_same, self._actual[name]))
             self._forgive(wrong, moved, by_row=self._trial.is_on_grid)
-            wrong = self._left(wrong)
-        for _ in range(_BATCHES if hidden and wrong.keys() - self.settled else 0):
+            wrong = still_wrong(wrong, self._judge)
+        return wrong
+
+    def _break_ties_at_random(self, wrong: Wrong, hidden: set[int]) -> Wrong:
+        for _ in range(_BATCHES):
             before = count_wrong(wrong.values())
             for moved in map(self._retaken, itertools.repeat(hidden, _RETAKES_IN_A_BATCH)):
                 self._forgive(wrong, moved, by_row=self._trial.is_on_grid)
-            wrong = self._left(wrong)
+            wrong = still_wrong(wrong, self._judge)
             if not wrong or count_wrong(wrong.values()) >= max(before, _FEW_ELEMENTS):
                 break
         return wrong
@@ -149,6 +162,3 @@ class NearTies:
             sensitivity.forgive(*tensors)
             if by_row:
                 sensitivity.forgive_moved_rows(*tensors)
-
-    def _left(self, wrong: Wrong) -> Wrong:
-        return {name: each for name in wrong if (each := self._judge(name)).mismatch}

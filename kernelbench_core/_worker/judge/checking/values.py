@@ -18,7 +18,8 @@ from ..trial import Trial
 from .allowances import apply_allowances
 from .fault import Fault
 
-_PARTIAL_SUMS = _FEW = 8
+_PARTIAL_SUMS = 8
+_FEW_INTEGERS = 8
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,9 @@ class Values:
             return Fault(what, cause, is_certain=False)
         # Elements that the task's own trials saw written are not zero for want of a store.
         # Nor need a few integers be, which may have wrapped round.
-        was_written = self.trial.kind == "added" or (is_discrete(dtype) and mismatch.count < _FEW)
+        was_written = self.trial.kind == "added" or (
+            is_discrete(dtype) and mismatch.count < _FEW_INTEGERS
+        )
         is_misleading = was_written and mismatch.zeros == mismatch.count
         by_values = None if is_misleading else causes.from_values(mismatch, advice)
         cause = " ".join(filter(None, [causes.from_place(mismatch, advice), by_values]))
