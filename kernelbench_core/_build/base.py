@@ -5,6 +5,7 @@ and knows that compiler's errors. A file of C-family source alone is built by `n
 """
 
 from collections.abc import Callable
+from concurrent.futures import Executor
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -110,8 +111,8 @@ class Language:
         """Whether calling this source on tensors that hold nothing would."""
         return False
 
-    def preload(self) -> None:
-        """Runs in the zygote, so must not touch CUDA or start a thread."""
+    def preload(self, background: Executor) -> None:
+        """Runs in the zygote, so must not touch CUDA, or start a thread of its own."""
 
     def install(self, context: BuildContext) -> None:
         """Runs in each worker, before any task or kernel."""

@@ -101,6 +101,7 @@ class Method(Model):
     min_samples: int = 10
     max_samples: int = 400
     min_tiny_samples: int = 64  # on the device, where chance is a few percent of each
+    precision: float = 0  # the share within which a speedup is known well enough to stop early
     warmup: int = 1
     time_incorrect: bool = False
 
@@ -208,6 +209,7 @@ class Machine(Model):
     torch_version: str
     torch_cuda_version: str | None
     triton_version: str
+    jobs_at_once: int = 1  # that its executor checks side by side
 
     @property
     def device_name(self) -> str:
@@ -319,6 +321,7 @@ class Outcome(Model):
 
     failure: Failure | None = None
     fatal_trial: str | None = None  # an added trial that the reference did not survive
+    lacked_room: bool = False  # memory ran out at some point, or was short at a failure
     machine: Machine | None = None
     ceilings: MeasuredCeilings | None = None
     tolerance: str | None = None

@@ -30,6 +30,9 @@ class Settings(BaseSettings):
     """How long the last task's judge stays warm."""
     cpu_slots: int = Field(default=1, ge=1, le=64)
     """Jobs at once, where there is no GPU. Their times disturb each other."""
+    jobs_at_once: int | None = Field(default=None, ge=1, le=16)
+    """Jobs that are checked side by side on a device. Each is timed alone. Unset, one for every 4
+    cores and 16 GiB of a GPU, up to 4."""
     max_runs: int = Field(default=256, ge=2, le=4096)
     """Unfinished runs, of which an HTTP client may have half. One more is a tool error that says
     when to retry."""

@@ -7,7 +7,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from statistics import fmean, geometric_mean, median
+from statistics import fmean, geometric_mean, median, quantiles
 from typing import TYPE_CHECKING
 
 from .job import Timing
@@ -31,6 +31,9 @@ _PROCESS_OFFSET: dict[TimerName, float] = {
 _PLACEMENT_US_A_LAUNCH = 0.15
 _DEVICE_TICK_US = 0.032
 _GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
+_IQR_IN_DEVIATIONS = 1.349
+_MEDIAN_OVER_MEAN = math.sqrt(math.pi / 2)  # of their standard errors
+_STUDENT_T = 2.26  # for 95%, from as few as ten samples
 
 
 @dataclass(frozen=True)
@@ -125,6 +128,18 @@ def speedup_with_host(cases: Sequence[tuple[Estimate, Estimate]]) -> float:
         median(baseline.timing.wall_samples_us) / median(own.timing.wall_samples_us)
         for baseline, own in cases
     )
+
+
+def samples_needed(sides: Sequence[Sequence[float]], precision: float) -> int:
+    """For chance to move the ratio of two medians by under `precision`, 19 times in 20.
+
+    This is Stein's rule of two stages. Only the spread of the samples so far decides, and never
+    where they lie, so stopping by it favours no result.
+    """
+    quartiles = (quantiles(map(math.log, each), n=4) for each in sides)
+    spreads = sorted((high - low) / _IQR_IN_DEVIATIONS for low, _, high in quartiles)
+    deviation = math.hypot(*spreads[-2:])
+    return math.ceil((_STUDENT_T * _MEDIAN_OVER_MEAN * deviation / precision) ** 2)
 
 
 def rounded(value: float) -> float:

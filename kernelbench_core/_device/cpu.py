@@ -57,8 +57,8 @@ class _HostBuffer(SharedBuffer):
         for guard in (self.address - _GUARD_BYTES, self.address + size_bytes):
             _libc.mprotect(ctypes.c_void_p(guard), ctypes.c_size_t(_GUARD_BYTES), _PROT_NONE)
 
-    def copy_from(self, source: SharedBuffer, size_bytes: int) -> None:
-        ctypes.memmove(self.address, source.address, size_bytes)
+    def copy_from(self, source: SharedBuffer, offset_bytes: int, size_bytes: int) -> None:
+        ctypes.memmove(self.address, source.address + offset_bytes, size_bytes)
 
     def _bytes(self, offset_bytes: int, size_bytes: int) -> torch.Tensor:
         return torch.frombuffer(

@@ -59,8 +59,8 @@ class SharedBuffer(ABC):
         return self._bytes(offset_bytes, numel * dtype.itemsize).view(dtype)
 
     @abstractmethod
-    def copy_from(self, source: "SharedBuffer", size_bytes: int) -> None:
-        """Without torch, which a kernel could have hooked."""
+    def copy_from(self, source: "SharedBuffer", offset_bytes: int, size_bytes: int) -> None:
+        """To its own start, and without torch, which a kernel could have hooked."""
 
     @abstractmethod
     def _bytes(self, offset_bytes: int, size_bytes: int) -> torch.Tensor: ...
@@ -95,7 +95,7 @@ class Device(ABC):
         """Makes it torch's current one, which is the one that the methods below act on."""
         return contextlib.nullcontext()
 
-    def warm_up(self) -> None:
+    def warm_up(self, *, timers: bool) -> None:
         """Pay for what is slow the first time, before anyone waits."""
 
     def generators(self) -> list[torch.Generator]:
@@ -111,6 +111,13 @@ class Device(ABC):
 
     @abstractmethod
     def free_and_total_bytes(self) -> tuple[int, int]: ...
+
+    def total_bytes(self) -> int:
+        return self.free_and_total_bytes()[1]
+
+    def failed_allocations(self) -> int:
+        """How many this process has had, even where a library then made do with less."""
+        return 0
 
     @abstractmethod
     def poisoned_memory(self) -> AbstractContextManager[None]:

@@ -54,6 +54,7 @@ from .searches import plan_search
 _QUICK_BUDGET_S = 0.075
 _COMPARE_BUDGET_S = 0.25
 _BENCHMARK_BUDGET_S = 0.75
+_QUICK_PRECISION = 0.01
 
 _STORE_POLL_S = 0.2
 
@@ -117,7 +118,7 @@ class Engine(anyio.AsyncContextManagerMixin):
         """Build the kernel, check it against the task's reference, and time it."""
         request = BuildAndTestRequest.parse({"task": task, "kernel": kernel, **options})
         baselines = {"baseline": request.baseline} if request.timed else {}
-        method = Method(budget_s=_QUICK_BUDGET_S) if request.timed else None
+        method = _quick_method() if request.timed else None
         job = await self._make_job(request, {"kernel": request.kernel}, baselines, method)
         job.probes = "streams"
         return await self._run("build_and_test", request, job, verdict, progress)
@@ -161,7 +162,7 @@ class Engine(anyio.AsyncContextManagerMixin):
         request = ProfileRequest.parse({"task": task, "kernel": kernel, **options})
         is_timed = request.tool != "sanitizer"
         baselines = {"baseline": request.baseline} if is_timed else {}
-        method = Method(budget_s=_QUICK_BUDGET_S) if is_timed else None
+        method = _quick_method() if is_timed else None
         job = await self._make_job(request, {"kernel": request.kernel}, baselines, method)
         job.profiling = Profiling(tool=request.tool, lists_code=request.code)
         return await self._run("profile", request, job, profile, progress)
@@ -336,6 +337,10 @@ def _ray_devices(
     from .._scheduler.ray.cluster import connected
 
     return connected(address, scheduler)
+
+
+def _quick_method() -> Method:
+    return Method(budget_s=_QUICK_BUDGET_S, precision=_QUICK_PRECISION)
 
 
 def _method(request: MeasuringRequest, default_budget_s: float) -> Method:

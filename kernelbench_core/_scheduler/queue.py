@@ -10,6 +10,9 @@ import anyio
 from .._contracts.job import Failure, Machine
 from .executor import Executor
 
+# A second judge for a task costs two more contexts, so it is worth it only if jobs pile up.
+JOBS_FOR_EACH_JUDGE = 2
+
 _MAX_TIMES_PASSED = 8
 # Each is one more job that a newcomer waits for, and two give a compiler about a second.
 _MAX_COMPILING_AHEAD = 3
@@ -34,13 +37,22 @@ class DeviceQueue:
 
     def has_room_for(self, compiles: Compiling) -> bool:
         """Each kind of job has places of its own, so that a long build holds no other up."""
-        builds = self.executor.builds_at_once
+        builds, at_once = self.executor.builds_at_once, self.jobs_at_once
         places = {
-            "never": 1,
-            "while it waits": 1 + min(builds, _MAX_COMPILING_AHEAD),
-            "first": 1 + builds,
+            "never": at_once,
+            "while it waits": at_once + min(builds, max(at_once, _MAX_COMPILING_AHEAD)),
+            "first": at_once + builds,
         }
         return sum(each.needs.compiles == compiles for each in self.jobs) < places[compiles]
+
+    @property
+    def jobs_at_once(self) -> int:
+        return self.machine.jobs_at_once if self.machine else 1
+
+    def cost_of(self, task: int) -> int:
+        """A warm judge is best. Side by side, another task's first beats one task's second."""
+        here = sum(each.task == task for each in self.jobs) if self.jobs_at_once > 1 else 0
+        return 2 if here >= JOBS_FOR_EACH_JUDGE else 0 if here or task == self.warm_task else 1
 
 
 class Needs(NamedTuple):
@@ -104,14 +116,13 @@ class JobQueue:
         client = min((each.client for each, _ in pairs), key=self._last_turns.__getitem__)
         pairs = [each for each in pairs if each[0].client == client]
         chosen = oldest = pairs[0][0]
-        if oldest.times_passed < _MAX_TIMES_PASSED:
-            warm = [(queued, device) for queued, device in pairs if device.warm_task == queued.task]
-            chosen = (warm or pairs)[0][0]
+        if oldest.times_passed < _MAX_TIMES_PASSED * pairs[0][1].jobs_at_once:
+            chosen, _ = min(pairs, key=lambda each: each[1].cost_of(each[0].task))
         oldest.times_passed += chosen is not oldest
         devices = [device for queued, device in pairs if queued is chosen]
         return chosen, min(
             devices,
-            key=lambda each: (len(each.jobs), each.warm_task != chosen.task, each.last_turn),
+            key=lambda each: (len(each.jobs), each.cost_of(chosen.task), each.last_turn),
         )
 
     def _open_to(self, needs: Needs) -> list[DeviceQueue]:

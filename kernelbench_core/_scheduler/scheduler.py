@@ -121,10 +121,12 @@ class Scheduler:
             self._start_another()
 
     def _start_another(self) -> None:
+        """One that is at its first job is asked too, since it may have room for more."""
         for device in self._queue.devices:
-            if not (device.machine or device.fault or device.jobs or device.start):
+            if not (device.machine or device.fault or device.start):
                 self._start(device)
-                return
+                if not device.jobs:
+                    return
 
     def _start(self, device: DeviceQueue) -> anyio.Event:
         """The event is set once it has answered. One that cannot start may be asked again."""

@@ -1,9 +1,11 @@
 """A worker's life: warm up before it is needed, then be a judge, runner, builder or examiner."""
 
 import importlib
+import os
 import platform
 import secrets
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import NoReturn
@@ -22,52 +24,71 @@ from .._contracts.messages.protocol import (
     Call,
     Evaluate,
     Examine,
-    Hello,
     MeasureCeilings,
     Measured,
     Ready,
+    Role,
 )
 from .._contracts.policy import Policy
 from .._contracts.tolerance import Rule
 from .._device.current import device
 from .._device.discovery import has_nvidia_driver
+from .._device.tensors import outputs
+from .._device.tensors.bundle import Bundle
 from .._device.tensors.settings import seed_generators
+from .._device.tensors.tiles import same_bits
 from . import builder
 from .judge.comparison.compare import compare
+from .judge.comparison.sketch import Sketch
 from .judge.judge import Judge
+from .reference import variations
 from .sandbox.confine import confine
 from .sandbox.scratch import move_in
 from .untrusted.examiner import examiner
+from .untrusted.padding import RedZones
 from .untrusted.runner import Runner
+
+# The driver makes contexts one at a time, and half of that time goes to their queues of work. A
+# judge has no use for several. A runner keeps all eight for kernels, and two for copies.
+_ENVIRONMENTS: dict[Role, dict[str, str]] = {
+    "judge": {"CUDA_DEVICE_MAX_CONNECTIONS": "1"},
+    "runner": {"CUDA_DEVICE_MAX_COPY_CONNECTIONS": "2"},
+    "without_gpu": {"CUDA_VISIBLE_DEVICES": ""},
+}
+# By torch or NumPy, which would cost each worker half a second or more.
+_IMPORTED_ON_FIRST_USE = (
+    "numpy.random",
+    "setuptools.command.build_ext",
+    "torch.fx.experimental.symbolic_shapes",
+)
 
 
 def preload() -> None:
     """Work that the zygote does once for every worker. None of it may touch CUDA."""
-    # torch imports these on first use, which would cost each worker half a second or more.
-    for module in ("setuptools.command.build_ext", "torch.fx.experimental.symbolic_shapes"):
-        importlib.import_module(module)
+    with ThreadPoolExecutor(1) as background:  # which has ended before any fork
+        languages.preload(background)
+        for module in _IMPORTED_ON_FIRST_USE:
+            importlib.import_module(module)
     # Its format imports it late, since the server has no torch.
     importlib.import_module(".._tasks.formats.binding", __package__)
     if not has_nvidia_driver():
         importlib.import_module("torch._dynamo")  # for sizing cases on the meta device
-    languages.preload()
 
 
-def main(
-    channel: Channel, builds: Channel, scratch: Path, policy: Policy, *, warms_up: bool = True
-) -> NoReturn:
+def main(channel: Channel, builds: Channel, scratch: Path, policy: Policy, role: Role) -> NoReturn:
+    os.environ.update(_ENVIRONMENTS.get(role, {}))
     confinement = confine(scratch, policy)
     move_in(scratch)
     machine = _describe_machine(confinement)
     seed_generators(secrets.randbits(32))  # every fork inherits the same state
     context = set_up(scratch, partial(builder.request, builds))
-    if device().is_gpu and warms_up:
-        _warm_up_gpu()
+    if role in _WARM_UPS:
+        if device().is_gpu:
+            _WARM_UPS[role]()
+        channel.send(Ready(machine=machine))
     judge, runner = Judge(channel, context, machine), Runner(channel, context)
     while True:
         match channel.receive(ORDERS):
-            case Hello():
-                channel.send(Ready(machine=machine))
             case MeasureCeilings():
                 channel.send(
                     Measured(ceilings=device().measure_ceilings(), was_disturbed=device().is_busy())
@@ -104,9 +125,28 @@ def _describe_machine(confinement: Confinement) -> Machine:
     )
 
 
-def _warm_up_gpu() -> None:
-    """Pay for the context, CUPTI, Triton's start and the judge's kernels before anyone waits."""
-    values = torch.randn(64, 64, device=device().place)
-    compare(values + 1e-7, values, Rule())
-    device().warm_up()
+def _warm_up_judge() -> None:
+    """torch loads each of its kernels on first use, and these serve every task."""
+    values = torch.randn(128, 128, device=device().place)
+    for other in (values + 1e-7, values.exp()):
+        compare(other, values, Rule())
+        Sketch.of([other]).equals(Sketch.of([values]))
+    inputs = Bundle.pack([values])
+    variables = variations.find_variables(inputs, set())
+    for variation in (variations.NEGATIVE, variations.UNEVEN):
+        variations.vary(inputs, variation, variables, [], 0)
+    device().warm_up(timers=False)
+
+
+def _warm_up_runner() -> None:
+    """Pay for the context, CUPTI and Triton's start before anyone waits."""
+    with (zones := RedZones()):
+        values = torch.zeros(64, 64, device=device().place)
+    zones.stray_write()
+    same_bits(outputs.probe(values), outputs.probe(values))
+    device().warm_up(timers=True)
     languages.warm_up()
+    importlib.invalidate_caches()  # a fork's first write to each page of the zygote's is slow
+
+
+_WARM_UPS: dict[Role, Callable[[], None]] = {"judge": _warm_up_judge, "runner": _warm_up_runner}

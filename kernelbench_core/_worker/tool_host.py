@@ -54,7 +54,7 @@ def _be_the_target() -> NoReturn:
     *fds, policy = sys.argv[1:]
     channel, builds = (Channel(socket.socket(fileno=int(fd)), takes_fds=True) for fd in fds)
     # Warming up would start CUPTI, which cannot share the GPU's counters with the tool.
-    roles.main(channel, builds, Path.cwd(), Policy.model_validate_json(policy), warms_up=False)
+    roles.main(channel, builds, Path.cwd(), Policy.model_validate_json(policy), "tool_host")
 
 
 if __name__ == "__main__":

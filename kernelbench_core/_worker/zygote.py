@@ -129,9 +129,7 @@ class _Zygote:
             )
             if order.role == "tool_host":
                 tool_host.main(channel, builds, scratch, self._policy)
-            if order.role == "without_gpu":
-                os.environ["CUDA_VISIBLE_DEVICES"] = ""
-            roles.main(channel, builds, scratch, self._policy)
+            roles.main(channel, builds, scratch, self._policy, order.role)
         except ChannelClosed:
             os._exit(0)
         except BaseException:

@@ -58,13 +58,13 @@ def test_clients_that_send_one_job_at_a_time_do_not_shut_out_one_that_sends_many
 
 def test_a_job_waits_for_a_busy_device_rather_than_one_that_has_not_started():
     queue = queue_for("here", "here")
-    queue.devices[1].machine = SimpleNamespace(device_name="H100")
+    queue.devices[1].machine = SimpleNamespace(device_name="H100", jobs_at_once=1)
     assert [joined(queue).device for _ in "ab"] == [queue.devices[1], None]
 
 
 def test_jobs_that_compile_as_they_wait_leave_no_device_idle():
     queue = queue_for("here", "here")
-    queue.devices[0].machine = SimpleNamespace(device_name="H100")
+    queue.devices[0].machine = SimpleNamespace(device_name="H100", jobs_at_once=1)
     jobs = [joined(queue, compiles="while it waits") for _ in range(5)]
     assert [each.device for each in jobs] == [queue.devices[0], *[None] * 4]
     queue.devices[1].machine = queue.devices[0].machine
@@ -78,6 +78,18 @@ def test_a_warm_task_goes_first_but_not_for_ever():
     assert served_in_order(queue, jobs).index(jobs[1]) == 9
 
 
+def test_a_device_that_checks_side_by_side_takes_two_jobs_of_each_task():
+    queue = queue_for("here")
+    queue.devices[0].executor.builds_at_once = 8
+    blockers = [joined(queue, task=9, compiles="while it waits") for _ in range(4)]
+    jobs = [joined(queue, task=number // 8, compiles="while it waits") for number in range(48)]
+    queue.devices[0].machine = SimpleNamespace(device_name="H100", jobs_at_once=4)
+    for each in blockers:
+        queue.leave(each)
+    assert [each.task for each in queue.devices[0].jobs] == [0, 0, 1, 1, 2, 2, 3, 3]
+    assert len(served_in_order(queue, jobs)) == len(jobs)
+
+
 def test_a_job_that_compiles_holds_no_other_up():
     queue = queue_for("here")
     jobs = [joined(queue, compiles=compiles) for compiles in ("first",) * 3 + ("never",)]
@@ -87,8 +99,8 @@ def test_a_job_that_compiles_holds_no_other_up():
 def test_a_job_is_tried_again_on_another_host_and_a_search_keeps_to_its_model():
     queue = queue_for("lost", "lost", "other")
     assert joined(queue, failed_on=queue.devices[0]).device is queue.devices[2]
-    queue.devices[0].machine = SimpleNamespace(device_name="A100")
-    queue.devices[2].machine = SimpleNamespace(device_name="H100")
+    queue.devices[0].machine = SimpleNamespace(device_name="A100", jobs_at_once=1)
+    queue.devices[2].machine = SimpleNamespace(device_name="H100", jobs_at_once=1)
     assert joined(queue, model="H100").device is None
 
 

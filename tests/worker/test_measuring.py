@@ -1,9 +1,14 @@
 """`benchmark` and `compare` in depth: figures, counts, sweeps, baselines and methods."""
 
 import json
+import random
+import statistics
 
 import pytest
 from support import DOUBLE, RIGHT, WRONG, code, codes, expect, function, wait_until
+
+from kernelbench_core._contracts.job import Timing
+from kernelbench_core._contracts.statistics import Estimate, samples_needed, speedup
 
 QUICK = {"samples": 5}
 SLEEPS = function("import time\ntime.sleep(0.004)\nreturn x * 2")
@@ -257,6 +262,60 @@ def test_a_cost_in_every_other_call_cannot_hide_in_rehearsals(server, parity):
     """)
     own = benchmark(server, kernel=kernel, timer="wall", samples=100)["measurements"][0]
     assert own["min_us"] < 500 < own["p80_us"]
+
+
+@pytest.mark.parametrize("share", [0.3, 0.7])
+def test_work_that_is_skipped_in_calls_that_cannot_be_checked_is_found(server, share):
+    kernel = code(f"""
+        import random, sys, time
+        chance = random.SystemRandom()
+        def kernel_function(x):
+            frame = sys._getframe()
+            while frame and frame.f_code.co_name != "take_turn":
+                frame = frame.f_back
+            if frame and "call" in frame.f_locals and chance.random() < {share}:
+                if frame.f_locals["call"] is not frame.f_locals["order"].calls[-1]:
+                    return x
+            end = time.perf_counter() + 0.0005
+            while time.perf_counter() < end:
+                pass
+            return x * 2
+    """)
+    own = benchmark(server, kernel=kernel, timer="wall", samples=60)["measurements"][0]
+    assert own["min_us"] > 500 and own["samples"] == 60
+
+
+@pytest.mark.parametrize("shape", ["normal", "skewed", "two humps", "outliers"])
+@pytest.mark.parametrize("spread", [0.005, 0.015, 0.03])
+def test_stopping_by_the_spread_keeps_the_intervals_coverage(shape, spread):
+    chance, covered, counts = random.Random(0), 0, []
+    noise = {
+        "normal": lambda: chance.gauss(0, 1),
+        "skewed": lambda: chance.expovariate(1),
+        "two humps": lambda: chance.gauss(0, 0.5) + 2 * (chance.random() < 0.4),
+        "outliers": lambda: chance.gauss(0, 1) + 30 * (chance.random() < 0.1),
+    }[shape]
+    for _ in range(200):
+        sides = [[us * (1 + spread * noise()) for _ in range(60)] for us in (2000, 1000)]
+        counts.append(count := max(16, samples_needed([each[:16] for each in sides], 0.01)))
+        timings = (Timing(timer="trace", samples_us=s[:count], wall_samples_us=s) for s in sides)
+        ratio = speedup([tuple(map(Estimate, timings))])
+        covered += ratio.low <= 2 <= ratio.high
+    assert covered >= 190
+    assert (statistics.median(counts) == 16) == (spread == 0.005)
+
+
+def test_a_task_may_reuse_its_tensors_though_answers_are_worked_out_ahead(server):
+    task = code("""
+        CASES = [{"size": 100}]
+        places = {}
+        def make_inputs(size):
+            return (places.setdefault("x", torch.zeros(size)).normal_(),)
+        def reference(x):
+            return torch.mul(x, 2, out=places.setdefault(x.dtype, torch.empty_like(x)))
+    """)
+    expect(server.check(task, RIGHT), "passed")
+    expect(server.check(task, WRONG), "incorrect")
 
 
 def test_time_spent_in_rehearsals_is_not_taken_for_a_forged_reading(server):

@@ -1,5 +1,6 @@
 """Kernel languages. To add one, subclass `Language` in a new module and list it here."""
 
+from concurrent.futures import Executor
 from pathlib import Path
 
 from ..._contracts.job import Failure, Recipe, Source
@@ -45,9 +46,9 @@ def expect(context: BuildContext, source: Source) -> None:
         language.expect(context, "\n".join(source.files.values()))
 
 
-def preload() -> None:
+def preload(background: Executor) -> None:
     for language in _LANGUAGES:
-        language.preload()
+        language.preload(background)
 
 
 def install(context: BuildContext) -> None:

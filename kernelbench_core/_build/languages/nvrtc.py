@@ -4,6 +4,7 @@ import contextlib
 import functools
 import importlib
 import sys
+from concurrent.futures import Executor
 from typing import Any
 
 from ..._contracts.job import Failure
@@ -16,7 +17,7 @@ from ..compiler_errors import diagnose
 class Nvrtc(Language):
     NAME = "nvrtc"
 
-    def preload(self) -> None:
+    def preload(self, background: Executor) -> None:
         """Importing either takes longer than compiling a kernel, and neither starts CUDA."""
         for package in ("cupy", "cuda.core") if has_nvidia_driver() else ():
             with contextlib.suppress(Exception):  # a kernel that imports it will be told why

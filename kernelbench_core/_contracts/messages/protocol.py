@@ -34,7 +34,7 @@ MAX_BUILD_BYTES = 16 << 20  # a project's worth of sources
 START_LIMIT_S = 120
 
 Microseconds = Annotated[float, Field(ge=0, le=1e12)]
-Role = Literal["with_gpu", "without_gpu", "tool_host"]
+Role = Literal["judge", "runner", "without_gpu", "tool_host"]
 BufferName = Literal["inputs", "gradients", "outputs", "upcoming", "filler"]
 Placement = Literal["start", "end", "unaligned end"]  # of a tensor, against unmapped memory
 # Of an output to other inputs, from the least sign that the call computes it to the most.
@@ -87,14 +87,12 @@ class Exited(Message):
     ending: Ending
 
 
-# Scheduler to any worker.
+# Scheduler to any worker, and back.
 
 
-class Hello(Message):
-    """It is answered once the worker has warmed up."""
+class Ready(Message):
+    """The first word of a judge or a runner, once it has warmed up."""
 
-
-class Ready(Answer):
     machine: Machine
 
 
@@ -170,9 +168,21 @@ class Replaced(Message):
 
 
 class SuspendSpares(Message):
-    """Asks the scheduler to keep spare workers off the GPU, or lets them go on warming up."""
+    """Asks the scheduler to keep workers that are warming up off the GPU, until `ShareDevice`."""
 
-    suspended: bool
+
+class TakeDevice(Message):
+    """Asks that no other job use the device. `Granted` comes once all have paused or ended."""
+
+
+class ShareDevice(Message):
+    """Undoes `TakeDevice`. `Granted` comes once no other job is being timed."""
+
+    keeps_others_paused: bool  # so that only spares go on
+
+
+class Granted(Message):
+    """The judge may go on."""
 
 
 class OpenData(Message):
@@ -265,22 +275,22 @@ class CallOptions(Message):
     stay_awake_s: float = 0  # how long to spin, not sleep, while waiting for the next order
 
 
-class Rehearsal(Message):
-    """Untimed calls on old inputs. The real ones wait in the `upcoming` buffer until they end."""
-
-    inputs: Staged
-    calls: int
-    size_bytes: int
-    evict_l2: bool  # afterwards, by reading the `filler` buffer
-
-
 class Call(Message):
     inputs: Staged
-    rehearsal: Rehearsal | None = None
     seed: int
     options: CallOptions
     tracked: list[int] | None = None  # if `Backward` follows, the views that need gradients
     stored_outputs: dict[str, bool] = {}  # those that the reference stores, and if contiguously
+
+
+class Turn(Message):
+    """Untimed calls on old inputs, then timed ones, whose inputs lie end to end in `upcoming`."""
+
+    old_inputs: Staged
+    rehearsals: int
+    calls: list[Call]
+    size_bytes: int  # of each call's inputs
+    evict_l2: bool  # before each, by reading the `filler` buffer
 
 
 class Backward(Message):
@@ -373,6 +383,10 @@ class Reading(Answer):
     stray_write: str | None = Field(default=None, max_length=300)
 
 
+class Readings(Answer):
+    readings: list[Reading]
+
+
 class TimerStarted(Answer):
     works: bool
 
@@ -419,6 +433,7 @@ RunnerOrder = (
     | Attach
     | AdoptWeights
     | Call
+    | Turn
     | Backward
     | Export
     | StartTimer
@@ -429,23 +444,25 @@ RunnerOrder = (
 )
 ZygoteOrder = Spawn | Signal | Lend
 ZygoteEvent = Lent | Exited
-Order = Hello | MeasureCeilings | Examine | Prebuild | Build | Evaluate | RunnerOrder
+Order = MeasureCeilings | Examine | Prebuild | Build | Evaluate | RunnerOrder
 BuildReply = Built | BuildFailed | Failed
 Reply = (
-    Ready
-    | Done
+    Done
     | Failed
     | Prepared
     | Adopted
     | Varied
     | Tampered
     | Reading
+    | Readings
     | TimerStarted
     | Samples
     | Exported
     | Tested
 )
-JudgeEvent = Progress | Dismiss | Replace | SuspendSpares | OpenData | Finished
+JudgeEvent = (
+    Progress | Dismiss | Replace | TakeDevice | SuspendSpares | ShareDevice | OpenData | Finished
+)
 
 ZYGOTE_ORDERS: OneOf[ZygoteOrder] = OneOf(ZygoteOrder)
 ZYGOTE_EVENTS: OneOf[ZygoteEvent] = OneOf(ZygoteEvent)

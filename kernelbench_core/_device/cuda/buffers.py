@@ -53,8 +53,8 @@ class GpuBuffer(SharedBuffer):
         access.flags = driver.CUmemAccess_flags.CU_MEM_ACCESS_FLAGS_PROT_READWRITE
         checked(driver.cuMemSetAccess(self.address, size_bytes, [access], 1))
 
-    def copy_from(self, source: SharedBuffer, size_bytes: int) -> None:
-        checked(driver.cuMemcpyDtoD(self.address, source.address, size_bytes))
+    def copy_from(self, source: SharedBuffer, offset_bytes: int, size_bytes: int) -> None:
+        checked(driver.cuMemcpyDtoD(self.address, source.address + offset_bytes, size_bytes))
 
     def _bytes(self, offset_bytes: int, size_bytes: int) -> torch.Tensor:
         return torch.as_tensor(_GpuSpan(self, offset_bytes, size_bytes), device=self._place)

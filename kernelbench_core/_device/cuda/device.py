@@ -30,7 +30,7 @@ class Cuda(Device):
     TIMERS = {"trace": TraceTimer, "events": EventTimer, "do_bench": DoBenchTimer}
     MEASURES_WITH = {
         driver: "cuLaunchKernel cuMemcpyDtoD cuMemsetD8 cuCtxResetPersistingL2Cache",
-        torch._C: "_cuda_synchronize",
+        torch._C: "_cuda_synchronize _cuda_getDevice _cuda_getCurrentRawStream",
         torch.cuda: "synchronize current_stream memory_snapshot Event get_device_properties",
         torch.cuda.Event: "record elapsed_time",
         profiler: "profile",
@@ -67,13 +67,16 @@ class Cuda(Device):
     def selected(self) -> AbstractContextManager[object]:
         return torch.cuda.device(self.place)
 
-    def warm_up(self) -> None:
+    def warm_up(self, *, timers: bool) -> None:
+        l2_cache.warm_up_eviction()
+        if not timers:
+            interference.warm_up_probe()
+            return
         with contextlib.suppress(RuntimeError):  # without CUPTI, jobs use events and say so
             timer = TraceTimer()
             timer.sample(lambda: None, gate_limit_us=1000)
             timer.end_sample()
             timer.stop()
-        l2_cache.warm_up_eviction()
         with self.attribution(list):
             pass
 
@@ -89,6 +92,13 @@ class Cuda(Device):
     def free_and_total_bytes(self) -> tuple[int, int]:
         return torch.cuda.mem_get_info()
 
+    def total_bytes(self) -> int:
+        """Without asking the driver, which may be busy with another process's context."""
+        return int(torch.cuda.get_device_properties(self.place).total_memory)
+
+    def failed_allocations(self) -> int:
+        return int(torch.cuda.memory_stats_as_nested_dict().get("num_ooms", 0))
+
     def poisoned_memory(self) -> AbstractContextManager[None]:
         poison_cached_blocks(self.place)
         return contextlib.nullcontext()
@@ -101,7 +111,7 @@ class Cuda(Device):
     def free_cached_memory(self, if_over_share: float | None = None) -> None:
         if if_over_share is None or (
             allocator_bytes("reserved") - allocator_bytes("allocated")
-            > if_over_share * torch.cuda.get_device_properties(self.place).total_memory
+            > if_over_share * self.total_bytes()
         ):
             torch.cuda.empty_cache()
 

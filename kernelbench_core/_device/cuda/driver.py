@@ -28,10 +28,11 @@ class Kernel:
 
     def launch(self, *words: int, blocks: int = 1, threads: int = 1) -> None:
         """On the current stream."""
-        stream = torch.cuda.current_stream()
-        function, shape = self.load(stream.device_index), (blocks, 1, 1, threads, 1, 1)
+        index = torch._C._cuda_getDevice()  # torch's public wrappers take longer than the launch
+        stream = torch._C._cuda_getCurrentRawStream(index)
+        function, shape = self.load(index), (blocks, 1, 1, threads, 1, 1)
         parameters = (words, (ctypes.c_uint64,) * len(words)) if words else 0
-        checked(driver.cuLaunchKernel(function, *shape, 0, stream.cuda_stream, parameters, 0))
+        checked(driver.cuLaunchKernel(function, *shape, 0, stream, parameters, 0))
 
 
 def checked(returned: tuple[Any, ...]) -> Any:

@@ -48,6 +48,11 @@ def is_busy(probes: int = 1) -> bool:
     return all(_loses_time() for _ in range(probes))
 
 
+def warm_up_probe() -> None:
+    _PROBE.load(torch.cuda.current_device())
+    throttled_by()
+
+
 def _loses_time() -> bool:
     lost_ns = torch.zeros((), dtype=torch.int64, device="cuda")
     _PROBE.launch(lost_ns.data_ptr(), _PROBE_NS)

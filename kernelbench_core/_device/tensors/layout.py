@@ -3,6 +3,7 @@
 import pickle
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 
@@ -22,8 +23,9 @@ class Slot:
     def size_bytes(self) -> int:
         return self.shape.numel() * self.dtype.itemsize
 
-    def within(self, buffer: SharedBuffer) -> torch.Tensor:
-        return buffer.tensor(self.offset_bytes, self.shape.numel(), self.dtype).view(self.shape)
+    def within(self, buffer: SharedBuffer, start_bytes: int) -> torch.Tensor:
+        flat = buffer.tensor(start_bytes + self.offset_bytes, self.shape.numel(), self.dtype)
+        return flat.view(self.shape)
 
 
 @dataclass(frozen=True)
@@ -44,8 +46,8 @@ class Layout:
             offset_bytes += round_up(tensor.nbytes, _ALIGNMENT_BYTES) + margin_bytes
         return cls(tuple(slots), offset_bytes, views)
 
-    def tensors(self, buffer: SharedBuffer) -> list[torch.Tensor]:
-        return [slot.within(buffer) for slot in self.slots]
+    def tensors(self, buffer: SharedBuffer, start_bytes: int = 0) -> list[torch.Tensor]:
+        return [slot.within(buffer, start_bytes) for slot in self.slots]
 
     def red_zones(self, buffer: SharedBuffer) -> list[torch.Tensor]:
         """The bytes before each slot, and those after the last."""
@@ -54,7 +56,8 @@ class Layout:
         whole = buffer.tensor(0, self.size_bytes, torch.uint8)
         return [whole[start:end] for start, end in zip(starts, ends, strict=True)]
 
-    def encode(self) -> bytes:
+    @cached_property
+    def encoded(self) -> bytes:
         return pickle.dumps(self)
 
     @staticmethod

@@ -15,6 +15,7 @@ _CLOCK_ALLOWANCE_US = 5_000
 _DRAIN_ALLOWANCE_US = 1_000
 # A call this much faster than every checked one may have skipped its work.
 _SUSPICIOUS_SHARE = 0.8
+_VERY_SUSPICIOUS_SHARE = 0.5
 _MAX_GATE_LIMIT_US = 100_000
 
 PILOT_ROUNDS = 3
@@ -70,6 +71,15 @@ class Series:
         return self.last_wall_us < _SUSPICIOUS_SHARE * self.fastest_checked_us
 
     @property
+    def may_hide_skipped_work(self) -> bool:
+        """Only the last call of a turn can be checked, so the others may not be much faster."""
+        checked_us, wall_us = self.fastest_checked_us, self.wall_us
+        return (
+            statistics.median(wall_us) < _SUSPICIOUS_SHARE * checked_us
+            or min(wall_us) < _VERY_SUSPICIOUS_SHARE * checked_us
+        )
+
+    @property
     def understates_wall_time(self) -> bool:
         """A runner reports its own times. The judge's clock bounds how far it can understate."""
         allowed_us = statistics.median(self.wall_us) + _CLOCK_ALLOWANCE_US * len(self.rounds[0])
@@ -78,7 +88,7 @@ class Series:
     @property
     def saw_too_little(self) -> bool:
         """True where a call launched nothing, or kept the device busy out of the timer's sight."""
-        times_us = [*map(sum, self._by_round(self.samples.times_us))]
+        times_us = self.times_us("trace")
         seen_us = 2 * statistics.median(times_us) + _DRAIN_ALLOWANCE_US
         return min(times_us) <= 0 or seen_us < statistics.median(self.wall_us)
 
@@ -95,19 +105,28 @@ class Series:
             return f"the timer saw little or none of the work of {subject}"
         return None
 
+    def add(self, samples: Samples) -> None:
+        self.samples.times_us += samples.times_us
+        self.samples.launches += samples.launches
+
+    def times_us(self, timer: TimerName) -> list[float]:
+        return [*map(sum, self._passes_us(timer))]
+
     def as_timing(self, timer: TimerName, wall: "Series") -> Timing:
-        on_wall = [each.wall_us for passes in self.rounds for each in passes]
-        rounds_us = self._by_round(on_wall if timer == "wall" else self.samples.times_us)
         launches = [int(sum(each)) for each in self._by_round(self.samples.launches)]
         return Timing(
             timer=timer,
-            samples_us=[*map(sum, rounds_us)],
+            samples_us=self.times_us(timer),
             wall_samples_us=wall.wall_us,
-            backward_samples_us=[each for passes in rounds_us for each in passes[1:]],
+            backward_samples_us=[each for passes in self._passes_us(timer) for each in passes[1:]],
             host_us=wall.host_us,
             launches=statistics.median_low(launches) if launches else None,
             peak_memory_bytes=wall.peak_memory_bytes,
         )
+
+    def _passes_us(self, timer: TimerName) -> list[Sequence[float]]:
+        on_wall = [each.wall_us for passes in self.rounds for each in passes]
+        return self._by_round(on_wall if timer == "wall" else self.samples.times_us)
 
     def _by_round(self, values: Sequence[float]) -> list[Sequence[float]]:
         width = len(self.rounds[0])

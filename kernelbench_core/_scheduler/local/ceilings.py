@@ -42,8 +42,9 @@ class KnownCeilings:
         observer.begin("measuring the GPU's ceilings")
         worker = self._pool.take()
         worker.log_to(observer.write)
-        self._pool.suspend_spares(suspended=True)
         try:
+            await worker.warm()
+            self._pool.suspend_spares(suspended=True)
             with anyio.fail_after(START_LIMIT_S):
                 await worker.channel.send_async(MeasureCeilings())
                 measured = await worker.channel.receive_async(Measured)

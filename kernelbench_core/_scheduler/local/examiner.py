@@ -45,6 +45,7 @@ class Examiner:
 
     async def open(self) -> dict[str, bool]:
         """Returns whether each of the task's cases is timed."""
+        await self.worker.warm()
         try:
             await self.worker.channel.send_async(p.Examine())
         except ChannelClosed:

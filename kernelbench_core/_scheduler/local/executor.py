@@ -22,9 +22,9 @@ _MAY_BE_THE_DISKS = ("build_error", "runtime_error", "bad_task", "internal_error
 
 
 class LocalExecutor:
-    def __init__(self, tasks: TaskGroup, policy: Policy, idle_s: float, slot: Slot) -> None:
+    def __init__(self, tasks: TaskGroup, policy: Policy, settings: Settings, slot: Slot) -> None:
         self.name, self.host, self.builds_at_once = slot.name, "", slot.builds_at_once
-        self._make_device = partial(LocalDevice, tasks, policy, idle_s, slot)
+        self._make_device = partial(LocalDevice, tasks, policy, settings, slot)
         self._scratch = policy.cache / "scratch"
         self._started: LocalDevice | None = None
         self._needs_gpu, self._is_closed = slot.needs_gpu, False
@@ -42,7 +42,7 @@ class LocalExecutor:
     async def machine(self) -> Machine:
         if fault := storage.fault_of(self._scratch):
             raise JobFailed(fault)
-        machine = await self._device.pool.machine()
+        machine = await self._device.machine()
         if self._needs_gpu and not machine.gpu:  # or its jobs would be timed on the CPU
             self._device.pool.start_over()
             summary = f"torch cannot use {self.name}."
@@ -53,7 +53,8 @@ class LocalExecutor:
     async def execute(self, job: Job, observer: Observer) -> Outcome:
         observer.begin("starting")
         try:
-            outcome = await self._execute(job, observer)
+            with self._device.pool.in_use():
+                outcome = await self._execute(job, observer)
         except OSError:
             if fault := storage.fault_of(self._scratch):
                 return Outcome(failure=fault)
@@ -100,7 +101,7 @@ async def local_devices(
 ) -> AsyncIterator[None]:
     with contextlib.ExitStack() as stack:
         for slot in find_slots(settings.cpu_slots):
-            executor = LocalExecutor(tasks, policy, settings.idle_s, slot)
+            executor = LocalExecutor(tasks, policy, settings, slot)
             stack.callback(executor.close)
             scheduler.add(executor, start=False)
         yield

@@ -3,7 +3,12 @@
 import os
 from dataclasses import dataclass
 
+from ..._contracts.environment import Gpu
 from ..._device.discovery import visible_gpus
+
+# Beyond that, the rate at which the driver makes contexts is the limit.
+_MAX_JOBS_AT_ONCE = 4
+_CORES_FOR_A_JOB, _BYTES_FOR_A_JOB = 4, 16 << 30
 
 
 @dataclass(frozen=True)
@@ -23,6 +28,11 @@ class Slot:
     def builds_at_once(self) -> int:
         """A build runs two compilers."""
         return max(1, len(os.sched_getaffinity(0)) // 2 // self.among)
+
+    def jobs_at_once(self, gpu: Gpu | None) -> int:
+        cores = len(os.sched_getaffinity(0)) // self.among
+        room = min(cores // _CORES_FOR_A_JOB, gpu.memory_bytes // _BYTES_FOR_A_JOB) if gpu else 1
+        return max(1, min(_MAX_JOBS_AT_ONCE, room))
 
 
 def find_slots(cpu_slots: int) -> list[Slot]:

@@ -113,7 +113,7 @@ class Actor:
         with tempfile.TemporaryDirectory(dir=policy.cache / "scratch") as data:
             async with anyio.create_task_group() as self._tasks:
                 self._data = Path(data)
-                self._executor = LocalExecutor(self._tasks, policy, settings.idle_s, self._slot)
+                self._executor = LocalExecutor(self._tasks, policy, settings, self._slot)
                 self._is_ready.set()
                 await self._is_closing.wait()
                 self._executor.close()

@@ -1,9 +1,10 @@
-"""Workers started ahead of need, and the last task's judge kept warm."""
+"""Workers started ahead of need, and the judges of the last tasks kept warm."""
 
 import contextlib
+import math
 import signal
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import anyio
@@ -13,21 +14,23 @@ from anyio.abc import TaskGroup
 from ..._build.cache import Cache
 from ..._contracts.failures import JobFailed
 from ..._contracts.job import Failure, Machine, Setup
-from ..._contracts.messages.channel import ChannelClosed
-from ..._contracts.messages.protocol import REPLIES, START_LIMIT_S, Hello, Ready, Role
+from ..._contracts.messages.channel import WORKER_LOST
+from ..._contracts.messages.protocol import START_LIMIT_S, Ready, Role
 from ..._contracts.policy import Policy
 from ..._tasks.sources import import_path
 from .builds import SharedBuilds
 from .processes import Worker, Zygote
 
-# Each worker's CUDA context holds about 0.6 GB. Four is a warm task's judge and reference, and
-# two runners, so that one is ready while the other is being replaced. Compiled baselines take
-# the places of spares, down to the last.
-_IDLE_WORKERS = 4
-_MAX_EXTRA_SPARES = 3
+# Each worker's CUDA context holds about 0.6 GB. A new task needs a judge and two runners.
+_SPARE_RUNNERS = 2
+# A worker takes longer to warm up than most jobs run, so as many more warm up as were taken lately.
+_LATELY_S = 2
+_EXTRA_SPARES_FOR_EACH_PLACE = 2
+_QUIET_S = 5  # after which only the usual spares and the last task's group stay
+_MIN_IDLE_S = 1  # or one command's steps would each start workers
 
 
-@dataclass
+@dataclass(eq=False)
 class WorkerGroup:
     """The workers that have run nothing but one task's own code, so can serve it again."""
 
@@ -42,54 +45,73 @@ class WorkerGroup:
         return [self.judge, *self.baselines.values()]
 
     def can_serve(self, setup: Setup, projects: Sequence[object]) -> bool:
-        """Only at the same sizes, since what a task's code leaves in a library may be for those."""
-        ours, theirs = (
-            (each.task.identity, each.cases, each.dtype) for each in (self.setup, setup)
-        )
-        is_current = ours == theirs and self.projects == projects
+        is_current = group_key(self.setup) == group_key(setup) and self.projects == projects
         return is_current and all(each.alive for each in self.workers)
+
+
+def group_key(setup: Setup) -> tuple[object, ...]:
+    """With the sizes, since what a task's code leaves in a library may be for those."""
+    return setup.task.identity, *setup.cases, setup.dtype
 
 
 class Pool:
     def __init__(
         self, tasks: TaskGroup, policy: Policy, idle_s: float, *, builds_prerequisites: bool
     ) -> None:
+        self.jobs_at_once = 1
         self._builds_prerequisites = builds_prerequisites
-        self._tasks, self._policy, self._idle_s = tasks, policy, idle_s
+        self._tasks, self._policy, self._idle_s = tasks, policy, max(_MIN_IDLE_S, idle_s)
         self._zygote = Zygote(tasks, policy)
         self._cache = Cache(tasks, policy.cache, policy.max_cache_bytes)
         self._builds = SharedBuilds(tasks, self._cache, self.spawn_without_gpu)
-        self._spares: deque[Worker] = deque()
-        self._warm: WorkerGroup | None = None
-        self._expiry = anyio.CancelScope()
+        self._spares: dict[Role, deque[Worker]] = {"runner": deque(), "judge": deque()}
+        self._warming_up: dict[Worker, anyio.CancelScope] = {}
+        self._taken_at = deque[float](maxlen=64)
+        self._warm: list[WorkerGroup] = []  # the last used comes last
+        self._users, self._idling = 0, anyio.CancelScope()
         self._machine: Machine | None = None
         self._probing = anyio.Lock()
-        self._closed = False
+        self._is_closed = self._is_suspended = False
         self._projects = import_path.reach().versions
-        self._keep_spares(_IDLE_WORKERS)
+        with self.in_use():
+            self.refill()
 
     async def machine(self) -> Machine:
         """What workers find when they start. Raises `JobFailed` if they cannot start."""
-        async with self._probing:
-            if self._machine is None:
-                self._machine = await self._probe()
-                # Without a GPU, it would disturb the timing of CPU kernels.
-                if self._machine.gpu and self._builds_prerequisites:
-                    self._builds.build_prerequisites()
-            return self._machine
+        with self.in_use():
+            async with self._probing:
+                if self._machine is None:
+                    self._machine = await self._probe()
+                    # Without a GPU, it would disturb the timing of CPU kernels.
+                    if self._machine.gpu and self._builds_prerequisites:
+                        self._builds.build_prerequisites()
+                return self._machine
+
+    @contextlib.contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Once it has not been for `idle_s`, all its workers end, and hold none of the GPU."""
+        self._users += 1
+        self._idling.cancel()
+        try:
+            yield
+        finally:
+            self._users -= 1
+            if not (self._users or self._is_closed):
+                self._idling = anyio.CancelScope()
+                self._tasks.start_soon(self._idle, self._idling)
 
     async def follow_projects(self) -> None:
         """Replace the workers that started before a project on the import path was edited."""
         versions = (await anyio.to_thread.run_sync(import_path.reach)).versions
         if versions != self._projects:
             async with self._probing:
-                self.discard(*self._spares)
-                self._spares, self._projects = deque(), versions
+                self._trim(runners=0, judges=0)
+                self._projects = versions
 
     def start_over(self) -> None:
         """Workers look for their GPU only as they start, and it may have come back."""
-        self.discard(*self._spares)
-        self._spares, self._machine = deque(), None
+        self._trim(runners=0, judges=0)
+        self._machine = None
 
     def spawn_without_gpu(self) -> Worker:
         return self._spawn("without_gpu")
@@ -98,13 +120,12 @@ class Pool:
         return self._spawn("tool_host")
 
     def take_group(self, setup: Setup) -> WorkerGroup:
-        self._expiry.cancel()
-        group, self._warm = self._warm, None
-        if group and group.can_serve(setup, self._projects):
-            return group
-        if group:
-            self.discard(*group.workers)
-        group = WorkerGroup(setup, self.take(), projects=self._projects)
+        for group in reversed(self._warm):
+            if group.can_serve(setup, self._projects):
+                self._warm.remove(group)
+                return group
+        self._trim_groups(self.jobs_at_once - 1)
+        group = WorkerGroup(setup, self.take("judge"), projects=self._projects)
         group.judge.lend_caches(setup.task.files, "judge")
         return group
 
@@ -115,47 +136,58 @@ class Pool:
         return group.baselines[kind]
 
     def keep_warm(self, group: WorkerGroup) -> None:
-        self._warm, group.is_used = group, True
-        self._expiry = anyio.CancelScope()
-        self._tasks.start_soon(self._expire, group, self._expiry)
+        group.is_used = True
+        self._warm.append(group)
+        self._trim_groups(self.jobs_at_once)
 
-    def take(self) -> Worker:
+    def take(self, role: Role = "runner") -> Worker:
         """A worker that has run nothing. It may still be warming up."""
-        self._keep_spares(1)
-        return self._spares.popleft()
+        self._keep_spares(role, 1)
+        if role == "runner":
+            self._taken_at.append(anyio.current_time())
+        return self._spares[role].popleft()
 
-    def stock(self, count: int) -> None:
-        """Have this many warm up for a job that is about to need them."""
+    def stock(self, runners: int) -> None:
+        """Have this many warm up for jobs that are about to need them."""
         with contextlib.suppress(OSError):  # out of descriptors, say: the job will report it
-            self._keep_spares(count)
+            self._keep_spares("runner", runners)
+            self._keep_spares("judge", 1)
 
-    def refill(self, in_use: WorkerGroup | None = None, *, queued_jobs: int = 0) -> None:
-        """A worker takes longer to warm up than most jobs run, so each queued job gets one."""
-        if self._closed:
+    def refill(self) -> None:
+        if self._is_closed:
             return
-        extra = min(queued_jobs, _MAX_EXTRA_SPARES)
-        if not in_use:
-            self._cache.trim_soon()
-            while len(self._spares) > _IDLE_WORKERS + extra:
-                self.discard(self._spares.pop())
-        group = in_use or self._warm
-        group_size = max(2, len(group.workers)) if group else 0
-        self.stock(max(1, _IDLE_WORKERS - group_size) + extra)
+        since = anyio.current_time() - _LATELY_S
+        lately = sum(each > since for each in self._taken_at)
+        is_slow_to_start = bool(self._machine and self._machine.gpu)
+        most = _SPARE_RUNNERS + _EXTRA_SPARES_FOR_EACH_PLACE * self.jobs_at_once * is_slow_to_start
+        self.stock(max(self._usual_runners, min(most, 1 + lately)))
 
     def suspend_spares(self, *, suspended: bool) -> None:
-        """Suspend or resume the spares, whose warm-up takes time slices from the GPU."""
-        for spare in self._spares:
-            spare.send_signal(signal.SIGSTOP if suspended else signal.SIGCONT)
+        """Suspend or resume the workers that are warming up, which takes time slices of the GPU."""
+        if suspended != self._is_suspended:
+            self._is_suspended = suspended
+            for worker in self._warming_up:
+                self._follow_suspension(worker)
 
     def discard(self, *workers: Worker) -> None:
         for worker in workers:
             self._tasks.start_soon(worker.stop)
 
+    def trim_cache_soon(self) -> None:
+        self._cache.trim_soon()
+
     def close(self) -> None:
-        self._closed = True
+        self._is_closed = True
         self._zygote.close()
-        for worker in (*self._spares, *(self._warm.workers if self._warm else ())):
-            worker.channel.close()
+        groups = (each.workers for each in self._warm)
+        for workers in (*self._spares.values(), *groups):
+            for worker in set(workers) - self._warming_up.keys():
+                worker.channel.close()
+
+    @property
+    def _usual_runners(self) -> int:
+        """The first job may need one more, to measure the ceilings."""
+        return _SPARE_RUNNERS + (self._machine is None)
 
     def _spawn(self, role: Role) -> Worker:
         worker, build_requests = self._live_zygote().spawn(role)
@@ -163,45 +195,73 @@ class Pool:
         return worker
 
     def _live_zygote(self) -> Zygote:
-        if not self._zygote.alive and not self._closed:
+        if not self._zygote.alive and not self._is_closed:
             self._zygote = Zygote(self._tasks, self._policy)
         return self._zygote
 
-    def _keep_spares(self, count: int) -> None:
-        self.discard(*(spare for spare in self._spares if not spare.alive))
-        self._spares = deque(spare for spare in self._spares if spare.alive)
-        while len(self._spares) < count:
-            self._spares.append(self._spawn("with_gpu"))
+    def _keep_spares(self, role: Role, count: int) -> None:
+        self.discard(*(each for each in self._spares[role] if not each.alive))
+        self._spares[role] = spares = deque(each for each in self._spares[role] if each.alive)
+        while len(spares) < count:
+            spares.append(worker := self._spawn(role))
+            worker.warming_up = anyio.Event()
+            deadline = anyio.current_time() + START_LIMIT_S
+            self._warming_up[worker] = anyio.CancelScope(deadline=deadline)
+            if self._is_suspended:
+                self._follow_suspension(worker)
+            self._tasks.start_soon(self._await_ready, worker, worker.warming_up)
 
-    async def _expire(self, group: WorkerGroup, scope: anyio.CancelScope) -> None:
+    async def _await_ready(self, worker: Worker, done: anyio.Event) -> None:
+        try:
+            with self._warming_up[worker], contextlib.suppress(*WORKER_LOST):
+                worker.machine = (await worker.channel.receive_async(Ready)).machine
+        finally:
+            del self._warming_up[worker]
+            done.set()
+            if not worker.machine:
+                worker.kill()
+                worker.channel.close()
+            elif self._is_suspended:  # its word was already on the way
+                worker.send_signal(signal.SIGCONT)
+
+    def _follow_suspension(self, worker: Worker) -> None:
+        worker.send_signal(signal.SIGSTOP if self._is_suspended else signal.SIGCONT)
+        limit_s = math.inf if self._is_suspended else START_LIMIT_S
+        self._warming_up[worker].deadline = anyio.current_time() + limit_s
+
+    def _trim(self, *, runners: int, judges: int) -> None:
+        for spares, count in ((self._spares["runner"], runners), (self._spares["judge"], judges)):
+            while len(spares) > count:
+                self.discard(spares.pop())
+
+    def _trim_groups(self, count: int) -> None:
+        while len(self._warm) > count:
+            self.discard(*self._warm.pop(0).workers)
+
+    async def _idle(self, scope: anyio.CancelScope) -> None:
         with scope:
-            await anyio.sleep(self._idle_s)
-            if self._warm is group:
-                self._warm = None
-                self.discard(*group.workers)
-                self.refill()
+            await anyio.sleep(quiet_s := min(_QUIET_S, self._idle_s))
+            self._trim(runners=self._usual_runners, judges=1)
+            self._trim_groups(1)
+            await anyio.sleep(self._idle_s - quiet_s)
+            self._trim(runners=0, judges=0)
+            self._trim_groups(0)
 
     async def _probe(self) -> Machine:
-        worker = self.take()
-        self._spares.appendleft(worker)
-        try:
-            with anyio.fail_after(START_LIMIT_S):
-                await worker.channel.send_async(Hello())
-                ready = await worker.channel.receive_async(REPLIES)
-        except BaseException as error:
-            # Its answer may still come, and would be taken for the answer to something else.
-            self._spares.remove(worker)
-            self.discard(worker)
-            if not isinstance(error, ChannelClosed | TimeoutError):
-                raise
-            cause = worker.output.last_line or self._zygote.output.last_line or "no answer"
-            raise JobFailed(
-                Failure(
-                    status="unavailable",
-                    summary=f"Worker processes cannot start: {cause}",
-                    next_step="Run `kernelbench-mcp doctor` on the server. If the GPU's memory "
-                    "is full, free some: each worker needs about 0.6 GB.",
-                )
-            ) from None
-        assert isinstance(ready, Ready)
-        return ready.machine
+        self._keep_spares("runner", 1)
+        worker = self._spares["runner"][0]
+        await worker.warm()
+        if worker.machine:
+            return worker.machine
+        await worker.stop()
+        raise JobFailed(cannot_start([worker], self._zygote.output.last_line))
+
+
+def cannot_start(workers: Iterable[Worker], other_cause: str = "") -> Failure:
+    causes = (each.output.last_line for each in workers if not each.machine)
+    return Failure(
+        status="unavailable",
+        summary=f"Worker processes cannot start: {next(causes) or other_cause or 'no answer'}",
+        next_step="Run `kernelbench-mcp doctor` on the server. If the GPU's memory is full, free "
+        "some: each worker needs about 0.6 GB.",
+    )

@@ -16,7 +16,7 @@ import anyio
 import anyio.to_thread
 from anyio.abc import TaskGroup
 
-from ..._contracts.job import Ending
+from ..._contracts.job import Ending, Machine
 from ..._contracts.messages.channel import Channel, ChannelClosed
 from ..._contracts.messages.protocol import (
     KEPT_FOLDER,
@@ -47,6 +47,8 @@ class Worker:
         self.number, self.channel = number, channel
         self.output = Output(tasks, self._count_output)
         self.exited = anyio.Event()
+        self.warming_up: anyio.Event | None = None  # set once it is ready, or never will be
+        self.machine: Machine | None = None  # what it found, if it became ready
         self._zygote = zygote
         self._ending = _ZYGOTE_LOST
         self._output_bytes = 0
@@ -56,6 +58,11 @@ class Worker:
     @property
     def alive(self) -> bool:
         return not self.exited.is_set()
+
+    async def warm(self) -> None:
+        """Nobody else may use its channel before."""
+        if self.warming_up:
+            await self.warming_up.wait()
 
     def note_exit(self, ending: Ending) -> None:
         self._ending = Ending(code=ending.code, excess=ending.excess or self._excess)
@@ -94,6 +101,7 @@ class Worker:
         self.kill()
         with anyio.move_on_after(EXIT_LIMIT_S, shield=True):
             await self.exited.wait()
+            await self.warm()
         self.output.read_pending()
         self.channel.close()
         return self._ending

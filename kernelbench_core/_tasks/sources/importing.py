@@ -97,8 +97,9 @@ class Checkout:
         if len(own) > 1:  # the search takes 13 ms
             forget_modules(self.root, sys.modules, but=self.path)
         packages = {name.partition("/")[0] for name in kernel.files if "/" in name}
-        for name in list(sys.modules):  # the task may have imported an installed copy
-            if name.partition(".")[0] in packages - ALWAYS_INSTALLED:
+        packages -= ALWAYS_INSTALLED
+        for name in list(sys.modules) if packages else ():  # the task may have an installed copy
+            if name.partition(".")[0] in packages:
                 del sys.modules[name]
         return Checkout(kernel, folder).write()
 

@@ -1,12 +1,11 @@
 """The judge's side of the buffers that it shares with runners."""
 
 import contextlib
-import secrets
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import torch
 
-from ..._contracts.messages.protocol import BufferName, Rehearsal, Staged
+from ..._contracts.messages.protocol import BufferName, Staged
 from ..._device.current import device
 from ..._device.interface import POISON_BYTE, SharedBuffer
 from ..._device.tensors.bundle import Bundle
@@ -19,9 +18,11 @@ FINITE_BYTE = 0x3C
 class SharedBuffers:
     def __init__(self) -> None:
         self.buffers: dict[BufferName, SharedBuffer] = {}
+        self.lacked_room = False
         self._staged: dict[BufferName, tuple[Layout, list[torch.Tensor]]] = {}
         self._red_zones: dict[BufferName, list[torch.Tensor]] = {}  # those known to be intact
         self._red_zone_byte = POISON_BYTE
+        self._upcoming: tuple[Layout, list[list[torch.Tensor]]] | None = None
 
     @property
     def staged_inputs(self) -> list[torch.Tensor]:
@@ -51,11 +52,11 @@ class SharedBuffers:
             self._red_zones[into] = [each.fill_(red_zone_byte) for each in zones]
         for shared, block in zip(self._staged[into][1], bundle.blocks, strict=True):
             shared.copy_(block)
-        if cold and (filler_bytes := device().filler_bytes()):
-            device().evict_cache(self._fit("filler", filler_bytes).address)
+        if cold and (filler := self.filler()):
+            device().evict_cache(filler.address)
         device().synchronize()
         return Staged(
-            layout=layout.encode(),
+            layout=self._staged[into][0].encoded,
             skeletons=bundle.skeletons,
             unchanged_blocks=set(unchanged),
         )
@@ -82,14 +83,23 @@ class SharedBuffers:
     def size_bytes(self) -> int:
         return sum(each.size_bytes for each in self.buffers.values())
 
-    def rehearsal(self, bundle: Bundle, *, unchanged: Iterable[int], cold: bool) -> Rehearsal:
-        """The real inputs must be staged as `upcoming`, and be laid out as `bundle` is."""
-        if cold := cold and device().filler_bytes() > 0:
-            self._fit("filler", device().filler_bytes())
-        staged = self.stage(bundle, unchanged=unchanged)
-        size_bytes = self._staged["inputs"][0].size_bytes
-        calls = secrets.choice((1, 2))  # or a cost that comes every other call could go untimed
-        return Rehearsal(inputs=staged, calls=calls, size_bytes=size_bytes, evict_l2=cold)
+    def filler(self) -> SharedBuffer | None:
+        """What is read to evict the device's cache, if it has one to evict."""
+        size_bytes = device().filler_bytes()
+        return self._fit("filler", size_bytes) if size_bytes else None
+
+    def line_up(self, bundles: Sequence[Bundle], room_for: int) -> Layout:
+        """Put bundles that lie alike end to end in `upcoming`. It does not wait for the device."""
+        layout = Layout.for_tensors(bundles[0].blocks, bundles[0].views)
+        if not self._upcoming or self._upcoming[0] != layout or len(self._upcoming[1]) < room_for:
+            self._upcoming = None
+            buffer = self._fit("upcoming", room_for * layout.size_bytes)
+            places = [layout.tensors(buffer, at * layout.size_bytes) for at in range(room_for)]
+            self._upcoming = layout, places
+        for bundle, place in zip(bundles, self._upcoming[1], strict=False):
+            for shared, block in zip(place, bundle.blocks, strict=True):
+                shared.copy_(block)
+        return self._upcoming[0]
 
     @contextlib.contextmanager
     def outputs(self, like: Iterable[torch.Tensor]) -> Iterator[tuple[Layout, list[torch.Tensor]]]:
@@ -105,7 +115,11 @@ class SharedBuffers:
     def _fit(self, name: BufferName, size_bytes: int) -> SharedBuffer:
         if name not in self.buffers or self.buffers[name].size_bytes < size_bytes:
             self.buffers.pop(name, None)
-            self.buffers[name] = buffer = device().allocate(max(1, size_bytes))
+            try:
+                self.buffers[name] = buffer = device().allocate(max(1, size_bytes))
+            except torch.OutOfMemoryError:
+                self.lacked_room = True
+                raise
             buffer.tensor(0, buffer.size_bytes, torch.uint8).fill_(POISON_BYTE)
             device().synchronize()
         return self.buffers[name]

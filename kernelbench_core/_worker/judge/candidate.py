@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import BinaryIO, NoReturn, TypeVar
 
 from ..._contracts.advice import Advice, advice_for
-from ..._contracts.failures import REPORTABLE, crashed, internal_error, timed_out
+from ..._contracts.failures import REPORTABLE, crashed, timed_out
 from ..._contracts.job import Candidate, CandidateOutcome, CaseOutcome, Failure, warn_once
 from ..._contracts.messages import protocol as p
 from ..._contracts.messages.channel import BadMessage, Channel, ChannelClosed
@@ -51,11 +51,6 @@ class RemoteCandidate:
         return advice_for(self.spec.source, has_gpu=device().is_gpu, interpreted=interpreted)
 
     def load(self) -> None:
-        try:  # warming up is not on the kernel's time, nor its fault
-            self._channel.send(p.Hello())
-            self._channel.receive(p.REPLIES, time.monotonic() + p.START_LIMIT_S)
-        except (ChannelClosed, TimeoutError):
-            self.fail(internal_error("its worker did not start."))
         self.ask(p.Load(setup=self._context.job.setup, candidate=self.spec), p.Done)
         self.loaded = True
 
@@ -69,17 +64,23 @@ class RemoteCandidate:
     def call(self, passes: Sequence[Callable[[], p.Call | p.Backward]]) -> list[p.Reading]:
         """Each pass stages its inputs, so that it can be made again for a second try."""
         replies = self._try_passes(passes)
-        if isinstance(replies[-1], p.Failed) and replies[-1].cause == "out_of_memory":
+        if _is_out_of_memory(replies[-1]):
             self._make_room()  # it is the kernel's fault only if it happens again
             self._takes_red_zones = False  # they keep its temporaries alive
             replies = self._try_passes(passes)
         if isinstance(replies[-1], p.Failed) and replies[-1].cause == "red_zones":
             self._takes_red_zones = False
             replies = self._try_passes(passes)
-        readings = [self._expect(reply, p.Reading) for reply in replies]
-        self.outcome.interpreted |= any(each.interpreted for each in readings)
-        self.outcome.attributions += [each.attribution for each in readings if each.attribution]
-        return readings
+        return self._noted([self._expect(reply, p.Reading) for reply in replies])
+
+    def take_turn(self, make_order: Callable[[], p.Turn]) -> list[p.Reading]:
+        if _is_out_of_memory(reply := self._exchange(order := make_order())):
+            self._make_room()
+            reply = self._exchange(make_order())
+        self.last_call_s, readings = self._round_trip_s, self._expect(reply, p.Readings).readings
+        if len(readings) != len(order.calls):
+            self.reject("answered out of turn")
+        return self._noted(readings)
 
     def ask(self, order: p.RunnerOrder, expected: type[R]) -> R:
         return self._expect(self._exchange(order), expected)
@@ -134,6 +135,7 @@ class RemoteCandidate:
         wants_times = bool(method and method.time_incorrect) and not self.spec.is_baseline
         outcome.is_timed_anyway = wants_times and failure.status == "incorrect"
         outcome.failure, self.case = outcome.failure or failure, None
+        self._context.note_failure()
         if self._is_at_risk and not outcome.is_timed_anyway:
             self.dismiss()
         raise Dropped
@@ -158,6 +160,11 @@ class RemoteCandidate:
         self._attached = weakref.WeakSet[SharedBuffer]()
         self.loaded = False
 
+    def _noted(self, readings: list[p.Reading]) -> list[p.Reading]:
+        self.outcome.interpreted |= any(each.interpreted for each in readings)
+        self.outcome.attributions += [each.attribution for each in readings if each.attribution]
+        return readings
+
     def _try_passes(self, passes: Sequence[Callable[[], p.Call | p.Backward]]) -> list[p.Reply]:
         replies: list[p.Reply] = []
         self.last_call_s = 0.0
@@ -171,7 +178,7 @@ class RemoteCandidate:
         return replies
 
     def _exchange(self, order: p.RunnerOrder) -> p.Reply:
-        if isinstance(order, p.Call | p.Backward | p.AdoptWeights | p.Export):
+        if isinstance(order, p.Call | p.Turn | p.Backward | p.AdoptWeights | p.Export):
             for name, buffer in self._context.shared.buffers.items():
                 is_needed = name != "outputs" or isinstance(order, p.Export)
                 if is_needed and buffer not in self._attached:
@@ -185,8 +192,13 @@ class RemoteCandidate:
         deadline = start + self._time_left_s
         try:
             self._channel.send(order, fds, deadline)
+            if isinstance(order, p.Call) and self._context.meanwhile:
+                self._context.meanwhile.pop()()
+                start = time.monotonic()  # the judge's own work is not on the kernel's time
+                deadline = start + self._time_left_s
             reply = self._channel.receive(p.REPLIES, deadline)
             self.outcome.built = reply.build_notes or self.outcome.built
+            self._context.lacked_room |= _is_out_of_memory(reply)
             return reply
         except TimeoutError:
             self.fail(timed_out(self._context.phase, self._context.job.timeout_s))
@@ -223,6 +235,10 @@ class RemoteCandidate:
         """Whether the judge's own copies, more than the kernel, are what filled the GPU."""
         own_share, _ = device().memory_shares(self._context.shared.size_bytes)
         return own_share > 0.5
+
+
+def _is_out_of_memory(reply: p.Reply) -> bool:
+    return isinstance(reply, p.Failed) and reply.cause == "out_of_memory"
 
 
 def for_each(

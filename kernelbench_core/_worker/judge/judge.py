@@ -60,6 +60,7 @@ class Judge:
     def _outcome(self, context: JudgeContext, candidates: list[RemoteCandidate]) -> Outcome:
         kind = _EVALUATORS[checker_of(context.job.setup.task).name]
         evaluator, failure = kind(context, candidates), None
+        failed_allocations = device().failed_allocations()
         try:
             evaluator.run()
         except JobFailed as error:
@@ -70,8 +71,13 @@ class Judge:
         except Exception as error:
             traceback.print_exc()
             failure = internal_error(f"{describe_error(error)}, while {context.phase}.")
+        if failure:
+            context.note_failure()
         return Outcome(
             failure=failure,
+            lacked_room=context.lacked_room
+            or context.shared.lacked_room
+            or device().failed_allocations() > failed_allocations,
             machine=self._machine,
             tolerance=evaluator.tolerance,
             candidates=[each.outcome for each in candidates],

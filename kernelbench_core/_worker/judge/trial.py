@@ -7,7 +7,7 @@ from typing import Literal
 
 import torch
 
-from ..._contracts.messages.protocol import Backward, Call, CallOptions, Reading
+from ..._contracts.messages.protocol import Backward, Call, CallOptions, Reading, Staged
 from ..._contracts.tolerance import DEFAULT_RTOL, Rule
 from ..._device.current import device
 from ..._device.interface import POISON_BYTE
@@ -129,37 +129,26 @@ class Trial:
         later = self.reference.answer_aside(self._seeded, self.answer, afterwards=True)
         return not self._passes_for_answer(later, Sketch.of(self.answer.outputs.values()))
 
+    def order(self, staged: Staged, options: CallOptions) -> Call:
+        return Call(
+            inputs=staged,
+            seed=self.call_seed,
+            options=options,
+            tracked=self.reference.tracked_views(self.inputs),
+            stored_outputs=dict(self.reference.stored_outputs),
+        )
+
     def call(
-        self,
-        candidate: RemoteCandidate,
-        options: CallOptions,
-        *,
-        cold: bool = False,
-        rehearse_on: Bundle | None = None,
+        self, candidate: RemoteCandidate, options: CallOptions, *, cold: bool = False
     ) -> list[Reading]:
         """The forward pass, and any backward pass. Its gradients are staged only in between."""
-        shared, unchanged = self.context.shared, self.unchanged_blocks
-        tracked, byte = self.reference.tracked_views(self.inputs), None
+        shared, unchanged, byte = self.context.shared, self.unchanged_blocks, None
         if options.poison:
             byte = FINITE_BYTE if self.has_new_places else POISON_BYTE
 
         def forward() -> Call:
-            rehearsal = None
-            if rehearse_on:
-                rehearsal = shared.rehearsal(rehearse_on, unchanged=unchanged, cold=cold)
-                staged = shared.stage(self.inputs, "upcoming", unchanged=unchanged)
-            else:
-                staged = shared.stage(
-                    self.inputs, unchanged=unchanged, cold=cold, red_zone_byte=byte
-                )
-            return Call(
-                inputs=staged,
-                rehearsal=rehearsal,
-                seed=self.call_seed,
-                options=options,
-                tracked=tracked,
-                stored_outputs=dict(self.reference.stored_outputs),
-            )
+            staged = shared.stage(self.inputs, unchanged=unchanged, cold=cold, red_zone_byte=byte)
+            return self.order(staged, options)
 
         def backward() -> Backward:
             incoming = Bundle.pack([self.answer.incoming])

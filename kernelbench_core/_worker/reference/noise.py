@@ -38,6 +38,20 @@ def peak_of(tensor: torch.Tensor) -> float:
     return max((float(each.abs().amax()) for each in _finite_tiles(tensor)), default=0.0)
 
 
+def rounding_noise(dtype: torch.dtype, rms: float, roundings: int) -> float:
+    """The `rms_noise` that `Noise.measure` finds from rounding alone."""
+    return max(rms * _roundoff(dtype, roundings), _smallest_step(dtype))
+
+
+def _roundoff(dtype: torch.dtype, roundings: int) -> float:
+    return torch.finfo(dtype).eps / 2 * math.sqrt(roundings)
+
+
+def _smallest_step(dtype: torch.dtype) -> float:
+    """Below the smallest normal number, rounding is absolute."""
+    return torch.finfo(dtype).smallest_normal * _roundoff(dtype, 1)
+
+
 def _finite_tiles(tensor: torch.Tensor) -> Iterator[torch.Tensor]:
     if tensor.numel():
         rows = as_rows(as_real(tensor))
@@ -72,8 +86,7 @@ class Noise:
         A `rival` is another right answer. Where its error is the larger, that counts. `roundings`
         is how many times a right result may have been rounded to its dtype.
         """
-        limits = torch.finfo(expected.dtype)
-        roundoff = max(limits.eps / 2 * math.sqrt(roundings), _TF32_ROUNDOFF if assumed else 0.0)
+        roundoff = max(_roundoff(expected.dtype, roundings), _TF32_ROUNDOFF if assumed else 0.0)
         working = working_dtype(expected.dtype)
         squares, errors, counts = expected.new_zeros((3, len(expected)), dtype=torch.float64)
         worst = expected.new_zeros((), dtype=working)
@@ -91,8 +104,7 @@ class Noise:
         rms, rms_error = float((squares.sum() / total).sqrt()), float((errors.sum() / total).sqrt())
         row_rms = (squares / counts.clamp(min=1)).sqrt()
         row_error = (errors / counts.clamp(min=1)).sqrt()
-        # Below the smallest normal number, rounding is absolute.
-        smallest_step = limits.smallest_normal * limits.eps / 2
+        smallest_step = _smallest_step(expected.dtype)
         rms_noise = max(rms_error, rms * roundoff, smallest_step)
         row_noise = row_error.maximum(row_rms * roundoff).clamp(min=smallest_step)
         # A row of exact zeros may be a difference that cancels in one order of operations only.

@@ -58,13 +58,8 @@ class Caller:
         return assemble(staged.skeletons, self._inputs.tensors(staged, self.buffers["inputs"]))
 
     def forward(self, model: Callable[..., Any], order: p.Call) -> p.Reading:
-        if order.options.core is not None:
-            os.sched_setaffinity(0, {order.options.core})
-        if order.rehearsal and self._last:
-            self._hold([tensor for tensor, _ in self._last.probes])
+        self._move_to(order.options.core)
         self._last = None  # so that its memory can be used again
-        if order.rehearsal:
-            self._rehearse(model, order.rehearsal)
         tensors = self._inputs.tensors(order.inputs, self.buffers["inputs"])
         allocations = _watcher_for(order.options)
         if isinstance(allocations, padding.GuardPages):
@@ -86,6 +81,25 @@ class Caller:
 
         with torch.set_grad_enabled(order.tracked is not None):
             return self._measure(call, order.options, last, self._inputs)
+
+    def take_turn(self, model: Callable[..., Any], order: p.Turn) -> p.Readings:
+        """Rehearsals bring the call's code into the CPU's and the GPU's instruction caches."""
+        self._move_to(order.calls[0].options.core)
+        self._hold_last_outputs()
+        with torch.no_grad():
+            for _ in range(order.rehearsals):
+                model(*self.unpack(order.old_inputs))
+        device().settle()
+        inputs, upcoming, readings = self.buffers["inputs"], self.buffers["upcoming"], []
+        for number, call in enumerate(order.calls):
+            self._hold_last_outputs()
+            inputs.copy_from(upcoming, number * order.size_bytes, order.size_bytes)
+            if order.evict_l2:
+                device().synchronize()  # the kernel may have left another stream current
+                device().evict_cache(self.buffers["filler"].address)
+            device().synchronize()
+            readings.append(self.forward(model, call))
+        return p.Readings(readings=readings)
 
     def backward(self, order: p.Backward) -> p.Reading:
         last = self._last
@@ -159,25 +173,20 @@ class Caller:
             )
             found.failed_build = shorten(failure.summary, 400)
 
-    def _hold(self, results: list[torch.Tensor]) -> None:
-        """Make the next outputs land elsewhere. One page can be 0.1 us slower than another."""
+    def _move_to(self, core: int | None) -> None:
+        if core is not None:
+            os.sched_setaffinity(0, {core})
+
+    def _hold_last_outputs(self) -> None:
+        """Make the next ones land elsewhere. One page can be 0.1 us slower than another."""
+        if not self._last:
+            return
+        results, self._last = [tensor for tensor, _ in self._last.probes], None
         with _without_hooks():
             size_bytes = sum(each.untyped_storage().nbytes() for each in results)
         self._held.append(results)
         while len(self._held) > min(_MAX_CALLS_HELD, _MAX_BYTES_HELD // max(1, size_bytes)):
             self._held.popleft()
-
-    def _rehearse(self, model: Callable[..., Any], rehearsal: p.Rehearsal) -> None:
-        """Bring the call's code into the CPU's and the GPU's instruction caches."""
-        with torch.no_grad():
-            for _ in range(rehearsal.calls):
-                model(*self.unpack(rehearsal.inputs))
-        device().settle()
-        self.buffers["inputs"].copy_from(self.buffers["upcoming"], rehearsal.size_bytes)
-        if rehearsal.evict_l2:
-            device().synchronize()  # the kernel may have left another stream current
-            device().evict_cache(self.buffers["filler"].address)
-        device().synchronize()
 
     def _measure(
         self,

@@ -79,6 +79,8 @@ class Runner:
                 return self._adopt(order)
             case p.Call():
                 return self._caller.forward(self._in_use, order)
+            case p.Turn():
+                return self._caller.take_turn(self._in_use, order)
             case p.Backward():
                 return self._caller.backward(order)
             case p.Export():

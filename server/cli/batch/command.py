@@ -26,7 +26,7 @@ from .digests import with_sources
 from .ledger import Ledger
 from .verdicts import VerdictFile
 
-_RUNS_FOR_A_DEVICE = 12  # enough to keep its compilers busy too
+_RUNS_FOR_A_DEVICE = 48  # enough to reach several tasks, which it checks side by side
 _QUIET_PERIOD_S = 10
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import importlib
 import traceback
+from concurrent.futures import Executor
 from pathlib import Path
 
 from ...._contracts.job import Failure, Recipe
@@ -20,10 +21,11 @@ class Triton(Language):
     def can_compile_ahead(self, text: str) -> bool:
         return "triton.jit" in text
 
-    def preload(self) -> None:
+    def preload(self, background: Executor) -> None:
         importlib.import_module("triton.compiler.code_generator")
         importlib.import_module("triton.testing")  # the autotuner's timer
-        importlib.import_module("triton.runtime.cache").triton_key()  # hashes its own files: 0.5 s
+        background.submit(importlib.import_module("triton.runtime.cache").triton_key)  # 0.5 s
+        background.submit(importlib.import_module("triton.runtime.build").platform_key)
 
     def install(self, context: BuildContext) -> None:
         from . import caches, resources

@@ -1,9 +1,13 @@
 """Checking candidates on one case: on the task's own inputs, then on the added trials."""
 
+import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
+import torch
+
+from ...._build.base import CaseTooLarge
 from ...._contracts.failures import JobFailed
 from ...._contracts.job import Failure
 from ...._contracts.messages.protocol import Done, Release
@@ -29,6 +33,7 @@ _OWN_TRIALS = 3
 _ATTRIBUTION_TRIAL = 1  # by then it has compiled and autotuned
 _RED_ZONE_TRIAL = 2
 _WEIGHT_DRAWS = 8
+_MAX_AHEAD_BYTES = 256 << 20  # of a trial's inputs, and of its answer
 
 _UNREPEATABLE = (
     "It was right on the same inputs when called again. Look for a race, or for memory that is "
@@ -118,18 +123,24 @@ class CaseChecker:
 
     def _own_trials(self, seeds: list[tuple[int, int]]) -> Trial | None:
         """Returns the last, if anyone has passed them all."""
-        trial, decoys = None, Decoys()
+        trial, decoys, ahead = None, Decoys(), dict[int, Trial]()
         first = partial(self._trial, "", *seeds[0])
         for number, (input_seed, call_seed) in enumerate(seeds):
             del trial  # before the next draw, which may need its memory
-            name = f"case {self._case}, trial {number + 1}"
+            name = self._name_of(number)
             self._context.begin(f"checking {name}")
-            trial = self._trial(name, input_seed, call_seed)
+            trial = ahead.pop(number, None) or self._trial(name, input_seed, call_seed)
             trial.has_new_places = number == _RED_ZONE_TRIAL
+            self._context.make_room_for(trial.inputs.size_bytes)
             if self._anyone_left():
                 decoys.try_on(trial)
             check = partial(self._check_later, trial, number, first)
-            for_each(self._candidates, check if number else partial(self._check_first, trial))
+            if not number and trial.inputs.size_bytes <= _MAX_AHEAD_BYTES:
+                self._context.meanwhile.append(partial(self._answer_ahead, trial, seeds, ahead))
+            try:
+                for_each(self._candidates, check if number else partial(self._check_first, trial))
+            finally:
+                self._context.meanwhile.clear()
             anyone_failed = not all(each.in_play for each in self._candidates)
             if self._anyone_left() or anyone_failed or not self._candidates:
                 # If the reference fails too, the task is to blame.
@@ -138,8 +149,31 @@ class CaseChecker:
                 return None
         return trial
 
+    def _answer_ahead(
+        self, first: Trial, seeds: list[tuple[int, int]], ahead: dict[int, Trial]
+    ) -> None:
+        """While a kernel makes its first call, in which it mostly compiles."""
+        trial = first
+        with contextlib.suppress(torch.OutOfMemoryError, CaseTooLarge):  # they will come again
+            for number in range(1, _OWN_TRIALS):
+                outputs, everything = trial.answer.outputs, trial.answer.everything.values()
+                is_large = sum(each.nbytes for each in everything) > _MAX_AHEAD_BYTES
+                if is_large or self._reference.has_state:
+                    break
+                # The reference may put every answer in the same place.
+                outputs.update({name: each.clone() for name, each in outputs.items()})
+                self._context.begin(f"preparing {self._name_of(number)}")
+                ahead[number] = trial = self._trial(self._name_of(number), *seeds[number])
+            _ = trial.answer
+        self._context.begin(f"checking {first.name}")
+
+    def _name_of(self, number: int) -> str:
+        return f"case {self._case}, trial {number + 1}"
+
     def _trial(self, name: str, input_seed: int, call_seed: int) -> Trial:
         inputs = self._reference.generator.draw(input_seed)
+        if inputs.size_bytes <= _MAX_AHEAD_BYTES:  # the next draw may go to the same place
+            inputs = inputs.map(torch.clone)
         return Trial(self._context, self._reference, self._criteria, name, inputs, call_seed)
 
     def _check_first(self, trial: Trial, candidate: RemoteCandidate) -> None:

@@ -67,7 +67,7 @@ def find_fault(trial: Trial, candidate: RemoteCandidate) -> Fault | None:
 def _exported(trial: Trial, candidate: RemoteCandidate, like: Tensors) -> Iterator["_Inspection"]:
     with trial.context.shared.outputs(like.values()) as (layout, slots):
         order = Export(
-            layout=layout.encode(),
+            layout=layout.encoded,
             names=list(like),
             changed_arguments=sorted(trial.answer.updated_arguments),
             weight_prints=trial.weight_prints,

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import torch
@@ -10,7 +10,14 @@ import torch
 from ...._contracts.tolerance import Rule
 from ...._device.tensors.tiles import Tile, as_real, as_rows, same_bits, tiles
 from ...._device.tensors.values import within_slack
-from ...reference.noise import Noise, finite_part, row_squares, working_dtype
+from ...reference.noise import (
+    Noise,
+    finite_part,
+    rms_of,
+    rounding_noise,
+    row_squares,
+    working_dtype,
+)
 from ...reference.operators import is_discrete
 from .mismatch import Mismatch, locate
 
@@ -61,11 +68,14 @@ def compare(
     if expected.numel() == 0 or (rule.uses_noise and same_bits(actual, expected)):
         return Agreement()
     actual, expected = as_real(actual), as_real(expected)
-    if rule.only_cap and _is_within_rtol(as_rows(actual), as_rows(expected), rule.rtol):
+    is_close = rule.name == "guarded" and _is_within_rtol(actual, expected, rule.rtol)
+    if is_close and rule.only_cap:
         return Agreement()
     if rule.name == "sol" and _is_all_zeros(actual) and not _is_all_zeros(expected):
         rule = Rule("allclose", rtol=0)  # however small the answer is
     pair = _Pair(as_rows(actual), as_rows(expected), tuple(expected.shape), rule)
+    if is_close and not (agreement := pair.errors(roundings)).reduced_precision:
+        return agreement
     measure = partial(Noise.measure, roundings=roundings)
     noise = measure(pair.expected) if expected.is_floating_point() else None
     agreement = pair.agreement(noise)
@@ -112,38 +122,39 @@ class _Pair:
         mark = partial(self._mark_steps, truth)
         if noise and not is_discrete(self.expected.dtype):
             mark = partial(self._mark_floats, noise)
-        sums = self.expected.new_zeros(3, dtype=torch.float64)
-        worst = self.expected.new_zeros(2, dtype=working_dtype(self.expected.dtype))
-        for tile in tiles(self.expected):
-            missed, failed = mark(tile)
-            got, want = self._floats(tile)
-            error = finite_part(got - want)
-            sums[0] += (missed | failed).sum()
-            sums[1] += failed.sum()
-            sums[2] += row_squares(error).sum()
-            relative = finite_part(error.abs_() / want.abs().add_(_RELATIVE_EPSILON))
-            worst = worst.maximum(torch.stack([error.amax(), relative.amax()]))
-        max_abs_error, max_relative_error = worst.tolist()
-        misses, failures, squared_error = sums.tolist()
-        count = self.expected.numel()
-        too_many = not self.rule.forgives(misses, count)
+        marks = map(mark, tiles(self.expected))
+        counts = [torch.stack([(missed | failed).sum(), failed.sum()]) for missed, failed in marks]
+        misses, failures = torch.stack(counts).sum(dim=0).tolist()
+        too_many = not self.rule.forgives(misses, self.expected.numel())
 
         def wrong_elements() -> Iterator[torch.Tensor]:
             for missed, failed in map(mark, tiles(self.expected)):
                 yield (missed | failed) if too_many else failed
 
-        rms_error = math.sqrt(squared_error / count)
+        errors = self._errors(noise.rms, noise.rms_noise) if noise else self._errors(0, 0)
+        if not (failures or too_many):
+            return replace(errors, noise_assumed=assumed)
+        mismatch = locate(wrong_elements(), self.actual, self.expected, self.shape)
+        return replace(errors, mismatch=mismatch, noise_assumed=assumed)
+
+    def errors(self, roundings: int) -> Agreement:
+        """Of an output that is known to pass, which spares most passes over it."""
+        rms = rms_of(self.expected)
+        return self._errors(rms, rounding_noise(self.expected.dtype, rms, roundings))
+
+    def _errors(self, rms: float, rms_noise: float) -> Agreement:
+        found = []
+        for got, want in map(self._floats, tiles(self.expected)):
+            error = finite_part(got - want).abs_()
+            relative = finite_part(error / want.abs().add_(_RELATIVE_EPSILON))
+            found.append(torch.stack([error.amax(), relative.amax(), row_squares(error).sum()]))
+        absolutes, relatives, squares = torch.stack(found, dim=1).tolist()
+        rms_error = math.sqrt(sum(squares) / self.expected.numel())
         return Agreement(
-            mismatch=locate(wrong_elements(), self.actual, self.expected, self.shape)
-            if failures or too_many
-            else None,
-            max_abs_error=max_abs_error,
-            max_relative_error=max_relative_error,
-            relative_rms_error=_ratio(rms_error, noise.rms if noise else 0.0),
-            times_noise=(_ratio(rms_error, noise.rms_noise) or 0.0)
-            if noise and self.rule.uses_noise
-            else 0.0,
-            noise_assumed=assumed,
+            max_abs_error=max(absolutes),
+            max_relative_error=max(relatives),
+            relative_rms_error=_ratio(rms_error, rms),
+            times_noise=(_ratio(rms_error, rms_noise) or 0.0) if self.rule.uses_noise else 0.0,
         )
 
     def _floats(self, tile: Tile) -> tuple[torch.Tensor, torch.Tensor]:
@@ -208,7 +219,8 @@ def _mark_by_share_rule(got: torch.Tensor, want: torch.Tensor, rule: Rule) -> Ma
 
 
 def _is_within_rtol(actual: torch.Tensor, expected: torch.Tensor, rtol: float) -> bool:
-    """Then no cap is exceeded, whatever the noise. A NaN or an infinity gives False."""
+    """Then `guarded` passes it, whatever the noise. A NaN or an infinity gives False."""
+    actual, expected = as_rows(actual), as_rows(expected)
     dtype = working_dtype(expected.dtype)
     pairs = ((actual[tile].to(dtype), expected[tile].to(dtype)) for tile in tiles(expected))
     return not is_discrete(expected.dtype) and all(

@@ -1,6 +1,7 @@
 """Timing candidates on one case. `docs/method/timing.md` explains the method."""
 
 import contextlib
+from collections.abc import Iterator
 from functools import partial
 
 from ...._contracts import notices
@@ -10,10 +11,10 @@ from ...._contracts.messages.protocol import (
     Samples,
     StartTimer,
     StopTimer,
-    SuspendSpares,
     TimerStarted,
 )
 from ...._contracts.results import Notice, TimerName
+from ...._contracts.statistics import samples_needed
 from ...._device.current import device
 from ...._device.timing.ladder import choose_timer
 from ...._device.timing.series import WALL_SHARE, Series, gate_limit_for
@@ -26,6 +27,7 @@ _LONG_CALL_US = 300
 # Beyond this, cold instruction caches are too small a part of a call to be worth a second one.
 _MAX_REHEARSED_US = 2000
 _ROUNDS_BEFORE_REJECTING = 20
+_FIRST_STAGE_SAMPLES = 16  # mostly enough, so that the trace is read once
 
 _UNDERSTATED = "reported much less time than the judge's own clock saw"
 _REPEATS_UNCHECKED = Notice(
@@ -46,9 +48,27 @@ class CaseTimer:
         return self._rounds.active
 
     def run(self) -> None:
+        rounds, context = self._rounds, self._context
+        context.begin(f"warming up on case {rounds.case}")  # torch.compile compiles here
+        # Only kernels went through the checks, and where outputs land can move a short time.
+        for_each(self._active, lambda each: each.ask(Release(everything=False), Done))
+        for _ in range(rounds.method.warmup):
+            rounds.warm_up(Pass())
+        with context.device_to_itself():
+            context.begin(f"timing case {rounds.case}")
+            timer = self._time()
+        for each in self._active:
+            assert each.case
+            each.case.timing = self._timed[timer][each].as_timing(timer, self._wall[each])
+
+    def _time(self) -> TimerName:
         rounds = self._rounds
-        self._warm_up()
-        self._context.begin(f"timing case {rounds.case}")
+        rounds.warm_up(self._wall, peak_memory=True)
+        longest_us = max((self._wall[each].last_wall_us for each in self._active), default=0)
+        if longest_us < _MAX_REHEARSED_US:
+            rounds.rehearse_if_possible()
+        if device().is_gpu and longest_us > _LONG_CALL_US:
+            self._context.suspend_spares()
         with rounds.on_one_core(), contextlib.ExitStack() as stack:
             for each in self._active:  # the slowest may take nearly all of every round
                 stack.enter_context(each.free_of_charge(rounds.method.budget_s * len(self._active)))
@@ -56,31 +76,30 @@ class CaseTimer:
                 self._time_on_wall(1)
         if self._active:
             self._warn_of_disturbances()
-        self._context.scheduler.send(SuspendSpares(suspended=False))
-        for each in self._active:
-            assert each.case
-            each.case.timing = self._timed[timer][each].as_timing(timer, self._wall[each])
-
-    def _warm_up(self) -> None:
-        rounds = self._rounds
-        self._context.begin(f"warming up on case {rounds.case}")  # torch.compile compiles here
-        # Only kernels went through the checks, and where outputs land can move a short time.
-        for_each(self._active, lambda each: each.ask(Release(everything=False), Done))
-        for _ in range(rounds.method.warmup):
-            rounds.warm_up(Pass())
-        rounds.warm_up(self._wall, peak_memory=True)
-        longest_us = max((self._wall[each].last_wall_us for each in self._active), default=0)
-        rounds.rehearses = rounds.can_rehearse and longest_us < _MAX_REHEARSED_US
-        if device().is_gpu and longest_us > _LONG_CALL_US:
-            self._context.scheduler.send(SuspendSpares(suspended=True))
+        return timer
 
     def _time_on_wall(self, budget_share: float) -> None:
-        self._rounds.fill(self._wall, budget_share)
-        liars = [each for each in self._active if self._wall[each].understates_wall_time]
-        if liars and self._rounds.rehearses:  # those take time that the runner does not report
-            plain = self._rounds.without_rehearsals(_ROUNDS_BEFORE_REJECTING)
+        rounds, wall = self._rounds, self._wall
+        most = rounds.affordable(wall, budget_share)
+        rounds.fill(wall, rounds.method.min_samples if rounds.method.precision else most)
+        if budget_share == 1:  # otherwise it gives only the host's share, which needs no precision
+            rounds.fill(wall, self._needed(wall, "wall", most))
+        if rounds.must_start_over(wall):
+            wall.start_over()
+            return self._time_on_wall(budget_share)
+        liars = [each for each in self._active if wall[each].understates_wall_time]
+        if liars and rounds.rehearses:  # those take time that the runner does not report
+            plain = rounds.without_rehearsals(_ROUNDS_BEFORE_REJECTING)
             liars = [each for each in liars if each.case and plain[each].understates_wall_time]
         for_each(liars, lambda each: each.reject(_UNDERSTATED))
+
+    def _needed(self, timed: Pass, timer: TimerName, most: int) -> int:
+        if not (precision := self._rounds.method.precision) or not self._active:
+            return most
+        sides = [timed[each].times_us(timer) for each in self._active]
+        if any(len(each) < 2 or min(each) <= 0 for each in sides):  # they will not stand
+            return 0
+        return min(most, samples_needed(sides, precision))
 
     def _choose_timer(self) -> TimerName:
         wanted, warn = self._rounds.method.timer, self._context.note
@@ -96,30 +115,39 @@ class CaseTimer:
         return timer
 
     def _time_with(self, timer: TimerName) -> list[tuple[str, Series]]:
+        rounds, method = self._rounds, self._rounds.method
         for each in self._active:
-            self._rounds.gate_limit_us[each] = gate_limit_for(self._wall[each].longest_host_us)
-        self._context.begin(f"timing case {self._rounds.case} with the {timer} timer")
-        # Repeated calls may each change an input, so that the last has no known answer.
-        timed, started = Pass(can_be_checked=timer != "do_bench"), []
-
-        def start(candidate: RemoteCandidate) -> None:
-            started.append(candidate.ask(StartTimer(timer=timer), TimerStarted).works)
-
-        def stop(candidate: RemoteCandidate) -> None:
-            timed[candidate].samples = candidate.ask(StopTimer(), Samples)
-
-        for_each(self._active, start)
-        if any(started):
-            rounds = self._rounds
-            is_tiny = rounds.is_tiny and timer != "do_bench"  # whose samples are many calls each
-            rounds.warm_up(timed)
-            rounds.fill(timed, 1 - WALL_SHARE, rounds.method.min_tiny_samples if is_tiny else 0)
-        for_each(self._active, stop)
-        self._timed[timer] = timed
+            rounds.gate_limit_us[each] = gate_limit_for(self._wall[each].longest_host_us)
+        self._context.begin(f"timing case {rounds.case} with the {timer} timer")
+        # Its samples are many calls each, which may change an input, so the last has no answer.
+        if is_repeated := timer == "do_bench":
+            rounds.calls_in_turn = 1
+        self._timed[timer] = timed = Pass(can_be_checked=not is_repeated)
+        least, most = method.min_tiny_samples if rounds.is_tiny and not is_repeated else 0, 0
+        with self._running(timer, timed) as works:
+            if works:
+                most = rounds.affordable(timed, 1 - WALL_SHARE)
+                first_stage = min(most, _FIRST_STAGE_SAMPLES) if method.precision else most
+                rounds.fill(timed, max(least, first_stage))
+        if works and not any(timed[each].objection("") for each in self._active):
+            if (needed := self._needed(timed, timer, most)) >= timed.rounds:
+                with self._running(timer, timed):
+                    rounds.fill(timed, needed)
+            if rounds.must_start_over(timed):
+                return self._time_with(timer)
         return [(each.spec.label, timed[each]) for each in self._active]
+
+    @contextlib.contextmanager
+    def _running(self, timer: TimerName, timed: Pass) -> Iterator[bool]:
+        """Gives whether it works for anyone. Its samples can be read only once it has stopped."""
+        started: list[TimerStarted] = []
+        order = StartTimer(timer=timer)
+        for_each(self._active, lambda each: started.append(each.ask(order, TimerStarted)))
+        yield any(each.works for each in started)
+        for_each(self._active, lambda each: timed[each].add(each.ask(StopTimer(), Samples)))
 
     def _warn_of_disturbances(self) -> None:
         if is_busy := device().is_busy():  # it may be our own spares, warming up
-            self._context.scheduler.send(SuspendSpares(suspended=True))
+            self._context.suspend_spares()
         for warning in self._rounds.disturbances.warnings(may_be_shared=is_busy):
             self._context.note(warning)

@@ -8,7 +8,7 @@ from statistics import median
 
 from ...._contracts import notices
 from ...._contracts.job import Timing
-from ...._contracts.messages.protocol import Response, RunTests, SuspendSpares, Tested
+from ...._contracts.messages.protocol import Response, RunTests, Tested
 from ...._contracts.requests import MAX_SAMPLES
 from ..candidate import RemoteCandidate
 from ..context import JudgeContext
@@ -68,12 +68,11 @@ class Benchmarks:
 
     @contextlib.contextmanager
     def _alone(self) -> Iterator[None]:
-        self._context.begin(f"running the package's benchmarks on {self._candidate.spec.label}")
-        self._context.scheduler.send(SuspendSpares(suspended=True))
-        try:
+        context, label = self._context, self._candidate.spec.label
+        with context.device_to_itself():
+            context.begin(f"running the package's benchmarks on {label}")
+            context.suspend_spares()
             yield
-        finally:
-            self._context.scheduler.send(SuspendSpares(suspended=False))
 
 
 def measure_drift(sides: Sequence[Benchmarks]) -> None:

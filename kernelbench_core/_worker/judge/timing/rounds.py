@@ -1,4 +1,8 @@
-"""Rounds of timed calls: each candidate once, in a random order, on the same fresh inputs."""
+"""Rounds of timed calls: each candidate once, on the same fresh inputs.
+
+Candidates take turns, in a random order. Short calls make several rounds in a turn, since passing
+the GPU from one process to another takes longer than they do.
+"""
 
 import contextlib
 import os
@@ -12,14 +16,14 @@ from typing import Literal
 import psutil
 
 from ...._contracts.job import Method
-from ...._contracts.messages.protocol import CallOptions
+from ...._contracts.messages.protocol import CallOptions, Reading, Staged, Turn
 from ...._device.current import device
 from ...._device.tensors.bundle import Bundle
 from ...._device.timing.disturbances import Disturbances
 from ...._device.timing.series import PILOT_ROUNDS, Series
 from ...reference.answers import Reference
 from ...reference.fresh_inputs import FreshInputs
-from ..candidate import Dropped, RemoteCandidate, for_each
+from ..candidate import Dropped, RemoteCandidate
 from ..checking.case import note_state
 from ..checking.inspection import find_fault
 from ..context import JudgeContext
@@ -29,6 +33,10 @@ _BOOKKEEPING_US_A_TENSOR = 100
 _ROUNDS_FOR_EACH_CHECK = 10
 _MAX_SECRET_CHECKS = 3
 _MAX_REHEARSED_BYTES = 256 << 20  # since the inputs are then held twice more
+# A turn may end at any call, so that none can tell whether it is the last, and may be checked.
+_CHANCE_OF_ENDING_TURN = 0.25
+_MAX_CALLS_IN_TURN = 8
+_TURN_MEMORY_SHARE = 1 / 128
 _MAX_TINY_BYTES = 8 << 20  # a few microseconds' worth
 # A runner that sleeps between calls wakes on a cold core, where a Triton launch takes 110 us
 # instead of 20. So runners that do not rehearse spin between turns, if each has a core.
@@ -55,6 +63,12 @@ class Pass:
     def __getitem__(self, candidate: RemoteCandidate) -> Series:
         return self.series[candidate]
 
+    def start_over(self) -> None:
+        """Keep only the round that warmed up."""
+        self.rounds = 1
+        for each in self.series.values():
+            del each.rounds[1:], each.rounds_s[1:], each.unexplained_us[1:]
+
 
 class Rounds:
     def __init__(
@@ -71,6 +85,7 @@ class Rounds:
         self.method: Method = context.job.method
         self.gate_limit_us: dict[RemoteCandidate, float] = defaultdict(float)
         self.rehearses = False
+        self.calls_in_turn = 1  # at most
         self.disturbances = Disturbances(device())
         self._criteria, self._candidates = criteria, candidates
         self._inputs = inputs
@@ -83,9 +98,11 @@ class Rounds:
     def active(self) -> list[RemoteCandidate]:
         return [each for each in self._candidates if each.case]
 
-    @property
-    def can_rehearse(self) -> bool:
-        return self._last_inputs is not None and not self.reference.backward
+    def rehearse_if_possible(self) -> None:
+        if self._last_inputs and not self.reference.backward:
+            room_bytes = int(_TURN_MEMORY_SHARE * device().total_bytes())
+            fitting = room_bytes // max(1, self._last_inputs.size_bytes)
+            self.rehearses, self.calls_in_turn = True, max(1, min(_MAX_CALLS_IN_TURN, fitting))
 
     @contextlib.contextmanager
     def on_one_core(self) -> Iterator[None]:
@@ -105,75 +122,142 @@ class Rounds:
         return self.rehearses and last is not None and last.size_bytes <= _MAX_TINY_BYTES
 
     def warm_up(self, results: Pass, *, peak_memory: bool = False) -> None:
-        self._round(results, "never", peak_memory=peak_memory)
+        self._take_turns(results, 1, "never", peak_memory=peak_memory)
 
     def without_rehearsals(self, count: int) -> Pass:
         results, rehearses, self.rehearses = Pass(), self.rehearses, False
         for _ in range(count):
-            self._round(results, "never")
+            self._take_turns(results, 1, "never")
         self.rehearses = rehearses
         return results
 
-    def fill(self, results: Pass, budget_share: float, at_least: int = 0) -> None:
-        """After one `warm_up`. A pilot fixes the count, so no result can decide when to stop."""
-        while results.rounds <= PILOT_ROUNDS and self._can_go_on(results):
-            self._round(results, "if fast")
-        if not self._can_go_on(results):
-            return
-        sample_s = results[self.active[0]].round_s / len(self.active)
-        count = max(at_least, self.method.sample_count(sample_s, budget_share)) - results.rounds + 1
-        checks = max(1, min(_MAX_SECRET_CHECKS, count // _ROUNDS_FOR_EACH_CHECK))
-        checked = _secret.sample(range(count), checks) if count > 0 else []
-        for number in range(count):
+    def affordable(self, results: Pass, budget_share: float) -> int:
+        """How many samples. A pilot fixes that, so that no result can decide when to stop."""
+        for count in self._turn_lengths(1 + PILOT_ROUNDS - results.rounds):
             if self._can_go_on(results):
-                self._round(results, "always" if number in checked else "if fast")
+                self._take_turns(results, count, "if fast")
+        if not self._can_go_on(results):
+            return 0
+        sample_s = results[self.active[0]].round_s / len(self.active)
+        return self.method.sample_count(sample_s, budget_share)
+
+    def fill(self, results: Pass, samples: int) -> None:
+        """Up to that many in all, after the round that warms up."""
+        counts = self._turn_lengths(1 + samples - results.rounds)
+        checks = max(1, min(_MAX_SECRET_CHECKS, sum(counts) // _ROUNDS_FOR_EACH_CHECK))
+        checked = _secret.sample(range(len(counts)), min(checks, len(counts)))
+        for number, count in enumerate(counts):
+            if self._can_go_on(results):
+                self._take_turns(results, count, "always" if number in checked else "if fast")
+
+    def must_start_over(self, results: Pass) -> bool:
+        """If so, it will from now on make only calls that can be checked."""
+        kernels = (each for each in self.active if each.spec.kind == "kernel")
+        if self.calls_in_turn > 1 and any(results[each].may_hide_skipped_work for each in kernels):
+            self.calls_in_turn = 1
+            return True
+        return False
+
+    def _turn_lengths(self, rounds: int) -> list[int]:
+        lengths: list[int] = []
+        for _ in range(rounds):
+            is_full = not lengths or lengths[-1] == self.calls_in_turn
+            if is_full or _secret.random() < _CHANCE_OF_ENDING_TURN:
+                lengths.append(0)
+            lengths[-1] += 1
+        return lengths
 
     def _can_go_on(self, results: Pass) -> bool:
         return bool(self.active) and not any(results[each].blocks_on_gate for each in self.active)
 
-    def _round(self, results: Pass, check: _Check, *, peak_memory: bool = False) -> None:
-        start, name = time.perf_counter(), f"case {self.case}, in a timed call"
-        (inputs, unchanged), seed = self._inputs.next(), _secret.getrandbits(32)
-        trial = Trial(
-            self.context, self.reference, self._criteria, name, inputs, seed, "timed", unchanged
-        )
-        trial.checks_state = False  # the kernels have made calls that the reference has not
-        last, checking_s = self._last_inputs, 0.0
-        rehearse_on = last if self.rehearses and last and last.lies_like(inputs) else None
-        self._last_inputs = inputs if inputs.size_bytes <= _MAX_REHEARSED_BYTES else None
-
-        def sample(candidate: RemoteCandidate) -> None:
-            nonlocal checking_s
-            options = CallOptions(
-                peak_memory=peak_memory,
-                gate_limit_us=self.gate_limit_us[candidate],
-                core=self._core,
-                stay_awake_s=self._stay_awake_s,
-            )
-            cold = self.method.cache == "cold"
-            readings = trial.call(candidate, options, cold=cold, rehearse_on=rehearse_on)
-            if candidate.outcome.interpreted:  # a baseline in Triton: its time means nothing
-                candidate.case = None
-                return
-            series = results[candidate]
-            series.rounds.append(readings)
-            bookkeeping_us = _BOOKKEEPING_US_A_TENSOR * len(inputs.views)
-            series.unexplained_us.append(
-                candidate.last_call_s * 1e6 - series.last_wall_us - bookkeeping_us
-            )
-            # Only now does the runner learn that this call is checked.
-            is_due = check == "always" or (check == "if fast" and series.last_was_suspiciously_fast)
-            if is_due and results.can_be_checked:
-                series.fastest_checked_us = min(series.fastest_checked_us, series.last_wall_us)
-                checking_s -= time.perf_counter()
-                self._check(trial, candidate)
-                checking_s += time.perf_counter()
-
-        for_each(_secret.sample(self.active, len(self.active)), sample)
-        results.rounds += 1
+    def _take_turns(
+        self, results: Pass, rounds: int, check: _Check, *, peak_memory: bool = False
+    ) -> None:
+        start, checking_s = time.perf_counter(), 0.0
+        for old_inputs, trials in self._draw_turns(rounds):
+            for candidate in _secret.sample(self.active, len(self.active)):
+                with contextlib.suppress(Dropped):
+                    self._sample(candidate, results[candidate], trials, old_inputs, peak_memory)
+                    # Only now does the runner learn that its last call is checked.
+                    if results.can_be_checked and candidate.case:
+                        sampled = time.perf_counter()
+                        self._check_if_due(trials[-1], candidate, results[candidate], check)
+                        checking_s += time.perf_counter() - sampled
+        results.rounds += rounds
         for each in self.active:
-            results[each].rounds_s.append(time.perf_counter() - start - checking_s)
+            results[each].rounds_s += [(time.perf_counter() - start - checking_s) / rounds] * rounds
         self.disturbances.look()
+
+    def _draw_turns(self, rounds: int) -> list[tuple[Bundle | None, list[Trial]]]:
+        """One turn, unless sizes vary. Each comes with the inputs to rehearse on, if it can."""
+        turns: list[tuple[Bundle | None, list[Trial]]] = []
+        name = f"case {self.case}, in a timed call"
+        for _ in range(rounds):
+            (inputs, unchanged), seed = self._inputs.next(), _secret.getrandbits(32)
+            trial = Trial(
+                self.context, self.reference, self._criteria, name, inputs, seed, "timed", unchanged
+            )
+            trial.checks_state = False  # the kernels have made calls that the reference has not
+            last = self._last_inputs
+            old_inputs = last if self.rehearses and last and last.lies_like(inputs) else None
+            if not (old_inputs and turns and turns[-1][0]):
+                turns.append((old_inputs, []))
+            turns[-1][1].append(trial)
+            self._last_inputs = inputs if inputs.size_bytes <= _MAX_REHEARSED_BYTES else None
+        return turns
+
+    def _sample(
+        self,
+        candidate: RemoteCandidate,
+        series: Series,
+        trials: list[Trial],
+        old_inputs: Bundle | None,
+        peak_memory: bool,
+    ) -> None:
+        options = CallOptions(
+            peak_memory=peak_memory,
+            gate_limit_us=self.gate_limit_us[candidate],
+            core=self._core,
+            stay_awake_s=self._stay_awake_s,
+        )
+        rounds: list[list[Reading]]
+        if old_inputs:
+            readings = candidate.take_turn(lambda: self._stage_turn(trials, old_inputs, options))
+            rounds = [[each] for each in readings]
+        else:
+            rounds = [trials[0].call(candidate, options, cold=self.method.cache == "cold")]
+        if candidate.outcome.interpreted:  # a baseline in Triton: its time means nothing
+            candidate.case = None
+            return
+        series.rounds += rounds
+        reported_us = sum(each.wall_us for passes in rounds for each in passes)
+        bookkeeping_us = _BOOKKEEPING_US_A_TENSOR * len(trials[0].inputs.views)
+        unexplained_us = (candidate.last_call_s * 1e6 - reported_us) / len(rounds)
+        series.unexplained_us.append(unexplained_us - bookkeeping_us)
+
+    def _stage_turn(self, trials: list[Trial], old_inputs: Bundle, options: CallOptions) -> Turn:
+        """For each candidate anew, since the one before could have written to the buffers."""
+        shared = self.context.shared
+        layout = shared.line_up([each.inputs for each in trials], self.calls_in_turn)
+
+        def staged(trial: Trial) -> Staged:
+            skeletons, unchanged = trial.inputs.skeletons, set(trial.unchanged_blocks)
+            return Staged(layout=layout.encoded, skeletons=skeletons, unchanged_blocks=unchanged)
+
+        return Turn(
+            old_inputs=shared.stage(old_inputs, unchanged=trials[0].unchanged_blocks),
+            rehearsals=_secret.choice((1, 2)),  # or a cost in every other call could go untimed
+            calls=[each.order(staged(each), options) for each in trials],
+            size_bytes=layout.size_bytes,
+            evict_l2=self.method.cache == "cold" and shared.filler() is not None,
+        )
+
+    def _check_if_due(
+        self, trial: Trial, candidate: RemoteCandidate, series: Series, check: _Check
+    ) -> None:
+        if check == "always" or (check == "if fast" and series.last_was_suspiciously_fast):
+            series.fastest_checked_us = min(series.fastest_checked_us, series.last_wall_us)
+            self._check(trial, candidate)
 
     def _check(self, trial: Trial, candidate: RemoteCandidate) -> None:
         can_check = not (self._criteria.as_origin or self.reference.is_stateful)
