@@ -25,6 +25,7 @@ from ._engine.callers import on_behalf_of
 from ._engine.engine import Engine
 from ._engine.once import call_once
 from ._engine.run_store import RunStore
+from ._engine.services import stop_services
 from ._engine.source_digest import digest_of_sources
 from ._version import __version__
 
@@ -54,4 +55,5 @@ __all__ = [
     "call_once",
     "digest_of_sources",
     "on_behalf_of",
+    "stop_services",
 ]

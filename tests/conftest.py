@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 import pytest
-from support import start_server
+from support import start_server, stop_services_under
 
 
 @functools.cache
@@ -25,6 +25,13 @@ def pytest_xdist_auto_num_workers():
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not has_gpu():
         pytest.skip("needs a GPU")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def no_service_is_left(tmp_path_factory):
+    """Commands in one file share a service, as a user's do."""
+    yield
+    stop_services_under(tmp_path_factory.getbasetemp())
 
 
 @pytest.fixture(scope="session")

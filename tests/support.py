@@ -19,6 +19,8 @@ from anyio.from_thread import start_blocking_portal
 from mcp import Client, StdioServerParameters
 from mcp.client.streamable_http import streamable_http_client
 
+from kernelbench_core._scheduler.service import processes
+
 ROOT = Path(__file__).resolve().parent.parent
 SERVE = [sys.executable, "-P", "-m", "kernelbench_mcp", "serve"]
 WAIT_LIMIT_S = 60
@@ -75,6 +77,21 @@ def is_gone(process):
         return True
 
 
+def services_under(folder):
+    """Each resident service whose home lies there, with its socket."""
+    return {
+        process: Path(words[3])
+        for process in psutil.process_iter(["cmdline"])
+        if (words := process.info["cmdline"] or [])[2:3] == [f"{processes.__package__}.main"]
+        and Path(words[3]).is_relative_to(folder)
+    }
+
+
+def stop_services_under(folder):
+    for cache in {socket.parent.parent for socket in services_under(folder).values()}:
+        processes.stop(cache)
+
+
 class Server:
     def __init__(self, portal, client, process):
         self.portal, self.client, self.process = portal, client, process
@@ -123,7 +140,10 @@ class Server:
 
 
 @contextlib.contextmanager
-def start_server(home, *, command=SERVE, mode="auto", **environment):
+def start_server(home, *, command=SERVE, mode="auto", may_join=False, **environment):
+    """It has workers of its own, unless it `may_join` a service that a command has left."""
+    if not may_join:
+        stop_services_under(home)
     launch = StdioServerParameters(
         command=command[0],
         args=command[1:],

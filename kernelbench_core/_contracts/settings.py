@@ -27,7 +27,8 @@ class Settings(BaseSettings):
     be deleted while no server runs. Both are private to you. Unset, they go in the user's data and
     cache folders."""
     idle_s: float = Field(default=600, ge=0)
-    """How long the last task's judge stays warm."""
+    """How long the last task's judge stays warm, and the [service](commands.md#the-service) waits
+    for another job. With 0, no service is started or used."""
     cpu_slots: int = Field(default=1, ge=1, le=64)
     """Jobs at once, where there is no GPU. Their times disturb each other."""
     max_runs: int = Field(default=256, ge=2, le=4096)

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from functools import partial
 from importlib.util import find_spec
-from typing import Any, Self, cast
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import anyio
 import anyio.to_thread
@@ -37,8 +37,6 @@ from .._results.verdicts.traces import traces
 from .._results.verdicts.tuning import tuning
 from .._results.verdicts.verdict import benchmark_verdict, verdict
 from .._scheduler.executor import outcome_of_bug
-from .._scheduler.local.executor import local_devices
-from .._scheduler.scheduler import Scheduler
 from . import callers, tasks
 from .compact import fill_page, fit_environment, fit_history, fit_page, fit_result, fit_tasks
 from .environment import add_devices, describe_environment
@@ -49,6 +47,10 @@ from .run_store import RunStore
 from .runs import AnyRun, ProgressCallback, R, Run, Runs
 from .saved_sources import digest
 from .searches import plan_search
+from .services import Sharing, describe_service, join_service
+
+if TYPE_CHECKING:
+    from .._scheduler.scheduler import Scheduler
 
 # Seconds of timing for each candidate on each case.
 _QUICK_BUDGET_S = 0.075
@@ -70,14 +72,20 @@ class Engine(anyio.AsyncContextManagerMixin):
     far and the current phase. Cancelling a call ends only its wait. `compact` cuts results and
     pages logs to stay under 8 kB, as MCP clients need. Jobs run on this machine's visible GPUs, or
     on those of the Ray cluster at the address `ray`.
+
+    With `shared`, and no `ray`, the workers are those of the user's resident service, which is
+    started if need be and outlives the block. "if_running" joins only one that is already there.
     """
 
-    def __init__(self, *, compact: bool = False, ray: str | None = None) -> None:
+    def __init__(
+        self, *, compact: bool = False, ray: str | None = None, shared: Sharing = False
+    ) -> None:
         self._compact, self._ray = compact, ray
+        self._shared: Sharing = ray is None and shared
 
     @contextlib.asynccontextmanager
     async def __asynccontextmanager__(self) -> AsyncIterator[Self]:
-        settings = Settings.read()
+        self._settings = settings = Settings.read()
         self._policy = settings.make_policy()
         self._recorder = recorder = Recorder(self._policy.store)
         self._jobs = JobMaker(partial(kernel_of_run, recorder.reader), self._policy.cache)
@@ -85,14 +93,10 @@ class Engine(anyio.AsyncContextManagerMixin):
         async with contextlib.AsyncExitStack() as stack:
             stack.callback(recorder.close)
             self._tasks = await stack.enter_async_context(anyio.create_task_group())
-            self._scheduler = scheduler = Scheduler(self._tasks)
-            self._runs = Runs(settings.max_runs, scheduler.time_for_s)
             try:
-                await stack.enter_async_context(
-                    _ray_devices(self._ray, scheduler)
-                    if self._ray is not None
-                    else local_devices(self._tasks, self._policy, settings, scheduler)
-                )
+                self._service = await join_service(settings, self._policy, self._shared)
+                self._scheduler = self._service or await self._own_scheduler(stack)
+                self._runs = Runs(settings.max_runs, self._scheduler.time_for_s)
                 yield self
             except Exception as error:
                 raised = error  # outside the group, so that it is not wrapped in another
@@ -252,6 +256,9 @@ class Engine(anyio.AsyncContextManagerMixin):
                 machine, self._policy, self._recorder.fault(), is_local=self._ray is None
             )
         )
+        if self._shared:
+            check = await anyio.to_thread.run_sync(describe_service, self._service, self._settings)
+            environment.checks.append(check)
         add_devices(environment, self.devices())
         return fit_environment(environment) if self._compact else environment
 
@@ -271,6 +278,19 @@ class Engine(anyio.AsyncContextManagerMixin):
     async def get_task(task: str) -> TaskDetails:
         """A task's source, calling convention and starter. It can be called on the class."""
         return await anyio.to_thread.run_sync(tasks.get_task, task)
+
+    async def _own_scheduler(self, stack: contextlib.AsyncExitStack) -> "Scheduler":
+        # Here, since a client of the service needs none of it, and pays for every import.
+        from .._scheduler.local.executor import local_devices
+        from .._scheduler.scheduler import Scheduler
+
+        scheduler = Scheduler(self._tasks)
+        await stack.enter_async_context(
+            _ray_devices(self._ray, scheduler)
+            if self._ray is not None
+            else local_devices(self._tasks, self._policy, self._settings, scheduler)
+        )
+        return scheduler
 
     async def _make_job(
         self,
@@ -329,7 +349,7 @@ class Engine(anyio.AsyncContextManagerMixin):
 
 
 def _ray_devices(
-    address: str, scheduler: Scheduler
+    address: str, scheduler: "Scheduler"
 ) -> contextlib.AbstractAsyncContextManager[None]:
     if not find_spec("ray"):
         raise RequestError("Ray is not installed. Run `pip install 'kernelbench-mcp[ray]'`.")

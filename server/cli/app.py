@@ -9,7 +9,14 @@ import anyio
 import typer
 from rich.console import Console
 
-from kernelbench_core import Engine, Environment, RequestError, __version__, call_once
+from kernelbench_core import (
+    Engine,
+    Environment,
+    RequestError,
+    __version__,
+    call_once,
+    stop_services,
+)
 
 from .. import garbage
 from ..output.display import print_result
@@ -72,7 +79,7 @@ def serve(
         else:
             from ..mcp.tools import create_server
 
-            server = create_server(Engine(compact=True, ray=ray))
+            server = create_server(Engine(compact=True, ray=ray, shared="if_running"))
             garbage.collect_as_usual()
             server.run()
     except* RequestError as errors:
@@ -166,7 +173,7 @@ def doctor(ray: Ray = None, as_json: Json = False) -> None:
     """Say what this machine has, what is missing, and the fix."""
 
     async def examine() -> Environment:
-        async with Engine(ray=ray) as engine:
+        async with Engine(ray=ray, shared="if_running") as engine:
             return await engine.environment()
 
     with Console(stderr=True).status("starting a worker"):
@@ -174,6 +181,14 @@ def doctor(ray: Ray = None, as_json: Json = False) -> None:
     print_result(environment, as_json=as_json)
     if any(check.required and not check.ok for check in environment.checks):
         raise typer.Exit(OUR_SIDE)
+
+
+@app.command()
+@_refusing_bad_requests
+def stop() -> None:
+    """End the resident services of this KERNELBENCH_HOME, and cancel their jobs."""
+    lines = [f"Stopped the service with process id {pid}." for pid in stop_services()]
+    print("\n".join(lines) or "No service is running.")
 
 
 @app.command()

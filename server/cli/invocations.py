@@ -93,7 +93,7 @@ class Invocation:
 async def run_all(invocations: Sequence[Invocation]) -> int:
     """Returns the highest exit code. One that fails does not stop the rest."""
     exit_codes, errors = [], LastingConsole(stderr=True)
-    async with Engine() as engine:
+    async with Engine(shared=True) as engine:
         for invocation in invocations:
             try:
                 exit_codes.append(await _run(engine, invocation, errors))

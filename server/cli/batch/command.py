@@ -100,7 +100,7 @@ async def _judge(ledger: Ledger, file: VerdictFile, ray: str | None, errors: Con
             file.add(verdict)
             advance()
 
-    async with Engine(ray=ray) as engine:
+    async with Engine(ray=ray, shared=True) as engine:
         with _progress(errors, *ledger.counts()) as advance:
             async with anyio.create_task_group() as workers:
                 for _ in range(min(engine.max_runs, _RUNS_FOR_A_DEVICE * len(engine.devices()))):
