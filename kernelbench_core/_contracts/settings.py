@@ -32,8 +32,8 @@ class Settings(BaseSettings):
     cpu_slots: int = Field(default=1, ge=1, le=64)
     """Jobs at once, where there is no GPU. Their times disturb each other."""
     max_runs: int = Field(default=256, ge=2, le=4096)
-    """Unfinished runs, of which an HTTP client may have half. One more is a tool error that says
-    when to retry."""
+    """Unfinished runs of one server or command, of which an HTTP client may have half. One more is
+    a tool error that says when to retry."""
     readable: str = ""
     """More files and folders that tasks and kernels may read, separated by colons."""
     tasks: str = ""

@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from functools import partial
+from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, Self, cast
 
@@ -30,9 +31,9 @@ from .._contracts.results import BenchmarkVerdict, Comparison, Row, Verdict
 from .._contracts.runs import AnyResult, History, RunReport, Tool
 from .._contracts.settings import Settings
 from .._contracts.tuning import Tuning
+from .._device.discovery import has_nvidia_driver
 from .._results.verdicts.comparison import comparison
 from .._results.verdicts.findings import Findings
-from .._results.verdicts.profile import profile
 from .._results.verdicts.traces import traces
 from .._results.verdicts.tuning import tuning
 from .._results.verdicts.verdict import benchmark_verdict, verdict
@@ -162,6 +163,8 @@ class Engine(anyio.AsyncContextManagerMixin):
         self, task: str, kernel: str, *, progress: ProgressCallback | None = None, **options: Any
     ) -> Profile:
         """Check the kernel, then find why it is slow, or where it is unsafe."""
+        from .._results.verdicts.profile import profile  # it would slow every command's start
+
         request = ProfileRequest.parse({"task": task, "kernel": kernel, **options})
         is_timed = request.tool != "sanitizer"
         baselines = {"baseline": request.baseline} if is_timed else {}
@@ -329,6 +332,8 @@ class Engine(anyio.AsyncContextManagerMixin):
                 await run.store_its_start()
             finally:
                 task_status.started()
+            if run.job.method and has_nvidia_driver():  # or it would disturb the CPU's times
+                self._tasks.start_soon(anyio.to_thread.run_sync, _import_numpy)
             with run.scope:
                 execute = partial(self._scheduler.execute, client=run.client)
                 await run.finish(await execute(run.job, run), execute)
@@ -356,6 +361,13 @@ def _ray_devices(
     from .._scheduler.ray.cluster import connected
 
     return connected(address, scheduler)
+
+
+def _import_numpy() -> None:
+    """While the job runs. The first verdict on times would otherwise wait 0.2 s for it."""
+    with contextlib.suppress(ImportError):  # that verdict reports it
+        for name in ("numpy", "numpy.ma", "numpy.random"):
+            import_module(name)
 
 
 def _method(request: MeasuringRequest, default_budget_s: float) -> Method:

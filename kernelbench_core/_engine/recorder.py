@@ -10,7 +10,6 @@ from pathlib import Path
 
 from .._contracts.errors import RequestError, quote, suggest
 from .._contracts.job import Source
-from .._contracts.messages.examination import TOOL_REPORT
 from .._contracts.results import Notice
 from .._contracts.runs import AnyResult
 from .._results.store import winners
@@ -127,6 +126,8 @@ def kernel_of_run(reader: Reader, argument: str) -> Source:
 
 
 def read_text(reader: Reader, run_id: str, file: str) -> str:
+    from .._contracts.messages.examination import TOOL_REPORT  # it would slow every command's start
+
     run = reader.run(run_id)
     texts = {"log": reader.log(run)}
     for part in reader.parts(run):

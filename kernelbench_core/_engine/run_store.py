@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, get_args
 
-from .._build.cache import drop_users_builds
 from .._contracts.errors import RequestError, quote, suggest
 from .._contracts.results import Status
 from .._contracts.runs import AnyResult, BestRun, History
@@ -114,6 +113,8 @@ class RunStore:
                 f"Cannot delete {error.filename}: {error.strerror}. Mend that, and prune again."
             ) from None
         if with_builds:
+            from .._build.cache import drop_users_builds  # it would slow every command's start
+
             drop_users_builds(self._cache)
 
     def _run(self, run_id: str) -> StoredRun:

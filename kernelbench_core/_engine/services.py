@@ -29,16 +29,16 @@ async def join_service(settings: Settings, policy: Policy, shared: Sharing) -> S
 
 
 def describe_service(service: ServiceClient | None, settings: Settings) -> Check:
-    if service and (status := service.status()):
-        left_s = max(0, settings.idle_s - status.idle_for_s)
-        ending = (
-            f"{left_s:.0f} s after its jobs end" if status.jobs else f"in {left_s:.0f} s if idle"
+    status = service.status() if service else None
+    if service and status:
+        detail = (
+            f"process {status.pid} on {service.address.path}; it exits in {status.exits_in_s:.0f} s"
         )
-        detail = f"process {status.pid} on {service.address.path}; it exits {ending}"
+        detail += " from the end of its jobs" if status.jobs else " unless it gets a job"
     elif settings.idle_s:
-        status, detail = None, "none in use; a command that judges a kernel starts one"
+        detail = "none in use; a command that judges a kernel starts one"
     else:
-        status, detail = None, "none, since KERNELBENCH_IDLE_S is 0"
+        detail = "none, since KERNELBENCH_IDLE_S is 0"
     found = {each.pid for each in processes.running(settings.cache_folder)}
     if others := sorted(found - {status and status.pid}):
         detail += f". Running for other settings or software: process {', '.join(map(str, others))}"

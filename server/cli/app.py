@@ -186,7 +186,7 @@ def doctor(ray: Ray = None, as_json: Json = False) -> None:
 @app.command()
 @_refusing_bad_requests
 def stop() -> None:
-    """End the resident services of this KERNELBENCH_HOME, and cancel their jobs."""
+    """End the services that keep workers between commands, and cancel their jobs."""
     lines = [f"Stopped the service with process id {pid}." for pid in stop_services()]
     print("\n".join(lines) or "No service is running.")
 

@@ -52,7 +52,7 @@ def test_interrupting_the_command_line_leaves_nothing(home):
     command = [sys.executable, "-m", "kernelbench_mcp", "test", DOUBLE, DAEMON + SLEEPER]
     with subprocess.Popen(
         command,
-        env={**os.environ, "KERNELBENCH_HOME": str(home)},
+        env={**os.environ, "KERNELBENCH_HOME": str(home), "KERNELBENCH_IDLE_S": "0"},  # no service
         # A shell's background job hands down an ignored SIGINT.
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as cli:

@@ -65,7 +65,8 @@ class ServiceClient:
         """With no service, they are as the next will find them."""
         if status := self.status():
             return status.devices
-        return [Device(name=e.name, model=None, jobs=0, fault=None) for e in self._last.devices]
+        names = (each.name for each in self._last.devices)
+        return [Device(name=name, model=None, jobs=0, fault=None) for name in names]
 
     def time_for_s(self, jobs: int) -> float:
         return jobs * self._last.job_s
@@ -119,7 +120,7 @@ class ServiceClient:
         except TimeoutError:
             raise NoService(f"it has not answered in {processes.START_LIMIT_S} s") from None
         except OSError as error:
-            raise NoService(str(error)) from None
+            raise self._fault(error) from None
 
     async def _greet(self) -> Channel | None:
         if channel := self.address.connect():
@@ -141,7 +142,10 @@ class ServiceClient:
             if error.returncode > 0:  # otherwise it was killed, and is replaced like any other
                 raise NoService(self._last_words()) from None
         except OSError as error:
-            raise NoService(str(error)) from None
+            raise self._fault(error) from None
+
+    def _fault(self, error: OSError) -> NoService:
+        return NoService(f"{error.filename or self.address.path}: {error.strerror or error}")
 
     def _last_words(self) -> str:
         with contextlib.suppress(OSError):
@@ -160,12 +164,13 @@ async def _follow(channel: Channel, request: m.Request, observer: Observer) -> m
                     observer.write(output)
                 case answer:
                     return answer
-    finally:
+    except anyio.get_cancelled_exc_class():
         await _hang_up(channel.socket)
+        raise
 
 
 async def _hang_up(connection: socket.socket) -> None:
-    """That cancels a job which is still running. The service closes once its processes are gone."""
+    """That cancels the job. The service closes its end once the job's processes are gone."""
     with anyio.move_on_after(_CANCEL_LIMIT_S, shield=True), contextlib.suppress(OSError):
         connection.shutdown(socket.SHUT_WR)
         while True:

@@ -41,7 +41,11 @@ def service_environment(settings: Settings, policy: Policy) -> dict[str, str]:
     }
     return {
         **{name: _absolute(name, text) for name, text in passed_on.items()},
-        **{f"KERNELBENCH_{name.upper()}": str(v) for name, v in resolved.items() if v is not None},
+        **{
+            f"KERNELBENCH_{name.upper()}": str(value)
+            for name, value in resolved.items()
+            if value is not None
+        },
     }
 
 

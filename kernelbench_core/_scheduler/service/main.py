@@ -28,9 +28,11 @@ from .processes import STOP_SIGNAL
 _log = logging.getLogger(__name__)
 
 _WATCH_PERIOD_S = 0.5
+_FIRST_JOB_LIMIT_S = 5  # however short idle_s is, it waits this long for the client that started it
 # For a client to send its request, or to take its answer. One that was suspended asks again.
 _CLIENT_LIMIT_S = 30
 _FAREWELL_LIMIT_S = 2
+_MAX_IDLE_S = 1e9  # JSON has no infinity
 _MAX_OPEN_FILES = 1 << 16  # each job has a connection, and the usual limit is 1,024
 
 _STOPPED = Failure(
@@ -47,7 +49,8 @@ class _Service:
         self._listener = address.listen()
         self._socket_file = address.path.stat()
         self._calls = set[Call]()
-        self._jobs, self._last_job_at = 0, time.monotonic()
+        self._idle_s = min(settings.idle_s, _MAX_IDLE_S)
+        self._jobs, self._exits_at = 0, time.monotonic() + max(self._idle_s, _FIRST_JOB_LIMIT_S)
         self._is_stopped = False
 
     async def run(self) -> None:
@@ -70,7 +73,7 @@ class _Service:
             try:
                 connection, _ = self._listener.accept()
             except BlockingIOError:
-                if not self._calls and self._idle_for_s() >= self._settings.idle_s:
+                if not self._calls and time.monotonic() >= self._exits_at:
                     break
                 with anyio.move_on_after(_WATCH_PERIOD_S):
                     await anyio.wait_readable(self._listener)
@@ -112,7 +115,7 @@ class _Service:
         except Exception as error:
             outcome = outcome_of_bug(error, call)
         finally:
-            self._jobs, self._last_job_at = self._jobs - 1, time.monotonic()
+            self._jobs, self._exits_at = self._jobs - 1, time.monotonic() + self._idle_s
         return m.Finished(outcome=outcome.model_copy(update={"files": {}}), files=outcome.files)
 
     def _status(self) -> m.Status:
@@ -121,11 +124,8 @@ class _Service:
             devices=self._scheduler.devices(),
             jobs=self._jobs,
             job_s=self._scheduler.time_for_s(1),
-            idle_for_s=self._idle_for_s(),
+            exits_in_s=self._idle_s if self._jobs else max(0, self._exits_at - time.monotonic()),
         )
-
-    def _idle_for_s(self) -> float:
-        return 0 if self._jobs else time.monotonic() - self._last_job_at
 
     def _is_reachable(self) -> bool:
         """Not once the cache is deleted, after which another may take its place."""

@@ -19,7 +19,7 @@ class Status(Model):
     devices: list[Device]
     jobs: int  # running or queued
     job_s: float  # what each adds to the wait
-    idle_for_s: float
+    exits_in_s: float  # counted from the end of those jobs
 
 
 class Execute(Model):
