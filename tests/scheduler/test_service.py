@@ -248,9 +248,10 @@ def test_a_stdio_server_joins_it(service, home):
     with start_server(
         home, may_join=True, LANG="C", PATH=f"/nowhere:{os.getenv('PATH')}"
     ) as server:
-        tuned = server.finish("tune", task=DOUBLE, kernel=f"N = 1\n{RIGHT}", space=["N=2"])
-        assert Path(expect(tuned, "passed")["files"]["tuned_kernel.py"]).read_text()
-        run_id, kernels_child = server.start(WAITS), wait_for_its_job(home)
+        kernel = "N = 1\n" + function("return x * N")
+        tuned = expect(server.finish("tune", task=DOUBLE, kernel=kernel, space=["N=2"]), "passed")
+        assert Path(tuned["files"]["tuned_kernel.py"]).read_text() == kernel.replace("1", "2")
+        run_id, kernels_child = server.start(WAITS, "importing"), wait_for_its_job(home)
         assert server.call("cancel_run", run_id=run_id)["status"] == "cancelled"
         assert is_gone(kernels_child) and not server.process.children()
 
@@ -306,6 +307,23 @@ def test_it_exits_when_its_cache_is_deleted(python, own_home):
     family = family_of(the_service(own_home))
     shutil.rmtree(own_home, ignore_errors=True)
     wait_until(lambda: all(map(is_gone, family)))
+
+
+def test_one_that_ends_as_a_client_connects_is_replaced(own_home, monkeypatch):
+    monkeypatch.setenv("KERNELBENCH_HOME", str(own_home))
+    settings = Settings.read()
+    client = ServiceClient(settings, settings.make_policy())
+
+    async def connect_as_it_ends():
+        await client.join(may_start=True)
+        (ending := the_service(own_home)).suspend()
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(lambda: client.join(may_start=True))
+            await anyio.wait_all_tasks_blocked()
+            ending.kill()
+        return ending
+
+    assert anyio.run(connect_as_it_ends).pid != client.status().pid
 
 
 def test_a_stdio_server_starts_none(own_home):
