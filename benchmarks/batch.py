@@ -1,6 +1,7 @@
 """How fast `batch` goes, whether that moves its speedups, and how it grows with its input.
 
 python benchmarks/batch.py throughput [--kernelbench PATH] [--kernels N]    needs a GPU
+python benchmarks/batch.py mixed    needs a GPU
 python benchmarks/batch.py growth [--kernels N]
 """
 
@@ -8,23 +9,27 @@ import argparse
 import contextlib
 import json
 import os
+import re
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import anyio
 import psutil
-from harness import call, fresh_server
+from harness import ROOT, call, fresh_server, never_seen
 from soak import ON_THE_CPU, TASK
 from turnaround import SOFTMAX_PROBLEM, softmax_kernel, theirs
 
 IDLE_CALLS, IDLE_PAUSE_S = 10, 1.5
 PEER_KERNELS = 3
+MIXED_TASKS = "softmax rms_norm layer_norm swiglu swish glu rope add_layer_norm matmul vector_add"
+KERNELS_FOR_A_TASK, CALLS_ALONE = 8, 3
+COMMAND = [sys.executable, "-m", "kernelbench_mcp"]
 POLL_S = 0.05
 
 
@@ -45,16 +50,32 @@ class Batch(NamedTuple):
         )
 
 
-def run_batch(task: str, kernels: Iterable[str]) -> Batch:
+@contextlib.contextmanager
+def fresh_home() -> Iterator[Path]:
     with tempfile.TemporaryDirectory() as home:
-        lines, out = Path(home, "in.jsonl"), Path(home, "out.jsonl")
+        try:
+            yield Path(home)
+        finally:
+            settings = os.environ | {"KERNELBENCH_HOME": home}
+            subprocess.run([*COMMAND, "stop"], env=settings, capture_output=True, check=True)
+
+
+def run_fresh_batch(jobs: Iterable[tuple[str, str]]) -> Batch:
+    with fresh_home() as home:
+        return run_batch(home, jobs)
+
+
+def run_batch(home: Path, jobs: Iterable[tuple[str, str]]) -> Batch:
+    """Each job is a task and a kernel."""
+    with tempfile.TemporaryDirectory() as folder:
+        lines, out = Path(folder, "in.jsonl"), Path(folder, "out.jsonl")
         with lines.open("w") as file:
-            for number, kernel in enumerate(kernels):
+            for number, (task, kernel) in enumerate(jobs):
                 print(json.dumps({"id": number, "task": task, "kernel": kernel}), file=file)
         start, start_s, resident_bytes = time.monotonic(), 0.0, []
         process = psutil.Popen(
-            [sys.executable, "-m", "kernelbench_mcp", "batch", lines, "--out", out],
-            env=os.environ | {"KERNELBENCH_HOME": home},
+            [*COMMAND, "batch", lines, "--out", out],
+            env=os.environ | {"KERNELBENCH_HOME": str(home)},
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
         )
@@ -84,7 +105,7 @@ async def idle_speedups(kernels: list[str]) -> list[float]:
 def throughput(count: int, checkout: Path | None) -> None:
     """Each kernel has its own name, so is really compiled, and all have one true speedup."""
     kernels = [softmax_kernel(as_model=True) for _ in range(count)]
-    print(batch := run_batch(SOFTMAX_PROBLEM, kernels), flush=True)
+    print(batch := run_fresh_batch((SOFTMAX_PROBLEM, each) for each in kernels), flush=True)
     loaded = [each["speedup"] for each in batch.verdicts]
     idle = statistics.median(anyio.run(idle_speedups, kernels[:IDLE_CALLS]))
     errors = [abs(each / idle - 1) for each in loaded]
@@ -98,19 +119,57 @@ def throughput(count: int, checkout: Path | None) -> None:
         print(f"{peer_s * count / batch.total_s:.1f}x the peer")
 
 
+def new_solution(task: str) -> str:
+    source = (ROOT / "tasks" / task / "solution.py").read_text()
+    for function in re.findall(r"@triton.jit\ndef (\w+)", source):
+        source = never_seen(source, function)
+    return source
+
+
+def mixed() -> None:
+    """Like a step of training: several new kernels for each of several tasks."""
+    tasks = MIXED_TASKS.split()
+    with fresh_home() as home:
+        for label in ("From empty caches", "With the service running"):
+            jobs = [(each, new_solution(each)) for each in tasks * KERNELS_FOR_A_TASK]
+            print(f"{label}: {(batch := run_batch(home, jobs))}", flush=True)
+        alone = anyio.run(speedups_alone, str(home), tasks)
+    errors = []
+    for task in tasks:
+        loaded = [each["speedup"] for each in batch.verdicts if jobs[each["id"]][0] == task]
+        errors += [abs(each / alone[task] - 1) for each in loaded]
+        print(f"{task}: {min(loaded):.3f} to {max(loaded):.3f}, and {alone[task]:.3f} alone")
+    print(f"{sum(each <= 0.02 for each in errors)} are within 2%. The worst: {max(errors):.1%}.")
+
+
+async def speedups_alone(home: str, tasks: list[str]) -> dict[str, float]:
+    async with fresh_server(home) as client:
+
+        async def speedup(task: str) -> float:
+            verdict = await call(client, "build_and_test", task=task, kernel=new_solution(task))
+            return float(verdict["speedup"])
+
+        return {
+            task: statistics.median([await speedup(task) for _ in range(CALLS_ALONE)])
+            for task in tasks
+        }
+
+
 def growth(count: int) -> None:
     for size in (count, 10 * count):
-        kernels = (f"{ON_THE_CPU}# {number}\n" for number in range(size))
-        print(run_batch(TASK.format(rows=8), kernels), flush=True)
+        jobs = ((TASK.format(rows=8), f"{ON_THE_CPU}# {number}\n") for number in range(size))
+        print(run_fresh_batch(jobs), flush=True)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=["throughput", "growth"])
+    parser.add_argument("part", choices=["throughput", "mixed", "growth"])
     parser.add_argument("--kernels", type=int, default=200)
     parser.add_argument("--kernelbench", type=Path)
     options = parser.parse_args()
     if options.part == "growth":
         growth(options.kernels)
+    elif options.part == "mixed":
+        mixed()
     else:
         throughput(options.kernels, options.kernelbench)

@@ -27,15 +27,16 @@ class Settings(BaseSettings):
     be deleted while no server runs. Both are private to you. Unset, they go in the user's data and
     cache folders."""
     idle_s: float = Field(default=600, ge=0)
-    """How long the last task's judge stays warm."""
+    """How long workers, and the [service](commands.md#the-service), wait for another job. After
+    that none of the GPU is held. With 0, no service is started or used."""
     cpu_slots: int = Field(default=1, ge=1, le=64)
     """Jobs at once, where there is no GPU. Their times disturb each other."""
     jobs_at_once: int | None = Field(default=None, ge=1, le=16)
     """Jobs that are checked side by side on a device. Each is timed alone. Unset, one for every 4
     cores and 16 GiB of a GPU, up to 4."""
     max_runs: int = Field(default=256, ge=2, le=4096)
-    """Unfinished runs, of which an HTTP client may have half. One more is a tool error that says
-    when to retry."""
+    """Unfinished runs of one server or command, of which an HTTP client may have half. One more is
+    a tool error that says when to retry."""
     readable: str = ""
     """More files and folders that tasks and kernels may read, separated by colons."""
     tasks: str = ""

@@ -30,23 +30,17 @@ from .._contracts.messages.protocol import (
     Role,
 )
 from .._contracts.policy import Policy
-from .._contracts.tolerance import Rule
 from .._device.current import device
 from .._device.discovery import has_nvidia_driver
-from .._device.tensors import outputs
-from .._device.tensors.bundle import Bundle
 from .._device.tensors.settings import seed_generators
-from .._device.tensors.tiles import same_bits
 from . import builder
-from .judge.comparison.compare import compare
-from .judge.comparison.sketch import Sketch
 from .judge.judge import Judge
-from .reference import variations
+from .judge.warm_up import warm_up_judge
 from .sandbox.confine import confine
 from .sandbox.scratch import move_in
 from .untrusted.examiner import examiner
-from .untrusted.padding import RedZones
 from .untrusted.runner import Runner
+from .untrusted.warm_up import warm_up_runner
 
 # The driver makes contexts one at a time, and half of that time goes to their queues of work. A
 # judge has no use for several. A runner keeps all eight for kernels, and two for copies.
@@ -55,6 +49,7 @@ _ENVIRONMENTS: dict[Role, dict[str, str]] = {
     "runner": {"CUDA_DEVICE_MAX_COPY_CONNECTIONS": "2"},
     "without_gpu": {"CUDA_VISIBLE_DEVICES": ""},
 }
+_WARM_UPS: dict[Role, Callable[[], None]] = {"judge": warm_up_judge, "runner": warm_up_runner}
 # By torch or NumPy, which would cost each worker half a second or more.
 _IMPORTED_ON_FIRST_USE = (
     "numpy.random",
@@ -123,30 +118,3 @@ def _describe_machine(confinement: Confinement) -> Machine:
         torch_cuda_version=torch.version.cuda,
         triton_version=triton.__version__,
     )
-
-
-def _warm_up_judge() -> None:
-    """torch loads each of its kernels on first use, and these serve every task."""
-    values = torch.randn(128, 128, device=device().place)
-    for other in (values + 1e-7, values.exp()):
-        compare(other, values, Rule())
-        Sketch.of([other]).equals(Sketch.of([values]))
-    inputs = Bundle.pack([values])
-    variables = variations.find_variables(inputs, set())
-    for variation in (variations.NEGATIVE, variations.UNEVEN):
-        variations.vary(inputs, variation, variables, [], 0)
-    device().warm_up(timers=False)
-
-
-def _warm_up_runner() -> None:
-    """Pay for the context, CUPTI and Triton's start before anyone waits."""
-    with (zones := RedZones()):
-        values = torch.zeros(64, 64, device=device().place)
-    zones.stray_write()
-    same_bits(outputs.probe(values), outputs.probe(values))
-    device().warm_up(timers=True)
-    languages.warm_up()
-    importlib.invalidate_caches()  # a fork's first write to each page of the zygote's is slow
-
-
-_WARM_UPS: dict[Role, Callable[[], None]] = {"judge": _warm_up_judge, "runner": _warm_up_runner}
