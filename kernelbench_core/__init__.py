@@ -3,8 +3,8 @@
     async with Engine() as engine:
         verdict = await engine.build_and_test("softmax", "my_softmax.py")
 
-The names below and the modules `packages`, `testing` and `timing` are public. Everything else is
-private. Importing this package does not import torch.
+The names below and the modules `packages`, `reward`, `testing` and `timing` are public. Everything
+else is private. Importing this package does not import torch.
 """
 
 from ._contracts.catalogue import TaskDetails, TaskList

@@ -294,6 +294,9 @@ class Verdict(Speedup, Result):
     custom_kernel_share: float | None = None
     """The share of the kernel's device time, from 0 to 1, that is its own code. Null without a GPU
     trace or a pass."""
+    escaped_a_check: _IfAny[bool] = None
+    """True if it passed with a `trial_skipped` or `weights_unmatched` that is its own doing, and
+    not the task's or the machine's. Left out otherwise."""
     cases: list[CaseResult] = []
     """The cases that were run."""
     cases_skipped: list[SkippedCase] = []

@@ -67,6 +67,12 @@ class JudgedCandidate:
         return own_us and rounded(own_us / (own_us + sum(each.library_us for each in traced)))
 
     @property
+    def escaped_a_check(self) -> bool:
+        """What the task or the machine leaves unchecked is among the job's warnings instead."""
+        codes = {each.code for each in self.outcome.warnings}
+        return not self.failure and bool(codes & {"trial_skipped", "weights_unmatched"})
+
+    @property
     def resources(self) -> list[KernelResources]:
         """Of the kernels that a trace saw it launch, or failing that, of those that it built."""
         launched = [kernel for each in self.outcome.attributions for kernel in each.own_kernels]

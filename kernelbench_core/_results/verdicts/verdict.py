@@ -43,6 +43,7 @@ def verdict(findings: Findings) -> Verdict:
         ],
         limits=[] if failure else candidate.outcome.limits,
         custom_kernel_share=candidate.custom_kernel_share,
+        escaped_a_check=candidate.escaped_a_check or None,
         cases=[_case_result(case, own, theirs) for case in candidate.outcome.cases],
         cases_skipped=candidate.outcome.skipped,
         diagnostics=failure.diagnostics if failure else [],

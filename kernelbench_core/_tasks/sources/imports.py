@@ -18,7 +18,7 @@ _IMPORTS_BY_NAME = re.compile(r"\b(import_module|__import__|iter_modules|walk_pa
 def import_roots(path: Path, text: str) -> list[Path]:
     """The folder above the file's package, then its project's `src` and the project itself."""
     root, above = path.parent, path.parents[:-1]
-    for level, module in _imports(text):  # a package need not have an __init__.py
+    for level, module in imports_of(text):  # a package need not have an __init__.py
         if level:
             package = above[level - 1] if level <= len(above) else None
         elif module[0] not in ALWAYS_INSTALLED and not any(_files_of(root, module)):
@@ -40,7 +40,7 @@ def imported_files(
     """Each with its root. Code that imports by computed names brings its whole package along."""
     package = file.parent.relative_to(own_root).parts
     yield from ((own_root, each) for each in _files_of(own_root, package))
-    for level, module in _imports(text):
+    for level, module in imports_of(text):
         if level:
             root, module = own_root, (*package[: max(0, len(package) - level + 1)], *module)
         else:
@@ -51,7 +51,7 @@ def imported_files(
         yield from ((own_root, each) for each in (own_root / package[0]).rglob("*.py"))
 
 
-def _imports(text: str) -> list[tuple[int, tuple[str, ...]]]:
+def imports_of(text: str) -> list[tuple[int, tuple[str, ...]]]:
     try:
         return survey(text).imports
     except SyntaxError:
