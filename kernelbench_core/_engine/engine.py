@@ -75,13 +75,14 @@ class Engine(anyio.AsyncContextManagerMixin):
 
     With `shared`, and no `ray`, the workers are those of the user's resident service, which is
     started if need be and outlives the block. "if_running" joins only one that is already there.
+    "even_with_ray" has a service hold the cluster's GPUs, so that several processes can use them.
     """
 
     def __init__(
         self, *, compact: bool = False, ray: str | None = None, shared: Sharing = False
     ) -> None:
         self._compact, self._ray = compact, ray
-        self._shared: Sharing = ray is None and shared
+        self._shared: Sharing = shared if ray is None else shared == "even_with_ray"
 
     @contextlib.asynccontextmanager
     async def __asynccontextmanager__(self) -> AsyncIterator[Self]:
@@ -94,7 +95,7 @@ class Engine(anyio.AsyncContextManagerMixin):
             stack.callback(recorder.close)
             self._tasks = await stack.enter_async_context(anyio.create_task_group())
             try:
-                self._service = await join_service(settings, self._policy, self._shared)
+                self._service = await join_service(settings, self._policy, self._shared, self._ray)
                 self._scheduler = self._service or await self._own_scheduler(stack)
                 self._runs = Runs(settings.max_runs, self._scheduler.time_for_s)
                 yield self

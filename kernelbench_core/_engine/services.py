@@ -11,15 +11,17 @@ from .._scheduler.service.client import NoService, ServiceClient
 
 _log = logging.getLogger(__name__)
 
-Sharing = bool | Literal["if_running"]
+Sharing = bool | Literal["if_running", "even_with_ray"]
 
 
-async def join_service(settings: Settings, policy: Policy, shared: Sharing) -> ServiceClient | None:
+async def join_service(
+    settings: Settings, policy: Policy, shared: Sharing, ray: str | None
+) -> ServiceClient | None:
     """None leaves the engine to start workers of its own."""
     if not (shared and settings.idle_s):
         return None
     try:
-        service = ServiceClient(settings, policy)
+        service = ServiceClient(settings, policy, ray)
         return service if await service.join(may_start=shared != "if_running") else None
     except (NoService, OSError) as error:
         _log.warning(

@@ -20,7 +20,7 @@ from ..executor import Observer, Unobserved
 from . import messages as m
 from . import processes
 from .address import Address, services_folder
-from .identity import service_environment, service_key
+from .identity import cluster_environment, service_environment, service_key
 
 _MAX_SENDS = 3  # of one job, which may itself be what ends each service
 _MAX_STARTS = 3
@@ -36,8 +36,8 @@ class NoService(Exception):
 class ServiceClient:
     """It holds no connection between calls, so a service may exit and be replaced at any time."""
 
-    def __init__(self, settings: Settings, policy: Policy) -> None:
-        self._environment = service_environment(settings, policy)
+    def __init__(self, settings: Settings, policy: Policy, ray: str | None = None) -> None:
+        self._environment = service_environment(settings, policy) | cluster_environment(ray)
         key = service_key(self._environment, policy)
         self.address = Address(services_folder(policy.cache) / f"{key}.socket")
         self._starting = anyio.Lock()

@@ -20,6 +20,9 @@ from ..._build.toolchain import find_package
 from ..._contracts.policy import Policy, worker_environment
 from ..._contracts.settings import Settings
 
+RAY_VARIABLE = "KERNELBENCH_RAY"
+
+_RAY_CREDENTIALS = ("RAY_AUTH_", "RAY_USE_TLS", "RAY_TLS_")
 _OWN_PACKAGE = Path(__file__).resolve().parents[2]
 _HOLDS_PATHS = ("PATH", "HOME", "USERBASE", "CUTLASS_DIR", "_ROOT")  # how their names end
 _DEFAULT_FOLDERS = ("XDG_CACHE_HOME", "XDG_DATA_HOME")
@@ -43,6 +46,12 @@ def service_environment(settings: Settings, policy: Policy) -> dict[str, str]:
         **{name: _absolute(name, text) for name, text in passed_on.items()},
         **{f"KERNELBENCH_{name.upper()}": str(v) for name, v in resolved.items() if v is not None},
     }
+
+
+def cluster_environment(ray: str | None) -> dict[str, str]:
+    """What a service needs to reach a Ray cluster, and to use its devices in place of ours."""
+    own = {name: os.environ[name] for name in os.environ if name.startswith(_RAY_CREDENTIALS)}
+    return own | {RAY_VARIABLE: ray} if ray else {}
 
 
 def service_key(environment: dict[str, str], policy: Policy) -> str:

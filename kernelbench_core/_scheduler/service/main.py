@@ -23,6 +23,7 @@ from ..scheduler import Scheduler
 from . import messages as m
 from .address import Address
 from .call import Call
+from .identity import RAY_VARIABLE
 from .processes import STOP_SIGNAL
 
 _log = logging.getLogger(__name__)
@@ -54,7 +55,7 @@ class _Service:
         with anyio.open_signal_receiver(STOP_SIGNAL) as stops:
             async with anyio.create_task_group() as tasks:
                 self._scheduler = Scheduler(tasks)
-                async with local_devices(tasks, self._policy, self._settings, self._scheduler):
+                async with self._devices(tasks):
                     async with anyio.create_task_group() as accepting:
                         accepting.start_soon(self._accept, tasks, accepting.cancel_scope)
                         await anext(stops)
@@ -64,6 +65,13 @@ class _Service:
                     if self._is_stopped:
                         await self._cancel_calls()
                     tasks.cancel_scope.cancel()
+
+    def _devices(self, tasks: TaskGroup) -> contextlib.AbstractAsyncContextManager[None]:
+        if not (address := os.getenv(RAY_VARIABLE)):
+            return local_devices(tasks, self._policy, self._settings, self._scheduler)
+        from ..ray.cluster import connected
+
+        return connected(address, self._scheduler)
 
     async def _accept(self, tasks: TaskGroup, scope: anyio.CancelScope) -> None:
         while self._is_reachable():
