@@ -33,6 +33,8 @@ from pydantic_settings import BaseSettings
 
 import kernelbench_core
 from kernelbench_core import Profile, Row, Verdict
+from kernelbench_core._contracts.settings import Settings
+from kernelbench_core.reward._servers import RewardSettings
 
 _SECTION = re.compile(r"(<!-- generated: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 _PREFIX = "KERNELBENCH_"
@@ -242,10 +244,7 @@ def commands() -> Iterator[str]:
         yield table(["Option", "Meaning"], rows)
 
 
-def settings() -> str:
-    (model,) = (
-        each for each in BaseSettings.__subclasses__() if each.model_config["env_prefix"] == _PREFIX
-    )
+def settings(model: type[BaseSettings]) -> str:
     texts = docstrings(model)
     rows = (
         [code(_PREFIX + name.upper()), default(schema["default"]), limits(schema), texts[name]]
@@ -295,7 +294,8 @@ async def sections(home: str) -> dict[str, str]:
         "causes": values("Cause", Profile, "findings", "cause"),
         "commands": "\n\n".join(commands()),
         "columns": table(["Column", "Meaning"], field_rows(Row)),
-        "settings": settings(),
+        "settings": settings(Settings),
+        "reward_settings": settings(RewardSettings),
     }
 
 

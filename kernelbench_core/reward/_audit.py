@@ -7,11 +7,13 @@ import contextlib
 import functools
 import importlib.util
 import traceback
+from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 from triton.runtime import KernelInterface
 
@@ -31,6 +33,7 @@ _NO_ARITHMETIC = {
     *("new_empty", "new_empty_strided", "new_zeros", "new_ones", "new_full"),
     *("copy", "_to_copy", "clone", "_unsafe_view", "is_pinned", "record_stream"),
 }
+_EXPORTS = (torch.Tensor.numpy, torch.Tensor.__array__, torch.Tensor.tolist)
 # Torch may still finish a reduction, by adding up a kernel's partial sums.
 _MAX_SHARE_OF_INPUT, _FREE_ELEMENTS = 1 / 16, 64
 
@@ -81,11 +84,11 @@ def _watched(entry: Callable[..., Any], allow_torch: bool) -> Callable[..., Any]
         given, arithmetic = tree_leaves((arguments, named)), _Arithmetic()
         modules = (each for each in given if isinstance(each, torch.nn.Module))
         weights = [weight for each in modules for weight in each.parameters()]
-        with _skipping_no_case(_largest([given, weights])), arithmetic.applied():
+        with _skipping_no_case(_largest([given, weights])), arithmetic.applied(), _Exports(arithmetic):
             result = entry(*arguments, **named)
         # Raised only now, where the completion's own `try` cannot catch it.
         allowed = max(_FREE_ELEMENTS, _largest(given) * _MAX_SHARE_OF_INPUT)
-        if sum(arithmetic.elements.values()) > allowed and not allow_torch:
+        if arithmetic.elements.total() > allowed and not allow_torch:
             operators = ", ".join(arithmetic.elements)
             raise Disqualified("no_custom_kernel", f"PyTorch did its work, with {operators}.")
         return result
@@ -111,7 +114,7 @@ class _Arithmetic(OperatorMode):
 
     def __init__(self) -> None:
         super().__init__()
-        self.elements: dict[str, int] = {}
+        self.elements = Counter[str]()
 
     def handle(self, operation: Operation) -> Any:
         operator, name = operation.operator, operation.name
@@ -123,10 +126,26 @@ class _Arithmetic(OperatorMode):
                 return operator.redispatch(keys, *operation.positional, **operation.keywords)
         result = operation.run()
         is_view = operator.is_view or torch.Tag.inplace_view in operator.tags
-        is_free = name in _NO_ARITHMETIC or (is_view and name != "lift_fresh")  # that is NumPy's
-        if operands and not is_free and not _is_interpreting():
-            self.elements[name] = self.elements.get(name, 0) + _largest([operands, result])
+        if operands and not is_view and name not in _NO_ARITHMETIC:
+            self.count(name, [operands, result])
         return result
+
+    def count(self, name: str, tensors: object) -> None:
+        if not _is_interpreting():
+            self.elements[name] += _largest(tensors)
+
+
+class _Exports(TorchFunctionMode):
+    """Values that are handed to NumPy or Python are computed on there."""
+
+    def __init__(self, arithmetic: _Arithmetic) -> None:
+        super().__init__()
+        self._arithmetic = arithmetic
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func in _EXPORTS:
+            self._arithmetic.count(func.__name__, args)
+        return func(*args, **kwargs or {})
 
 
 def _is_interpreting() -> bool:

@@ -1,9 +1,10 @@
-"""Judging samples together, then trying again those that may have failed through no fault of theirs.
+"""Judging samples together, and trying again where a failure may be no fault of theirs.
 
 A kernel can cause nearly any failure that a machine can, as by filling its memory. So one that is
 in doubt runs again alone, and is to blame only if it fails again and its task then runs without it.
 """
 
+import functools
 import itertools
 import logging
 import re
@@ -25,6 +26,7 @@ _RETRY_PAUSES_S = (0, 5, 15, 40)  # in all, long enough for a server to start ag
 _MAX_IN_FLIGHT = 64
 _QUEUE_IS_FULL = re.compile(r"The queue is full: .* Retry in (\d+) s")
 _FEWEST_SAMPLES = 5
+_RAISES = "def kernel_function(*inputs):\n    raise NotImplementedError\n"
 
 # By their hashes, since a task may be a long text. It is all that outlives a call.
 _sound_tasks: set[int] = set()
@@ -98,11 +100,7 @@ class _Batch:
         """Whether their task runs with no kernel. A bad one must not hide behind bad kernels."""
         task, reference = samples[0].task, None
         try:
-            request = task.request()
-            arguments = request.model_dump(exclude_unset=True, exclude={"folder_path", "timed"})
-            arguments["baselines"] = [arguments.pop("baseline", "reference")]
-            reference = await _run(server, "benchmark", arguments | {"samples": _FEWEST_SAMPLES})
-            require_sound(reference)
+            require_sound(reference := await _run_task_alone(server, task))
         except (RequestError, Unscored) as error:
             _sound_tasks.discard(self._key(task))
             ruling = Ruling("unscored", f"{error} The task is {quote(task.text)}.", reference)
@@ -110,6 +108,8 @@ class _Batch:
             for sample in samples if is_retry and _is_the_tasks(ruling) else ():
                 self._settle(sample, ruling)
             return False
+        if reference.device == "cpu":
+            _warn_of_no_gpu()
         _sound_tasks.add(self._key(task))
         return True
 
@@ -119,6 +119,18 @@ class _Batch:
 
     def _key(self, task: Task) -> int:
         return hash((self._settings.url, self._settings.ray, task))
+
+
+async def _run_task_alone(server: Server, task: Task) -> Verdict:
+    arguments = task.request().model_dump(exclude_unset=True, exclude={"folder_path", "timed"})
+    timing = {"baselines": [arguments.pop("baseline", "reference")], "samples": _FEWEST_SAMPLES}
+    verdict = await _run(server, "benchmark", arguments | timing)
+    if verdict.status == "unavailable" and verdict.cases_skipped:
+        # Its timed cases are too large for a CPU. Only a kernel is called on any others.
+        probe = await _run(server, "build_and_test", arguments | {"kernel": _RAISES})
+        if probe.status == "runtime_error":
+            return verdict.model_copy(update={"status": "passed"})
+    return verdict
 
 
 async def _rule(server: Server, sample: Sample) -> Ruling:
@@ -154,9 +166,20 @@ async def _run(server: Server, tool: str, arguments: dict[str, Any]) -> Verdict:
             await anyio.sleep(int(full[1]))
 
 
+@functools.cache
+def _warn_of_no_gpu() -> None:
+    """Once. Ray may hide the GPUs from a trainer's process that has reserved none."""
+    _log.warning(
+        "No GPU is in view, so rewards do not depend on speed. To judge on one, set "
+        "CUDA_VISIBLE_DEVICES or KERNELBENCH_URL."
+    )
+
+
 def _is_the_tasks(ruling: Ruling) -> bool:
     """Whether a fault would outlast any pause."""
-    return not ruling.verdict or ruling.verdict.status in ("passed", "bad_task", "timeout")
+    if not (verdict := ruling.verdict):
+        return True
+    return verdict.status in ("passed", "bad_task", "timeout") or bool(verdict.cases_skipped)
 
 
 def _leaves(error: BaseException) -> Iterator[BaseException]:

@@ -52,7 +52,7 @@ class RewardSettings(BaseSettings):
 @contextlib.asynccontextmanager
 async def connected(settings: RewardSettings) -> AsyncIterator[Server]:
     if not (settings.url and settings.token):
-        async with Engine(ray=settings.ray) as engine:
+        async with Engine(ray=settings.ray, shared="even_with_ray") as engine:
             yield lambda tool, arguments: getattr(engine, tool)(**arguments, wait_s=MAX_WAIT_S)
         return
     import httpx2  # here, since they take most of a second

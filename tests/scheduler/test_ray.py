@@ -21,6 +21,7 @@ from support import (
     function,
     is_gone,
     needs_package,
+    services_under,
     slow_case,
     start_server,
     wait_until,
@@ -41,7 +42,7 @@ isolated = pytest.mark.skipif(not IS_ISOLATED, reason="runs within test_a_cluste
 
 
 @pytest.mark.skipif(IS_ISOLATED, reason="already within it")
-@pytest.mark.parametrize(("chosen", "count"), [("lone_node", 1), slow_case("not lone_node", 6)])
+@pytest.mark.parametrize(("chosen", "count"), [("lone_node", 1), slow_case("not lone_node", 7)])
 def test_a_cluster(chosen, count):
     isolate = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && "$@"', "-"]
     if subprocess.run([*isolate, "true"]).returncode:
@@ -119,6 +120,7 @@ def node_of(cluster, nodes, run_id):
 
 
 WHERE = "import os\nprint('runner in ' + os.getcwd())\n"
+SUM = function("return x + y", "x, y")
 
 
 @isolated
@@ -136,6 +138,24 @@ def test_a_lone_node_judges_a_kernel(tmp_path):
             assert node_of(server, [node], run_id) is node
     finally:
         node.kill()
+
+
+@isolated
+def test_a_trainers_processes_share_the_cluster(nodes, python, tmp_path):
+    script = f"""if True:
+        from concurrent.futures import ProcessPoolExecutor
+        from kernelbench_core.reward import compute_score
+        kernels = [open("{ROOT}/tasks/vector_add/solution.py").read(), {WHERE + SUM!r}]
+        task = {{"task": "vector_add", "cases": ["n=5000"]}}
+        for each in ProcessPoolExecutor(2).map(compute_score, "ab", kernels, [task] * 2):
+            print(each["status"], each["run_id"])
+    """
+    finished = python("-c", script, KERNELBENCH_HOME=str(tmp_path), KERNELBENCH_RAY=ADDRESS)
+    services = len(services_under(tmp_path))
+    with start_server(tmp_path) as server:  # which stops the service
+        right, _, plain, run_id = finished.stdout.split()
+        assert (right, plain, services) == ("passed", "no_custom_kernel", 1), finished.stderr
+        assert node_of(server, nodes, run_id)
 
 
 @isolated
