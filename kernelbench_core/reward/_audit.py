@@ -84,7 +84,11 @@ def _watched(entry: Callable[..., Any], allow_torch: bool) -> Callable[..., Any]
         given, arithmetic = tree_leaves((arguments, named)), _Arithmetic()
         modules = (each for each in given if isinstance(each, torch.nn.Module))
         weights = [weight for each in modules for weight in each.parameters()]
-        with _skipping_no_case(_largest([given, weights])), arithmetic.applied(), _Exports(arithmetic):
+        with (
+            _skipping_no_case(_largest([given, weights])),
+            arithmetic.applied(),
+            _Exports(arithmetic),
+        ):
             result = entry(*arguments, **named)
         # Raised only now, where the completion's own `try` cannot catch it.
         allowed = max(_FREE_ELEMENTS, _largest(given) * _MAX_SHARE_OF_INPUT)
@@ -121,7 +125,7 @@ class _Arithmetic(OperatorMode):
         operands = _tensors_in([operation.positional, operation.keywords])
         if operator.namespace != "aten" and operands:  # a custom operator may call torch in turn
             below = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.Python)
-            keys = torch._C._dispatch_keys(operands[0]) & below  # type: ignore[operator]
+            keys = torch._C._dispatch_keys(operands[0]) & below
             with self:
                 return operator.redispatch(keys, *operation.positional, **operation.keywords)
         result = operation.run()
