@@ -181,13 +181,15 @@ def arguments(tools: Sequence[Tool]) -> Iterator[str]:
         request = request_of(tool.name)
         owners = own_classes(request) if request else []
         notes = {name: text for owner in owners for name, text in docstrings(owner).items()}
+        # The published schema leaves out limits that no sensible call comes near.
+        whole = request.model_json_schema() if request else tool.input_schema
         rows, repeated = [], dict[str, list[str]]()
         for name, schema in tool.input_schema["properties"].items():
             is_required = name in tool.input_schema.get("required", [])
             row = (
                 code(name),
                 "required" if is_required else default(schema.get("default")),
-                limits(schema),
+                limits(whole["properties"][name]),
                 f"{prose(schema['description'])} {notes.get(name, '')}",
             )
             if request and shown.setdefault(row, tool.name) != tool.name:

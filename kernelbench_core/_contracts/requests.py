@@ -28,7 +28,7 @@ MAX_SAMPLES = 2000
 
 _TASK = "A name from list_tasks, a file or folder, or source text."
 _KERNEL = (
-    "Python, CUDA or C++ text, a path (optionally path::name), run:ID or git:REV. It defines "
+    "Python, CUDA or C++ text, a path, path::name, run:ID or git:REV. It defines "
     "kernel_function, or ModelNew for a KernelBench problem."
 )
 _BASELINE = "'reference', its torch.compile as 'compile' or 'max-autotune', or any kernel"
@@ -43,8 +43,8 @@ class Request(BaseModel):
     cases: list[str] = Field(
         [],
         max_length=MAX_CASES,
-        description="Sizes to use instead of the task's, each like 'rows=32,cols=4127'. For a "
-        "KernelBench problem they override module globals.",
+        description="Sizes in place of the task's, each like 'rows=32,cols=4127'. They override a "
+        "KernelBench problem's globals.",
     )
     """Values are Python literals or arithmetic like `2**20`. Names left out keep the task's first
     values, unless it is one of the task's own cases."""
@@ -55,22 +55,23 @@ class Request(BaseModel):
     convolutions only."""
     tolerance: ToleranceName | SkipJsonSchema[None] = Field(
         None,
-        description="Default: the task's own, else guarded (1%, allowing for rounding noise). "
-        "strict: rounding noise only. slack: 99% of elements within 1%. origin: the rule, "
-        "inputs and seeds of the task's own format.",
+        description="Default: the task's, else guarded (1%, allowing for rounding noise). "
+        "strict: that noise only. slack: 99% of elements within 1%. origin: the task format's "
+        "rule, inputs and seeds.",
     )
     rtol: Annotated[float, Field(gt=0, lt=1)] | SkipJsonSchema[None] = Field(
         None, description="Replaces the tolerance's relative error."
     )
     backward: bool | SkipJsonSchema[None] = Field(
         None,
-        description="Also check and time the gradients of inputs and parameters, through "
-        "autograd. Default: the task's BACKWARD.",
+        description="Also check and time gradients, through autograd. Default: the task's "
+        "BACKWARD.",
     )
+    """They are those of inputs and parameters."""
     arch: str = Field(
         "sm_90",
         pattern=r"^sm_[1-9]\d{1,2}a?$",
-        description="Architecture to compile for when there is no GPU.",
+        description="What to compile for if there is no GPU.",
     )
     """From `sm_90` on, with all its features."""
     build: BuildChoice = Field("auto", description="full: always use torch's real, slow headers.")
@@ -87,7 +88,7 @@ class Request(BaseModel):
         DEFAULT_WAIT_S,
         ge=0,
         le=MAX_WAIT_S,
-        description="After this long the call answers 'running'; continue with get_run.",
+        description="After this the call answers 'running'; go on with get_run.",
     )
     """Several clients give up on a call at 60 s."""
 

@@ -3,7 +3,7 @@
 import contextlib
 import difflib
 import inspect
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Annotated, Any, TypeVar
 
 from mcp.server import MCPServer
@@ -33,7 +33,7 @@ from kernelbench_core import (
     __version__,
 )
 
-from . import descriptions
+from . import descriptions, schemas
 from .resources import add_resources
 
 T = TypeVar("T")
@@ -53,29 +53,30 @@ class _Server(MCPServer[Engine]):
     """The SDK drops a misspelt argument silently, which would run the wrong job."""
 
     caller: Caller
+    _listed: Sequence[Tool] = ()
 
     async def read_resource(self, uri: Any, context: Any = None) -> Any:
         with self.caller(context and context.request_context.request):
             return await super().read_resource(uri, context)
 
     async def list_tools(self) -> list[Tool]:
-        tools = await super().list_tools()
-        for tool in tools:
-            tool.input_schema["additionalProperties"] = False
-            for schema in tool.input_schema.get("properties", {}).values():
-                if schema.get("default", "") is None:  # some clients would send it back as "null"
-                    del schema["default"]
-        return tools
+        if not self._listed:  # every call reads it
+            self._listed = await super().list_tools()
+            for tool in self._listed:
+                assert tool.output_schema
+                tool.input_schema = schemas.for_arguments(tool.input_schema)
+                tool.output_schema = schemas.for_result(tool.output_schema)
+        return list(self._listed)
 
     async def call_tool(self, name: str, arguments: dict[str, Any], context: Any = None) -> Any:
-        schemas = {tool.name: tool.input_schema for tool in await self.list_tools()}
-        _require_known("tool", name, list(schemas))
+        inputs = {tool.name: tool.input_schema for tool in await self.list_tools()}
+        _require_known("tool", name, list(inputs))
         for argument in arguments:
-            _require_known("argument", argument, list(schemas[name].get("properties", {})))
+            _require_known("argument", argument, list(inputs[name]["properties"]))
         given = {argument: value for argument, value in arguments.items() if value is not None}
-        for argument in schemas[name].get("required", []):
+        for argument in inputs[name].get("required", []):
             if argument not in given:
-                meaning = schemas[name]["properties"][argument]["description"]
+                meaning = inputs[name]["properties"][argument]["description"]
                 raise ToolError(f"Missing argument {argument!r}: {meaning}")
         with self.caller(context and context.request_context.request):
             return await super().call_tool(name, given, context)

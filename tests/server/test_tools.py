@@ -3,8 +3,11 @@
 import json
 from pathlib import Path
 
+import jsonschema
 import pytest
 from support import DOUBLE, RIGHT, SLEEPER, WRONG, codes, expect, function, start_server
+
+import kernelbench_core
 
 TOOLS = {
     "build_and_test",
@@ -31,11 +34,50 @@ def test_tools_are_described_within_the_limits_of_real_clients(server):
         assert tool.output_schema["type"] == "object"
         schema = json.dumps(tool.input_schema)
         assert len(schema) < 4000
-        assert not any(word in schema for word in ("anyOf", "$ref", "prefixItems", "null"))
+        refused = ("anyOf", "$ref", "prefixItems", "null", "exclusiveM")
+        assert not any(word in schema for word in refused)
         for parameter in tool.input_schema.get("properties", {}).values():
             assert parameter["type"] and parameter["description"]
     read_only = {tool.name for tool in tools if tool.annotations.read_only_hint}
     assert read_only == {"history", "list_tasks", "get_task", "environment", "get_run"}
+
+
+def test_the_list_of_tools_is_small(server):
+    listed = server.portal.call(server.client.list_tools)
+
+    def size_bytes(**options):
+        return len(listed.model_dump_json(by_alias=True, exclude_none=True, **options).encode())
+
+    assert size_bytes() <= 50_000
+    assert size_bytes(exclude={"tools": {"__all__": {"output_schema"}}}) <= 20_000
+
+
+def test_output_schemas_name_each_field_and_refuse_a_wrong_one(server):
+    tools = server.portal.call(server.client.list_tools).tools
+    schemas = {tool.name: tool.output_schema for tool in tools}
+    for schema in schemas.values():
+        assert list(schema["properties"]) == list(
+            getattr(kernelbench_core, schema["title"]).model_fields
+        )
+    verdict = server.test(DOUBLE, RIGHT)
+    report = server.call("get_run", run_id=verdict["run_id"])
+    is_verdict, is_report = (
+        jsonschema.Draft202012Validator(schemas[name]).is_valid
+        for name in ("build_and_test", "get_run")
+    )
+    assert is_verdict(verdict) and is_report(report)
+    for wrong in ({"status": "fine"}, {"summary": None}, {"warnings": [{"code": "noisy"}]}):
+        assert not is_verdict(verdict | wrong)
+        assert not is_report(report | {"result": verdict | wrong})
+    assert not is_verdict(verdict | {"cases": [{"name": "", "kernel_us": "1"}]})
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "limit"),
+    [("rtol", 0, "greater than 0"), ("wait_s", 10**6, "86400"), ("tag", "x" * 101, "at most 100")],
+)
+def test_a_limit_that_the_schema_leaves_out_is_in_the_error(server, name, value, limit):
+    assert limit in server.error("build_and_test", task=DOUBLE, kernel=RIGHT, **{name: value})
 
 
 def test_a_right_kernel_gets_a_measured_speedup(server):

@@ -1,0 +1,68 @@
+"""Making the tools' schemas small, since many clients put the whole list in a model's context.
+
+A published schema accepts all that the original does. The engine's models have the last word.
+"""
+
+from typing import Any
+
+Schema = dict[str, Any]
+
+# No sensible call comes near a greater maximum, and the engine's error states it.
+_GREATEST_USEFUL_MAXIMUM = 10_000
+_MOST_LISTED_VALUES = 12  # every status, but not every warning's code
+
+
+def for_arguments(original: Schema) -> Schema:
+    properties = {name: _argument(each) for name, each in original["properties"].items()}
+    return original | {"properties": properties, "additionalProperties": False}
+
+
+def _argument(original: Schema) -> Schema:
+    # Gemini refuses a tool with an exclusive bound.
+    schema = {key.replace("exclusiveM", "m"): value for key, value in original.items()}
+    needless = {"maxLength", "pattern"}
+    if schema.get("default") in (None, "", []):  # some clients would send null back as "null"
+        needless.add("default")
+    if schema.get("minimum") == 0:
+        needless.add("minimum")
+    if schema.get("maximum", 0) > _GREATEST_USEFUL_MAXIMUM:
+        needless.add("maximum")
+    return {key: value for key, value in schema.items() if key not in needless}
+
+
+def for_result(original: Schema) -> Schema:
+    """Names and types alone. Meanings are in the tool's description and the reference."""
+    return {"title": original["title"], **_shape(original, original.get("$defs", {}))}
+
+
+def _shape(schema: Schema, definitions: dict[str, Schema]) -> Schema:
+    if "$ref" in schema:
+        return _shape(definitions[schema["$ref"].rpartition("/")[2]], definitions)
+    if "anyOf" in schema:
+        return _either([_shape(each, definitions) for each in schema["anyOf"]])
+    shape = {key: schema[key] for key in ("type", "required") if key in schema}
+    if 0 < len(schema.get("enum", ())) <= _MOST_LISTED_VALUES:
+        shape["enum"] = schema["enum"]
+    for key in ("items", "additionalProperties"):
+        if isinstance(schema.get(key), dict):
+            shape[key] = _shape(schema[key], definitions)
+    if fields := schema.get("properties"):
+        shape["properties"] = {name: _shape(each, definitions) for name, each in fields.items()}
+    return shape
+
+
+def _either(choices: list[Schema]) -> Schema:
+    match choices:
+        case [{"type": str(kind)} as only, {"type": "null"}]:
+            values = {"enum": [*only["enum"], None]} if "enum" in only else {}
+            return only | {"type": [kind, "null"]} | values
+        case [first, *others] if all("properties" in each for each in choices):
+            # Any tool's result: the fields that all have. Each tool's own schema has the rest.
+            shared = {
+                name: field
+                for name, field in first["properties"].items()
+                if all(each["properties"].get(name) == field for each in others)
+            }
+            required = [name for name in first["required"] if name in shared]
+            return {"type": "object", "required": required, "properties": shared}
+    return {"anyOf": choices}
