@@ -46,13 +46,13 @@ EXERCISE = code("""
         try:
             result = function(*args, **kwargs)
         except Exception as error:
-            print("answer:", type(error).__name__, str(error).partition("arguments")[0])
+            print("answer:", type(error).__name__, repr(str(error)))
             return
         for each in result if isinstance(result, list) else [result]:
             if isinstance(each, torch.Tensor):
                 each = each.tolist(), each.dtype, each.stride(), each.requires_grad
             print("answer:", each)
-    for function in (ops.made, ops.computed, ops.described):
+    for function in (ops.made, ops.computed, ops.described, ops.allocated):
         show(function, x)
     for way in range(7):
         show(ops.refused, x, way)
@@ -68,6 +68,33 @@ EXERCISE = code("""
     show(ops.twice, x=x)
     show(ops.twice, None)
     show(lambda: ops.__doc__)
+
+    # Every function on every value. Errors are long, so a checksum stands for their words.
+    import collections, numpy, re, types, zlib
+    def values():
+        return [
+            None, True, *range(5), -1, 300, 2**40, 2**70, 1.5, 1j, numpy.float32(2), numpy.int64(2),
+            "ab", b"ab", torch.half, torch.device("cpu"), torch.ones(2), torch.tensor(3), x.shape,
+            [], (1, 2), [1, 2.5], [1, 2, 3], [True, None], ["a", b"b"], ["a", 1], [[1], (), [2, 3]],
+            [torch.ones(1), None], (1, None, ["a"]), (1, 2, "a"), range(2), {1, 2}, numpy.arange(2),
+            (each for each in (1, 2)), {"a": 1}.keys(), {}, {"a": 1}, {"b": [(1, 0)], "a": []},
+            dict.fromkeys(range(40, 0, -7), 1), types.MappingProxyType({1: 2.0}),
+            collections.UserDict(a=1.0),
+        ]
+    def outcome(function, *args, **kwargs):
+        try:
+            return repr(function(*args, **kwargs))
+        except Exception as error:
+            words = re.sub("0x[0-9a-f]+", "", f"{error} {error.__cause__}")
+            return f"{type(error).__name__}:{zlib.crc32(words.encode()) % 10_000}"
+    for name, function in vars(ops).items():
+        if callable(function):
+            print("answer:", repr(function.__doc__))
+            if name not in ("made", "computed", "described", "allocated", "refused", "taken"):
+                print("answer:", name, *(outcome(function, each) for each in values()))
+    for kwargs in ({}, {"x": 1}, {"x": 1.0}, {"y": 2}, {"x": 1, "y": []}, {"z": b""}, {"w": 1}):
+        print("answer:", outcome(ops.named, **kwargs), outcome(ops.named, 1, **kwargs))
+    print("answer: chosen", *map(ops.which, (1.5, "a", [1.5], {"a": 1}, None)))
 """)
 
 
@@ -95,14 +122,18 @@ def test_load_inline_takes_the_light_build_once(cpu_server, home):
 )
 def test_both_builds_give_the_same_answers_and_errors(cpu_server, tmp_path, level, first):
     (tmp_path / "host_api.cpp").write_text(first + (EXTENSIONS / "host_api.cpp").read_text())
+    shutil.copy(EXTENSIONS / "bindings.h", tmp_path)
     (tmp_path / "kernel.py").write_text(EXERCISE.replace("-O3", level))
     answers = {}
     for choice in ("auto", "full"):
         verdict = expect(cpu_server.check(DOUBLE, tmp_path / "kernel.py", build=choice), "passed")
         assert "full_build" not in codes(verdict)
-        lines = cpu_server.log(verdict["run_id"]).split("\n")
+        log = cpu_server.log(verdict["run_id"])
+        assert "characters left out" not in log
+        lines = log.split("\n")
         answers[verdict["build"]] = [each for each in lines if each.startswith("answer:")]
-    assert answers["light"] == answers["full"] and len(answers["full"]) > 60
+    assert answers["light"] == answers["full"] and len(answers["full"]) > 140
+    assert answers["light"][-1] == "answer: chosen double string doubles map tensor"
 
 
 # Each is one line of mistakes that a looser stand-in would accept.
@@ -116,6 +147,12 @@ REFUSED = [
     "torch::Tensor relu(const torch::Tensor& x) { return relu(x); }",
     "void g() { at::cuda::getCurrentCUDAStream(); }",
     "void h() { C10_CUDA_KERNEL_LAUNCH_CHECK(); }",
+    "void j() { auto base = at::detail::empty_cpu({1}, at::kInt); at::Tensor x = base; }",
+    "void k() { at::detail::empty_cpu({1}, at::kInt).cpu(); }",
+    "void l() { at::detail::empty_cpu({1}, at::kInt).contiguous().sum(); }",
+    "void n() { torch::detail::empty_cpu({1}, at::kInt); }",
+    "void o(torch::Tensor x) { at::detail::empty_cuda({1}, x.options()); }",
+    'void p(torch::Tensor x) { AT_DISPATCH_FLOATING_TYPES(x.type(), "p", [] {}); }',
     "float link[4];",
     "int py;",
     "int HAVE_ALARM;",
@@ -177,6 +214,10 @@ def test_the_kernels_own_error_needs_no_full_build(server, device_code, statemen
         "torch::Tensor var(const torch::Tensor& x, int64_t dim) { return x; }",
         "auto g() { return torch::dtype<float>(); }",
         "std::deque<int> h;",
+        *(
+            f'void j({argument}) {{}} void k(py::module_& m) {{ m.def("j", j); }}'
+            for argument in ("std::vector<char>", "std::optional<at::IntArrayRef>", "std::tuple<>")
+        ),
         "pthread_spinlock_t i; struct stat j;",
     ],
 )
@@ -213,10 +254,25 @@ def test_a_failure_to_load_is_told_from_one_to_compile(cpu_server, kernel, phras
     assert verdict["build"] == "light"
 
 
-def test_a_wrong_argument_is_named(cpu_server):
+def test_a_wrong_argument_is_shown_beside_the_signature(cpu_server):
     kernel = INLINE.replace("(torch::Tensor x)", "(torch::Tensor x, int rows)")
     kernel += "twice = kernel_function\nkernel_function = lambda x: twice(x, 1.5)\n"
-    expect(cpu_server.check(DOUBLE, kernel), "runtime_error", "Argument 2 is float")
+    verdict = cpu_server.check(DOUBLE, kernel)
+    expect(verdict, "runtime_error", "arg1: int)", "Invoked with: Tensor, 1.5")
+
+
+def test_a_second_module_is_reported_without_a_full_build(cpu_server):
+    module = 'PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) { m.def("twice", &twice); }'
+    kernel = INLINE.replace('}\n"""', f'}}\n{module}\n"""')
+    verdict = cpu_server.check(DOUBLE, kernel)
+    assert expect(verdict, "build_error", "PyInit_", "functions=")["build"] == "light"
+
+
+@needs_nvcc
+def test_dispatch_on_a_tensors_type_is_reported_without_a_full_build(cpu_server):
+    dispatch = 'AT_DISPATCH_FLOATING_TYPES(x.type(), "k", [] {});'
+    verdict = cpu_server.check(DOUBLE, source_with(dispatch, after="__global__ void k() {}"))
+    assert expect(verdict, "build_error", "line 4", "scalar_type()")["build"] == "light"
 
 
 def test_a_source_file_names_its_entry_or_is_refused(server, tmp_path):
@@ -302,6 +358,17 @@ def test_without_a_gpu_cuda_is_built_lightly_and_reports_its_resources(cpu_serve
 @pytest.mark.parametrize("kernel", CUDA_KERNELS, ids=lambda path: path.stem)
 def test_light_cuda_builds_need_no_gpu(cpu_server, kernel):
     verdict = cpu_server.check(DOUBLE, kernel)
+    assert expect(verdict, "unavailable", "compiled for sm_90")["build"] == "light"
+
+
+@pytest.mark.slow
+@needs_nvcc
+def test_nvcc_compiles_every_kind_of_binding_lightly(cpu_server, tmp_path):
+    shutil.copy(EXTENSIONS / "bindings.h", tmp_path)
+    module = "PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) { bind_every_kind(m); }"
+    source = f'#include <torch/extension.h>\n#include "bindings.h"\n{module}\n'
+    (tmp_path / "kernel.cu").write_text(source)
+    verdict = cpu_server.check(DOUBLE, tmp_path / "kernel.cu")
     assert expect(verdict, "unavailable", "compiled for sm_90")["build"] == "light"
 
 

@@ -16,6 +16,16 @@ _NO_CUTLASS = re.compile(r"\b(cutlass|cute)/\S+: No such file")
 _NOT_LOADED = re.compile(
     r"undefined symbol: (?P<symbol>\w+)|cannot open shared object file|not define module export"
 )
+_COMMON_MISTAKES = (
+    (
+        re.compile(r"(redefinition|multiple definition) of .*(PyInit|pybind11)_"),
+        "Keep one PYBIND11_MODULE. With functions=, load_inline writes one itself.",
+    ),
+    (
+        re.compile(r"DeprecatedTypeProperties.* to .c10::ScalarType"),
+        "Pass the tensor's scalar_type() in place of its type().",
+    ),
+)
 
 
 class TorchExtension(Language):
@@ -57,7 +67,9 @@ class TorchExtension(Language):
             )
         if isinstance(error, BuildError):
             diagnostics = diagnose(str(error), checkout) or [checkout.diagnose(error)]
-            return build_error("Compiling the extension", diagnostics)
+            first = diagnostics[0].message
+            advice = next((text for sign, text in _COMMON_MISTAKES if sign.search(first)), "")
+            return build_error("Compiling the extension", diagnostics, advice)
         if "No device of requested type" in str(error):
             return Failure(
                 status="unavailable",

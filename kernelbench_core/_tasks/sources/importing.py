@@ -6,6 +6,7 @@ import ast
 import importlib
 import importlib.machinery
 import os
+import re
 import shutil
 import sys
 import traceback
@@ -21,6 +22,8 @@ from ..._contracts.results import Diagnostic
 from .imports import ALWAYS_INSTALLED
 
 _MAX_MESSAGE_CHARS = 600
+_PRINTED_TENSOR = re.compile(r"(Parameter containing:\n)?tensor\(([^()]|\([^()]*\))*+\)")
+_NUMBER_PROTOCOL = re.compile(r"typing\.Supports(Int|Float)( \| typing\.SupportsIndex)?")
 
 
 @dataclass(frozen=True)
@@ -181,5 +184,8 @@ def describe_error(error: BaseException) -> str:
     text = str(error).strip()
     if text.startswith("CUDA error"):
         text = text.partition("\n")[0]  # the rest is the same advice every time
+    if "incompatible function arguments" in text:  # pybind11's, whose point would be cut off
+        text = _PRINTED_TENSOR.sub("Tensor", text)
+        text = _NUMBER_PROTOCOL.sub(lambda found: found[1].lower(), text)
     text = shorten(text, _MAX_MESSAGE_CHARS).encode(errors="replace").decode()
     return f"{type(error).__name__}: {text}" if text else type(error).__name__

@@ -1,6 +1,8 @@
 // Much of what the light headers offer on the host. Both builds must give the same answers.
 #include <torch/extension.h>
 
+#include "bindings.h"
+
 using torch::Tensor;
 
 std::vector<Tensor> made(Tensor x) {
@@ -74,4 +76,6 @@ PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {
         py::arg("weights"), py::arg("maybe") = py::none(), py::arg("text") = std::string("four"));
   m.def("refused", torch::wrap_pybind_function(refused));
   m.def("twice", [](Tensor x) { return x * 2; });
+  m.def("allocated", allocated);
+  bind_every_kind(m);
 }

@@ -4,12 +4,11 @@ Every doubt goes to the full build, which is slow but has the last word.
 """
 
 import re
-from collections import Counter
 from pathlib import Path
 
 from ...compiler_errors import CompilerMessage, read_errors
 from ..unit import Unit
-from .headers import layer_reached
+from .headers import layer_reached, redundant
 from .operators import header_of
 from .survey import Layer, Survey
 
@@ -45,6 +44,9 @@ _LEANS_ON_HEADERS = re.compile(
 _BY_FLAGS = {"omp_": r"omp\.h", **dict.fromkeys(("_mm", "__m"), r"(imm|x86)intrin\.h")}
 _OF_INTRINSICS = re.compile(r"(intrin|arm_neon|arm_sve)\.h$")  # such as one that this CPU lacks
 _MISSING_FILE = re.compile(r"^(?!ATen/|THC/|c10/|pybind11/|torch/)\S+: No such file")
+# Two common mistakes that name torch's types, but that its real headers refuse too.
+_SECOND_MODULE = re.compile(r"redefinition of .*\b(PyInit|pybind11_init)_")
+_DISPATCH_ON_TYPE = re.compile(r'from "(const )?at::DeprecatedTypeProperties" to "c10::ScalarType"')
 _FUNCTION_OF_TENSORS = re.compile(r"[\w>&]\s+(\w+)\s*\([^()]*\bTensor\b")
 
 
@@ -53,8 +55,9 @@ class NotCovered(Exception):
 
 
 def require_covered(unit: Unit, survey: Survey) -> None:
+    harmless = _USED_AS_THEY_ARE | redundant(unit, survey)
     for header in unit.torch_headers:
-        layer = 0 if header in _USED_AS_THEY_ARE else layer_reached(header)
+        layer = 0 if header in harmless else layer_reached(header)
         if layer is None or layer >= len(survey.layers):
             raise NotCovered(f"it includes {header}")
     if unit.torch_headers and _WHOLE_OF_ATEN.isdisjoint(unit.torch_headers):
@@ -75,9 +78,6 @@ def require_covered(unit: Unit, survey: Survey) -> None:
     standards = re.findall(r"-std[= ](?:c|gnu)\+\+(\d\d)", " ".join(unit.flags))
     if standards and int(standards[-1]) < survey.standard:
         raise NotCovered(f"torch's headers are written for C++{survey.standard}")
-    for name, count in Counter(re.findall(r'\.\s*def\s*\(\s*"(\w+)"', unit.text)).items():
-        if count > 1:
-            raise NotCovered(f"it binds {name} more than once")
 
 
 def require_own_errors(output: str, unit: Unit, survey: Survey) -> str:
@@ -102,9 +102,11 @@ def _is_own(error: CompilerMessage, unit: Unit, survey: Survey) -> bool:
         return True
     if Path(error.file).resolve() not in unit.files:
         return False
-    if _MISSING_FILE.search(error.text):
+    if _MISSING_FILE.search(error.text) or _SECOND_MODULE.search(error.text):
         return True
     line = error.source_line()
+    if _DISPATCH_ON_TYPE.search(error.text) and "AT_DISPATCH_" in line:
+        return True
     if found := _UNKNOWN_MEMBER.search(error.text):
         return not _is_used(found[found.lastindex or 0], unit, survey)
     if found := _UNKNOWN_NAME.search(error.text):

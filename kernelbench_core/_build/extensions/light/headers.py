@@ -5,7 +5,7 @@ import re
 import shutil
 from pathlib import Path
 
-from ...._tasks.sources.c_syntax import code_of, identifiers
+from ...._tasks.sources.c_syntax import INCLUDE, code_of, identifiers
 from ...._tasks.sources.importing import write_files
 from ..recipes import LIGHT_FOLDER
 from ..unit import Unit
@@ -17,6 +17,7 @@ _INCLUDE = LIGHT_FOLDER / "include"
 # Headers that another stand-in serves for, each with the layer that the real one reaches.
 ALIASES = {
     "ATen/Dispatch.h": ("ATen/ATen.h", 0),
+    "ATen/cuda/EmptyTensor.h": ("light/empty_cuda.h", 0),
     "ATen/cuda/Exceptions.h": ("c10/cuda/CUDAException.h", 6),
     "c10/util/Exception.h": ("light/errors.h", 0),
     "c10/util/Optional.h": ("ATen/ATen.h", 0),
@@ -90,6 +91,21 @@ def write(folder: Path, unit: Unit, survey: Survey) -> None:
     shutil.copytree(_INCLUDE, folder)
     write_files({f"chosen/{name}.h": text for name, text in chosen.items()}, folder)
     write_files({name: f"#include <{other}>\n" for name, (other, _) in ALIASES.items()}, folder)
+    write_files(dict.fromkeys(redundant(unit, survey), ""), folder)
+
+
+def redundant(unit: Unit, survey: Survey) -> set[str]:
+    """Its includes that have no stand-in and need none, since another of them has them already."""
+    layers = (
+        layer
+        for header, layer in zip(LAYERS, survey.layers, strict=False)
+        if header == LAYERS[0] or header in unit.torch_headers  # coverage insists on the first
+    )
+    reached = set().union(*(each.torch_headers.intersection(unit.torch_headers) for each in layers))
+    reached -= {*INCLUDE.findall(_own_text())}  # an empty one would hide it from the light headers
+    return {
+        each for each in reached if layer_reached(each) is None and not (_INCLUDE / each).exists()
+    }
 
 
 def layer_reached(header: str) -> int | None:
@@ -116,9 +132,13 @@ def _macros_reached(names: set[str], survey: Survey) -> list[dict[str, str]]:
 
 
 @functools.cache
+def _own_text() -> str:
+    return "".join(path.read_text() for path in _INCLUDE.rglob("*.h"))
+
+
+@functools.cache
 def _own_macros() -> set[str]:
-    text = "".join(path.read_text() for path in _INCLUDE.rglob("*.h"))
-    return set(re.findall(r"^#define (\w+)", text, re.MULTILINE))
+    return set(re.findall(r"^#define (\w+)", _own_text(), re.MULTILINE))
 
 
 def _libraries_named(code: str, names: set[str]) -> set[str]:

@@ -10,6 +10,7 @@
 
 #include <light/support.h>
 
+#include <deque>
 #include <sstream>
 
 namespace py = pybind11;
@@ -35,6 +36,10 @@ static_assert(int(c10::kCPU) == 0 && int(c10::kCUDA) == 1 && int(c10::kStrided) 
 static_assert(int(c10::MemoryFormat::Contiguous) == 0 && int(c10::MemoryFormat::Preserve) == 1);
 static_assert(int(c10::MemoryFormat::ChannelsLast) == 2);
 static_assert(int(c10::MemoryFormat::ChannelsLast3d) == 3);
+// The light build reports AT_DISPATCH on `x.type()` as the kernel's own error.
+constexpr auto dispatch_on = [](auto& type) -> decltype(::detail::scalar_type(type)) { return {}; };
+static_assert(std::is_invocable_v<decltype(dispatch_on), c10::ScalarType&>);
+static_assert(!std::is_invocable_v<decltype(dispatch_on), at::DeprecatedTypeProperties&>);
 
 namespace kernelbench_light {
 
@@ -142,102 +147,169 @@ void Message::raise(const char* error, const char* if_empty) const {
   C10_THROW_ERROR(Error, text);
 }
 
-// Bindings.
+// Converting.
 
-struct Mismatch {
-  size_t index;
-  std::string wanted;
-};
+using py::detail::make_caster;
 
-template <typename T> static auto converter(PyObject* const* arguments, size_t index) {
-  py::detail::make_caster<T> caster;
-  if (!caster.load(arguments[index], /*convert=*/true)) {
-    throw Mismatch{index, py::detail::make_caster<T>::name.text};
-  }
-  return caster;
+template <typename T> const char* python_name() {
+  static constexpr auto name = make_caster<T>::name;
+  return name.text;
+}
+template <> const char* python_name<void>() { return python_name<py::detail::void_type>(); }
+
+template <typename T> bool load_value(Given given, T& value) {
+  make_caster<T> caster;
+  if (!caster.load(given.object, given.converts)) return false;
+  value = py::detail::cast_op<T>(std::move(caster));
+  return true;
 }
 
-template <typename T> void load(PyObject* const* arguments, size_t index, T& value) {
-  value = py::detail::cast_op<T>(converter<T>(arguments, index));
-}
-
-template <typename T> void load_sizes(PyObject* const* arguments, size_t index, T& values) {
-  py::detail::make_caster<c10::IntArrayRef> caster;  // it holds the values, so must not move
-  if (!caster.load(arguments[index], /*convert=*/true)) throw Mismatch{index, "tuple[int, ...]"};
+template <typename T> bool load_sizes(Given given, T& values) {
+  make_caster<c10::IntArrayRef> caster;
+  if (!caster.load(given.object, given.converts)) return false;
   values = py::detail::cast_op<c10::IntArrayRef>(caster).vec();
+  return true;
 }
-template void load_sizes(PyObject* const*, size_t, std::vector<int64_t>&);
+template bool load_sizes(Given, std::vector<int64_t>&);
 
-template <typename T> PyObject* cast(const T& value) { return py::cast(value).release().ptr(); }
+template <typename T> _object* cast_value(const T& value) {
+  return py::cast(value).release().ptr();
+}
 
-#define CONVERT(...)                                               \
-  template void load(PyObject* const*, size_t, __VA_ARGS__&);      \
-  template PyObject* cast(const __VA_ARGS__&);
-#define CONVERT_EVERY_FORM(T) CONVERT(T) CONVERT(std::optional<T>) CONVERT(std::vector<T>)
-CONVERT_EVERY_FORM(Tensor) CONVERT_EVERY_FORM(int) CONVERT_EVERY_FORM(long)
-CONVERT_EVERY_FORM(float) CONVERT_EVERY_FORM(double)
-CONVERT(bool) CONVERT(long long) CONVERT(unsigned) CONVERT(unsigned long)
-CONVERT(unsigned long long) CONVERT(std::string) CONVERT(c10::ScalarType)
+#define CONVERT_RESULT(T)                \
+  template const char* python_name<T>(); \
+  template PyObject* cast_value(T const&);
+#define CONVERT(T) CONVERT_RESULT(T) template bool load_value(Given, T&);
+#define CONVERT_INTEGER(T) CONVERT(signed T) CONVERT(unsigned T)
+CONVERT_INTEGER(char) CONVERT_INTEGER(short) CONVERT_INTEGER(int) CONVERT_INTEGER(long)
+CONVERT_INTEGER(long long) CONVERT(bool) CONVERT(float) CONVERT(double) CONVERT(std::string)
+CONVERT(Tensor) CONVERT(Scalar) CONVERT(c10::ScalarType) CONVERT(c10::Device)
+CONVERT_RESULT(const char*) CONVERT_RESULT(c10::IntArrayRef)
 
 PyObject* none() { return py::none().release().ptr(); }
+bool is_none(PyObject* object) { return object == Py_None; }
 
-PyObject* pack(PyObject* const* items, size_t count) {
-  PyObject* tuple = PyTuple_New(count);
-  for (size_t index = 0; index < count; ++index) PyTuple_SET_ITEM(tuple, index, items[index]);
-  return tuple;
+const char* python_name(Container container, const char* const* items, size_t length) {
+  struct Item {};  // pybind11 writes % for a class
+  static std::deque<std::string> kept;
+  std::string& name = kept.emplace_back();
+  auto fill = [&name](const char* blank, const std::string& text) {
+    name.replace(name.find(blank), 1, text);
+  };
+  if (container == Container::array) {
+    name = python_name<std::array<Item, 1>>();
+    fill("1", std::to_string(length));
+  }
+  if (container == Container::dict) name = python_name<std::map<Item, Item>>();
+  if (container == Container::list) name = python_name<std::vector<Item>>();
+  if (container == Container::optional) name = python_name<std::optional<Item>>();
+  if (container == Container::tuple) name = python_name<std::tuple<Item>>();
+  for (; *items; ++items) {
+    fill("%", std::string(*items) + (container == Container::tuple && items[1] ? ", %" : ""));
+  }
+  return name.c_str();
 }
 
-class Binding {
- public:
-  explicit Binding(const Function& function) : function_(function), name_(function.name) {
-    for (size_t index = 0; function.parameters && index < function.arity; ++index) {
-      const Parameter& parameter = function.parameters[index];
-      parameters_.push_back({parameter.name, parameter.preset});
-    }
-  }
+// Enough of a list and of a map for pybind11's converters to fill it.
+struct Objects : std::vector<py::object> {
+  void emplace(py::object key, py::object value) { insert(end(), {key, value}); }
+};
 
-  py::object operator()(const py::args& positional, const py::kwargs& named) const {
-    HANDLE_TH_ERRORS
-    auto arguments = match(positional, named);
-    try {
-      return py::reinterpret_steal<py::object>(function_.call(function_.target, arguments.data()));
-    } catch (const Mismatch& mismatch) {
-      const char* given = Py_TYPE(arguments[mismatch.index])->tp_name;
-      refuse("Argument ", mismatch.index + 1, " is ", given, ", not ", mismatch.wanted, ".");
+static Objects& objects_of(void* objects) { return *static_cast<Objects*>(objects); }
+
+template <typename Caster> static bool open_with(Given given, Objects& objects) {
+  Caster caster;
+  if (!caster.load(given.object, given.converts)) return false;
+  objects = static_cast<Objects&&>(std::move(caster));
+  return true;
+}
+
+Items::Items(Container container) : container_(container), objects_(new Objects) {}
+Items::~Items() { delete &objects_of(objects_); }
+size_t Items::size() const { return objects_of(objects_).size(); }
+Given Items::operator[](size_t index) const { return {objects_of(objects_)[index].ptr(), converts_}; }
+
+bool Items::open(Given given, size_t length) {
+  Objects& objects = objects_of(objects_);
+  converts_ = given.converts;
+  if (container_ == Container::list) {
+    return open_with<py::detail::list_caster<Objects, py::object>>(given, objects);
+  }
+  if (container_ == Container::dict) {
+    return open_with<py::detail::map_caster<Objects, py::object, py::object>>(given, objects);
+  }
+  // The real converter needs the length as a constant. It takes any sequence, even a string.
+  if (!py::isinstance<py::sequence>(given.object)) return false;
+  auto sequence = py::reinterpret_borrow<py::sequence>(given.object);
+  if (sequence.size() != length) return false;
+  for (size_t index = 0; index < length; ++index) objects.push_back(sequence[index]);
+  return true;
+}
+
+void Items::add(PyObject* owned) {
+  if (!owned) throw py::error_already_set();
+  objects_of(objects_).push_back(py::reinterpret_steal<py::object>(owned));
+}
+
+PyObject* Items::close() const {
+  const std::vector<py::object>& objects = objects_of(objects_);
+  if (container_ == Container::list) return cast_value(objects);
+  if (container_ == Container::tuple) return py::tuple(py::cast(objects)).release().ptr();
+  py::dict entries;
+  for (size_t index = 0; index < objects.size(); index += 2) {
+    entries[objects[index]] = objects[index + 1];
+  }
+  return entries.release().ptr();
+}
+
+// Bindings.
+
+// Fills in at run time the record that pybind11 makes from a function's C++ type.
+class Binding : public py::cpp_function {
+ public:
+  Binding(py::handle module, const Function& function) {
+    auto record = make_function_record();
+    py::object earlier = py::getattr(module, function.name, py::none());
+    record->name = const_cast<char*>(function.name);
+    record->doc = const_cast<char*>(function.doc);
+    record->scope = module;
+    record->sibling = earlier;
+    record->nargs_pos = function.arity;
+    record->data[0] = function.target;
+    record->data[1] = reinterpret_cast<void*>(function.call);
+    record->impl = function.is_wrapped ? call_wrapped : call_plainly;
+    std::string signature = "(";
+    for (size_t index = 0; index < function.arity; ++index) {
+      signature += c10::str(index ? ", {" : "{", function.types[index + 1], "}");
+      if (!function.parameters) continue;
+      const auto& [name, preset, converts] = function.parameters[index];
+      record->args.emplace_back(name, nullptr, py::handle(preset).inc_ref(), converts, /*none=*/true);
     }
-    END_HANDLE_TH_ERRORS_PYBIND
+    signature += c10::str(") -> ", function.types[0]);
+    const std::type_info* no_classes = nullptr;
+    initialize_generic(std::move(record), signature.c_str(), &no_classes, function.arity);
   }
 
  private:
-  c10::SmallVector<PyObject*, 24> match(const py::args& positional, const py::kwargs& named) const {
-    c10::SmallVector<PyObject*, 24> arguments;
-    for (py::handle each : positional) arguments.push_back(each.ptr());
-    size_t names_used = 0;
-    for (size_t index = arguments.size(); index < parameters_.size(); ++index) {
-      const auto& [name, preset] = parameters_[index];
-      PyObject* given = PyDict_GetItemString(named.ptr(), name.c_str());
-      if (!given && !preset) refuse("Argument ", name, " is missing.");
-      names_used += given != nullptr;
-      arguments.push_back(given ? given : preset);
+  static py::handle call_plainly(py::detail::function_call& call) {
+    c10::SmallVector<Given, 24> arguments;
+    for (size_t index = 0; index < call.args.size(); ++index) {
+      arguments.push_back({call.args[index].ptr(), call.args_convert[index]});
     }
-    if (names_used != named.size()) refuse("A keyword is unknown or repeated. py::arg names them.");
-    if (arguments.size() != function_.arity) {
-      refuse("It takes ", function_.arity, ", and was given ", arguments.size(), ".");
-    }
-    return arguments;
+    auto attempt = reinterpret_cast<decltype(Function::call)>(call.func.data[1]);
+    PyObject* result;
+    return attempt(call.func.data[0], arguments.data(), result) ? result : PYBIND11_TRY_NEXT_OVERLOAD;
   }
 
-  template <typename... Parts> [[noreturn]] void refuse(const Parts&... parts) const {
-    throw py::type_error(c10::str(name_, "(): incompatible function arguments. ", parts...));
+  static py::handle call_wrapped(py::detail::function_call& call) {
+    HANDLE_TH_ERRORS
+    return call_plainly(call);
+    END_HANDLE_TH_ERRORS_PYBIND
   }
-
-  Function function_;
-  std::string name_;
-  std::vector<std::pair<std::string, PyObject*>> parameters_;
 };
 
 void define(PyObject* module, const Function& function) {
-  py::reinterpret_borrow<py::module_>(module).def(function.name, Binding(function), function.doc);
+  py::setattr(module, function.name, Binding(module, function));
 }
 
 void document(PyObject* module, const char* text) { py::handle(module).doc() = text; }

@@ -29,6 +29,10 @@ _MARK = "next_layer_of_the_survey"
 
 _MACRO = re.compile(r"^#(define|undef) (\w+)(.*)$", re.MULTILINE)
 _LIBRARY = re.compile(r"^#include <([\w.]+)>", re.MULTILINE)
+# Not c10/util, c10/macros or torch/headeronly, some of which the light headers use as they are.
+_TORCH_HEADER = re.compile(
+    r"^#include <((?:ATen|c10/core|c10/cuda|pybind11|torch(?!/headeronly))/[\w/.]+)>", re.MULTILINE
+)
 _FILE = re.compile(r'^# \d+ "(.*)".*$', re.MULTILINE)
 _GENERATED = re.compile(r"ATen/ops/|variable_factories\.h$")
 _NOT_DECLARATIONS = re.compile(r"^#.*$|\btemplate\s*<[^<>]*>", re.MULTILINE)
@@ -45,6 +49,7 @@ class Layer(BaseModel):
 
     macros: dict[str, str] = {}  # each with all that follows its name
     libraries: set[str] = set()
+    torch_headers: set[str] = set()
     names: set[str] = set()  # in any scope
     global_names: set[str] = set()
 
@@ -74,7 +79,9 @@ def take(folder: Path, *, by_nvcc: bool) -> Path:
 
 
 def _read_layer(text: str, survey: Survey) -> Layer:
-    layer = Layer(libraries=set(_LIBRARY.findall(text)))
+    layer = Layer(
+        libraries=set(_LIBRARY.findall(text)), torch_headers=set(_TORCH_HEADER.findall(text))
+    )
     for directive, name, definition in _MACRO.findall(text):
         if directive == "define":
             layer.macros[name] = definition

@@ -7,6 +7,7 @@
 #endif
 
 #include <light/dispatch.h>
+#include <light/empty.h>
 #include <light/tensor.h>
 
 #include <chosen/operators.h>

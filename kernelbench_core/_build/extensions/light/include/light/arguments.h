@@ -16,6 +16,7 @@ using string_view = std::string_view;
 
 class Scalar {
  public:
+  Scalar() : Scalar(int64_t{0}) {}
 #define LIGHT_DEFINE(Given, Kept) \
   Scalar(Given value) { kernelbench_light::construct<Kept>(this, value); }
   LIGHT_DEFINE(int8_t, int64_t)

@@ -1,12 +1,43 @@
-// As much of pybind11 as binding plain functions takes. Its real converters do the converting, in
-// the support library.
+// As much of pybind11 as binding plain functions takes. The support library hands each one to the
+// real pybind11, which matches arguments, chooses among overloads and words the errors.
 #pragma once
 
-#include <light/tensor.h>
+#include <light/converters.h>
 
-#include <tuple>
-#include <utility>
-#include <vector>
+namespace kernelbench_light {
+
+template <size_t index, typename T> struct NumberedArgument : Argument<std::decay_t<T>> {};
+template <size_t index, typename T> auto& argument(NumberedArgument<index, T>& one) { return one; }
+
+// Holds a call's arguments as its bases.
+template <typename Result, typename Indices, typename... Ts> struct Caller;
+template <typename Result, size_t... indices, typename... Ts>
+struct Caller<Result, std::index_sequence<indices...>, Ts...> : NumberedArgument<indices, Ts>... {
+  static bool call(void* erased, const Given* given, _object*& result) {
+    Caller all;
+    if (!(... && argument<indices, Ts>(all).load(given[indices]))) return false;
+    auto target = reinterpret_cast<Result (*)(Ts...)>(erased);
+    if constexpr (std::is_void_v<Result>) {
+      target(static_cast<Ts&&>(argument<indices, Ts>(all).value)...);
+      result = none();
+    } else {
+      result = to_python(target(static_cast<Ts&&>(argument<indices, Ts>(all).value)...));
+    }
+    return true;
+  }
+};
+
+template <typename Target> struct Wrapped {
+  Target* target;
+};
+
+template <typename... Ts> struct OverloadCast {
+  template <typename Result> constexpr auto operator()(Result (*target)(Ts...)) const {
+    return target;
+  }
+};
+
+}  // namespace kernelbench_light
 
 namespace pybind11 {
 
@@ -17,59 +48,25 @@ struct arg_v {
 };
 
 struct arg {
-  explicit arg(const char* name) : parameter{name, nullptr} {}
-  arg_v operator=(none) const { return {{parameter.name, kernelbench_light::none()}}; }
-  arg_v operator=(std::nullopt_t) const { return *this = none(); }
+  explicit arg(const char* name) : parameter{name} {}
+  arg_v operator=(pybind11::none) const { return with(kernelbench_light::none()); }
+  arg_v operator=(std::nullopt_t) const { return with(kernelbench_light::none()); }
+  arg_v operator=(std::nullptr_t) const { return with(kernelbench_light::none()); }
   template <typename T> arg_v operator=(const T& value) const {
-    return {{parameter.name, kernelbench_light::cast(value)}};
+    return with(kernelbench_light::to_python(value));
+  }
+  arg& noconvert(bool flag = true) {
+    parameter.converts = !flag;
+    return *this;
   }
 
   kernelbench_light::Parameter parameter;
+
+ private:
+  arg_v with(_object* preset) const { return {{parameter.name, preset, parameter.converts}}; }
 };
 
-}  // namespace pybind11
-
-namespace kernelbench_light {
-
-template <typename T> struct Argument {
-  Argument(_object* const* arguments, size_t index) { load(arguments, index, value); }
-  T& get() { return value; }
-  T value{};
-};
-
-template <> struct Argument<c10::IntArrayRef> {
-  Argument(_object* const* arguments, size_t index) { load_sizes(arguments, index, sizes); }
-  c10::IntArrayRef get() { return {sizes.data(), sizes.size()}; }
-  std::vector<int64_t> sizes;
-};
-
-template <typename T> _object* to_python(const T& value) { return cast(value); }
-
-template <typename... Ts> _object* to_python(const std::tuple<Ts...>& values) {
-  auto pack_all = [](const Ts&... each) {
-    _object* items[] = {to_python(each)...};
-    return pack(items, sizeof...(Ts));
-  };
-  return std::apply(pack_all, values);
-}
-
-template <typename Result, typename... Ts, size_t... indices>
-_object* invoke(Result (*target)(Ts...), _object* const* given, std::index_sequence<indices...>) {
-  if constexpr (std::is_void_v<Result>) {
-    target(Argument<std::decay_t<Ts>>(given, indices).get()...);
-    return none();
-  } else {
-    return to_python(target(Argument<std::decay_t<Ts>>(given, indices).get()...));
-  }
-}
-
-template <typename Result, typename... Ts> _object* call_erased(void* target, _object* const* given) {
-  return invoke(reinterpret_cast<Result (*)(Ts...)>(target), given, std::index_sequence_for<Ts...>());
-}
-
-}  // namespace kernelbench_light
-
-namespace pybind11 {
+template <typename... Ts> constexpr kernelbench_light::OverloadCast<Ts...> overload_cast{};
 
 class module_ {
  public:
@@ -77,16 +74,13 @@ class module_ {
 
   template <typename Result, typename... Ts, typename... Extras>
   module_& def(const char* name, Result (*target)(Ts...), const Extras&... extras) {
-    constexpr size_t named = (0 + ... + !std::is_array_v<Extras>);
-    static_assert(named == 0 || named == sizeof...(Ts), "Name every argument, or none.");
-    Notes<named> notes;
-    (notes.add(extras), ...);
-    kernelbench_light::Function function{name, notes.doc, sizeof...(Ts)};
-    function.parameters = named ? notes.parameters : nullptr;
-    function.target = reinterpret_cast<void*>(target);
-    function.call = &kernelbench_light::call_erased<Result, Ts...>;
-    kernelbench_light::define(module_object_, function);
-    return *this;
+    return define(name, /*is_wrapped=*/false, target, extras...);
+  }
+
+  template <typename Target, typename... Extras>
+  module_& def(const char* name, kernelbench_light::Wrapped<Target> wrapped,
+               const Extras&... extras) {
+    return define(name, /*is_wrapped=*/true, wrapped.target, extras...);
   }
 
   template <typename Lambda, typename... Extras, typename = decltype(&Lambda::operator())>
@@ -106,10 +100,31 @@ class module_ {
     void add(const arg& named) { parameters[filled++] = named.parameter; }
     void add(const arg_v& named) { parameters[filled++] = named.parameter; }
 
-    const char* doc = "";
+    const char* doc = nullptr;
     kernelbench_light::Parameter parameters[count + 1];
     size_t filled = 0;
   };
+
+  template <typename Result, typename... Ts, typename... Extras>
+  module_& define(const char* name, bool is_wrapped, Result (*target)(Ts...),
+                  const Extras&... extras) {
+    namespace light = kernelbench_light;
+    constexpr size_t named = (0 + ... + std::is_class_v<Extras>);
+    static_assert(named == 0 || named == sizeof...(Ts), "Name every argument, or none.");
+    static_assert((... && light::can_be_passed<Ts>), "Take a tuple by value or as const.");
+    Notes<named> notes;
+    (notes.add(extras), ...);
+    const char* types[] = {light::python_name<void>(),
+                           light::Converter<std::decay_t<Ts>>::name()...};
+    if constexpr (!std::is_void_v<Result>) types[0] = light::Converter<std::decay_t<Result>>::name();
+    light::Function function{name, notes.doc, sizeof...(Ts), types};
+    function.parameters = named ? notes.parameters : nullptr;
+    function.is_wrapped = is_wrapped;
+    function.target = reinterpret_cast<void*>(target);
+    function.call = &light::Caller<Result, std::index_sequence_for<Ts...>, Ts...>::call;
+    light::define(module_object_, function);
+    return *this;
+  }
 
   _object* module_object_;
 };
@@ -119,19 +134,7 @@ using module = module_;
 }  // namespace pybind11
 
 namespace torch {
-// The support library wraps every function.
 template <typename Result, typename... Ts> auto wrap_pybind_function(Result (&target)(Ts...)) {
-  return &target;
+  return kernelbench_light::Wrapped<Result(Ts...)>{&target};
 }
 }  // namespace torch
-
-#define PYBIND11_MODULE(name, variable) LIGHT_MODULE(name, variable)
-#define LIGHT_MODULE(name, variable)                                             \
-  static void light_fill_module(::pybind11::module_&);                           \
-  extern "C" __attribute__((visibility("default"))) _object* PyInit_##name() {   \
-    return ::kernelbench_light::make_module(#name, [](_object* object) {         \
-      ::pybind11::module_ wrapped(object);                                       \
-      light_fill_module(wrapped);                                                \
-    });                                                                          \
-  }                                                                              \
-  static void light_fill_module(::pybind11::module_& variable)

@@ -115,27 +115,61 @@ class Message {
   void* stream_;
 };
 
-// Python's side of a binding. `load` and `cast` exist for the types that support.cpp lists.
+// Python's side of a binding.
+struct Given {
+  _object* object;
+  bool converts;  // false on the first pass over a function's overloads
+};
 struct Parameter {
   const char* name;
-  _object* preset;
+  _object* preset = nullptr;
+  bool converts = true;
 };
 struct Function {
   const char* name;
   const char* doc;
   size_t arity;
+  const char* const* types;     // the result's name in Python, then each argument's
   const Parameter* parameters;  // null if the binding names none
+  bool is_wrapped;              // by torch::wrap_pybind_function
   void* target;
-  _object* (*call)(void* target, _object* const* arguments);
+  bool (*call)(void* target, const Given* arguments, _object*& result);  // false if they do not fit
 };
 _object* make_module(const char* name, void (*fill)(_object* module));
 void define(_object* module, const Function& function);
 void document(_object* module, const char* text);
-template <typename T> void load(_object* const* arguments, size_t index, T& value);
-template <typename T> void load_sizes(_object* const* arguments, size_t index, T& values);
-template <typename T> _object* cast(const T& value);
+
+// These exist for the types that support.cpp lists.
+template <typename T> const char* python_name();
+template <typename T> bool load_value(Given given, T& value);
+template <typename T> bool load_sizes(Given given, T& values);
+template <typename T> _object* cast_value(const T& value);
 _object* none();
-_object* pack(_object* const* items, size_t count);
+bool is_none(_object* object);
+
+enum class Container { array, dict, list, optional, tuple };
+// `items` ends with null. `length` is an array's.
+const char* python_name(Container container, const char* const* items, size_t length);
+
+// What a list, a tuple or a dict holds. A dict's keys and values alternate.
+class Items {
+ public:
+  explicit Items(Container container);
+  Items(const Items&) = delete;
+  ~Items();
+
+  bool open(Given given, size_t length = 0);  // `length` is a tuple's
+  size_t size() const;
+  Given operator[](size_t index) const;
+
+  void add(_object* owned);
+  _object* close() const;
+
+ private:
+  Container container_;
+  bool converts_ = false;
+  void* objects_;
+};
 
 // These exist only where torch has CUDA and nvcc was found.
 void* cuda_stream(int8_t device_index, bool is_default);

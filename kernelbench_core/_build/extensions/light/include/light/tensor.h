@@ -11,6 +11,12 @@ namespace at {
 
 class TensorBase : public kernelbench_light::Handle {
  public:
+  TensorBase() = default;
+  TensorBase(const TensorBase&) = default;
+  TensorBase(TensorBase&&) = default;
+  TensorBase& operator=(const TensorBase&) & = default;
+  TensorBase& operator=(TensorBase&&) & = default;
+
   caffe2::TypeMeta dtype() const { return caffe2::TypeMeta::fromScalarType(scalar_type()); }
   TensorOptions options() const { return TensorOptions(dtype()).device(device()).layout(layout()); }
 
@@ -51,6 +57,25 @@ class TensorBase : public kernelbench_light::Handle {
     return data_ptr<std::remove_const_t<T>>();
   }
 #endif
+
+ protected:  // a Tensor's alone, or else of another type here
+  using Handle::contiguous;
+  using Handle::cpu;
+  using Handle::cuda;
+};
+
+// What the deprecated `type()` returns.
+class DeprecatedTypeProperties {
+ public:
+  ScalarType scalarType() const { return scalar_type_; }
+  bool is_cuda() const { return is_cuda_; }
+
+ private:
+  friend class Tensor;
+  explicit DeprecatedTypeProperties(const TensorBase& tensor)
+      : scalar_type_(tensor.scalar_type()), is_cuda_(tensor.is_cuda()) {}
+  ScalarType scalar_type_;
+  bool is_cuda_;
 };
 
 class Tensor : public TensorBase {
@@ -58,10 +83,14 @@ class Tensor : public TensorBase {
   Tensor() = default;
   Tensor(const Tensor&) = default;
   Tensor(Tensor&&) = default;
+  explicit Tensor(const TensorBase& base) : TensorBase(base) {}
+  Tensor(TensorBase&& base) : TensorBase(static_cast<TensorBase&&>(base)) {}
 
   // Assigning to a variable rebinds it. Assigning to a temporary, like `x[0]`, writes its values.
   Tensor& operator=(const Tensor&) & = default;
   Tensor& operator=(Tensor&&) & = default;
+  Tensor& operator=(const TensorBase& base) & { return *this = Tensor(base); }
+  Tensor& operator=(TensorBase&& base) & { return *this = Tensor(static_cast<TensorBase&&>(base)); }
   Tensor& operator=(const Tensor& values) && {
     kernelbench_light::assign(*this, values);
     return *this;
@@ -82,6 +111,11 @@ class Tensor : public TensorBase {
   Tensor operator-() const { return kernelbench_light::negate(*this); }
   Tensor operator[](int64_t index) const { return kernelbench_light::pick(*this, index); }
 
+  DeprecatedTypeProperties type() const { return DeprecatedTypeProperties(*this); }
+
+  using TensorBase::contiguous;
+  using TensorBase::cpu;
+  using TensorBase::cuda;
   using TensorBase::size;
   using TensorBase::stride;
 #include <chosen/method_declarations.h>

@@ -7,7 +7,7 @@ namespace pybind11 {}
 namespace py = pybind11;
 
 #ifdef LIGHT_HAS_binding
-#include <light/binding.h>
+#include <light/module.h>
 #endif
 
 #include <chosen/macros_2.h>

@@ -14,6 +14,7 @@ namespace torch {
 
 using namespace at;
 using Dtype = ScalarType;
+namespace detail {}  // hides at::detail, as the real one does
 
 constexpr Dtype kUInt8 = kByte, kInt8 = kChar, kInt16 = kShort, kInt32 = kInt, kInt64 = kLong;
 constexpr Dtype kFloat16 = kHalf, kFloat32 = kFloat, kFloat64 = kDouble;

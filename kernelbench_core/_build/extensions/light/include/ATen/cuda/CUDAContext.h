@@ -5,7 +5,9 @@
 
 namespace at::cuda {
 
-cudaDeviceProp* getCurrentDeviceProperties();  // libtorch's own
+// libtorch's own.
+cudaDeviceProp* getCurrentDeviceProperties();
+cudaDeviceProp* getDeviceProperties(DeviceIndex index);
 
 #ifdef CUBLAS_V2_H_
 inline cublasHandle_t getCurrentCUDABlasHandle() {

@@ -6,6 +6,8 @@
 
 namespace c10::cuda {
 
+DeviceIndex current_device();  // libtorch's own
+
 class CUDAStream {
  public:
   operator cudaStream_t() const { return stream_; }
