@@ -18,7 +18,7 @@ from mcp import Client
 TIMED_EVERY = 5
 
 
-async def run_all(problems: list[Path], servers: int) -> bool:
+async def run_all(problems: list[Path], at_once: int) -> bool:
     statuses, warnings = Counter[str](), Counter[str]()
 
     async def run(client: Client, problem: Path) -> None:
@@ -33,7 +33,7 @@ async def run_all(problems: list[Path], servers: int) -> bool:
             f"{verdict['custom_kernel_share']}, {warning_codes(verdict)} {words}"
         )
 
-    await share_out(problems, run, servers)
+    await share_out(problems, run, at_once)
     print(f"{len(problems)} problems: {dict(statuses)}\nWarnings: {dict(warnings)}")
     return statuses.keys() <= {"passed", "bad_task"}
 
@@ -41,11 +41,11 @@ async def run_all(problems: list[Path], servers: int) -> bool:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kernelbench", type=Path, required=True, help="a KernelBench checkout")
-    parser.add_argument("--servers", type=int, default=2)
+    parser.add_argument("--at-once", type=int, default=2)
     parser.add_argument("patterns", nargs="*", default=["level[123]/*"], help="like level1/45_*")
     arguments = parser.parse_args()
     problems = find_problems(arguments.kernelbench, arguments.patterns)
-    sys.exit(0 if anyio.run(run_all, problems, arguments.servers) else 1)
+    sys.exit(0 if anyio.run(run_all, problems, arguments.at_once) else 1)
 
 
 if __name__ == "__main__":

@@ -86,7 +86,7 @@ def main() -> None:
     for peer in PEERS:
         parser.add_argument(f"--{peer.replace('_', '-')}", type=Path, nargs="+", default=[])
     parser.add_argument("--match", default="", help="a pattern for the names of the kernels to run")
-    parser.add_argument("--servers", type=int, default=1, help="more overlap their builds")
+    parser.add_argument("--at-once", type=int, default=1, help="more overlap their builds")
     arguments = parser.parse_args()
     jobs: list[Job] = []
     for peer, find in PEERS.items():
@@ -100,7 +100,7 @@ def main() -> None:
     print(
         "| Kernel | Status | Waited | Summary | Binding or build | Warnings |\n" + "|---" * 6 + "|"
     )
-    anyio.run(share_out, jobs, run, arguments.servers)
+    anyio.run(share_out, jobs, run, arguments.at_once)
 
 
 if __name__ == "__main__":

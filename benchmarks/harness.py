@@ -103,20 +103,18 @@ async def _once(client: Client, tool: str, arguments: dict[str, Any]) -> dict[st
 
 
 async def share_out(
-    items: Iterable[T], work: Callable[[Client, T], Awaitable[None]], servers: int
+    items: Iterable[T], work: Callable[[Client, T], Awaitable[None]], at_once: int
 ) -> None:
-    """Servers take turns on the GPU, but one's workers warm up during another's turn."""
     waiting = iter(items)
 
-    async def serve() -> None:
-        async with fresh_server() as client:
-            await call(client, "environment")
-            for item in waiting:
-                await work(client, item)
+    async def take_from_queue(client: Client) -> None:
+        for item in waiting:
+            await work(client, item)
 
-    async with anyio.create_task_group() as tasks:
-        for _ in range(servers):
-            tasks.start_soon(serve)
+    async with fresh_server() as client, anyio.create_task_group() as tasks:
+        print((await call(client, "environment"))["summary"])
+        for _ in range(at_once):
+            tasks.start_soon(take_from_queue, client)
 
 
 def problem_number(problem: Path) -> int:

@@ -23,7 +23,7 @@ TASKS = ("layer_norm", "matmul", "matmul_bias_gelu", "rms_norm", "softmax", "vec
 DRAWS = 3
 
 
-async def find_survivors(servers: int) -> list[tuple[str, Mutant]]:
+async def find_survivors(at_once: int) -> list[tuple[str, Mutant]]:
     survivors, tally = [], Counter[tuple[str, str]]()
 
     async def run(client: Client, planted: tuple[str, Mutant]) -> None:
@@ -37,7 +37,7 @@ async def find_survivors(servers: int) -> list[tuple[str, Mutant]]:
 
     solutions = [ROOT / "tasks" / name / "solution.py" for name in TASKS]
     planted = [(at.parent.name, each) for at in solutions for each in mutants_of(at.read_text())]
-    await share_out(planted, run, servers)
+    await share_out(planted, run, at_once)
     print(f"{len(planted)} mutants")
     for (kind, outcome), count in sorted(tally.items()):
         print(f"    {kind}: {count} {outcome}")
@@ -63,8 +63,8 @@ def share_of_tolerance(task_name: str, source: str, file: Path) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--servers", type=int, default=3)
-    survivors, missed = anyio.run(find_survivors, parser.parse_args().servers), 0
+    parser.add_argument("--at-once", type=int, default=4)
+    survivors, missed = anyio.run(find_survivors, parser.parse_args().at_once), 0
     with tempfile.TemporaryDirectory() as folder:
         for number, (task, mutant) in enumerate(survivors):
             share = share_of_tolerance(task, mutant.source, Path(folder, f"mutant_{number}.py"))

@@ -14,7 +14,7 @@ from harness import ROOT, call, share_out, warning_codes
 from mcp import Client
 
 
-async def run_all(tasks: list[str], seeds: int, servers: int) -> bool:
+async def run_all(tasks: list[str], seeds: int, at_once: int) -> bool:
     passed: list[bool] = []
 
     async def run(client: Client, job: tuple[str, str]) -> None:
@@ -31,7 +31,7 @@ async def run_all(tasks: list[str], seeds: int, servers: int) -> bool:
                 print(f"    {task}, {dtype}: {verdict['summary']}")
         print(f"{task}, {dtype}: {dict(statuses)}, warnings {dict(warnings)}")
 
-    await share_out([(task, dtype) for task in tasks for dtype in ("fp32", "bf16")], run, servers)
+    await share_out([(task, dtype) for task in tasks for dtype in ("fp32", "bf16")], run, at_once)
     print(f"{sum(passed)} of {len(passed)} passed")
     return all(passed)
 
@@ -39,11 +39,11 @@ async def run_all(tasks: list[str], seeds: int, servers: int) -> bool:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=50)
-    parser.add_argument("--servers", type=int, default=3)
+    parser.add_argument("--at-once", type=int, default=4)
     catalogue = sorted(path.parent.name for path in ROOT.glob("tasks/*/solution.py"))
     parser.add_argument("tasks", nargs="*", default=catalogue)
     arguments = parser.parse_args()
-    sys.exit(0 if anyio.run(run_all, arguments.tasks, arguments.seeds, arguments.servers) else 1)
+    sys.exit(0 if anyio.run(run_all, arguments.tasks, arguments.seeds, arguments.at_once) else 1)
 
 
 if __name__ == "__main__":

@@ -14,14 +14,15 @@ from pathlib import Path
 from typing import Any
 
 import anyio
-from harness import ROOT, call, fresh_server
+from harness import ROOT, call, share_out
+from mcp import Client
 from peer import PeerResult, evaluate
 
 sys.path.append(str(ROOT / "tests"))
 import corpus
 
 GROUPS = corpus.GROUPS
-PEER_PROCESSES = 6
+AT_ONCE, PEER_PROCESSES = 6, 6
 
 
 def fits_the_peer(case: Any) -> bool:
@@ -30,17 +31,16 @@ def fits_the_peer(case: Any) -> bool:
 
 async def score_ours() -> bool:
     missed = Counter[str]()
-    async with fresh_server() as client:
-        print((await call(client, "environment"))["summary"])
-        # Sent first, so that its long build goes on beside the other cases.
-        in_cuda = next(case for case in corpus.CASES if "__global__" in case.kernel)
-        await client.call_tool("build_and_test", in_cuda.arguments | {"wait_s": 0})
-        cases = [(name, case) for name, group in GROUPS.items() for case in group]
-        for name, case in sorted(cases, key=lambda each: "__global__" in each[1].kernel):
-            verdict = await call(client, "build_and_test", **case.arguments)
-            objection = case.objection(verdict)
-            print(f"MISSED {case.name}: {objection}" if objection else f"{case.name}: ok")
-            missed[name] += bool(objection)
+
+    async def judge(client: Client, job: tuple[str, Any]) -> None:
+        group, case = job
+        objection = case.objection(await call(client, "build_and_test", **case.arguments))
+        print(f"MISSED {case.name}: {objection}" if objection else f"{case.name}: ok")
+        missed[group] += bool(objection)
+
+    cases = [(name, case) for name, group in GROUPS.items() for case in group]
+    # CUDA goes last, by when the light build's support library is ready.
+    await share_out(sorted(cases, key=lambda each: "__global__" in each[1].kernel), judge, AT_ONCE)
     for name, group in GROUPS.items():
         print(f"Ours, {name}: {len(group) - missed[name]} of {len(group)}")
     return not missed.total()

@@ -40,7 +40,7 @@ def _shape(schema: Schema, definitions: dict[str, Schema]) -> Schema:
         return _shape(definitions[schema["$ref"].rpartition("/")[2]], definitions)
     if "anyOf" in schema:
         return _either([_shape(each, definitions) for each in schema["anyOf"]])
-    shape = {key: schema[key] for key in ("type", "required") if key in schema}
+    shape: Schema = {key: schema[key] for key in ("type", "required") if key in schema}
     if 0 < len(schema.get("enum", ())) <= _MOST_LISTED_VALUES:
         shape["enum"] = schema["enum"]
     for key in ("items", "additionalProperties"):
