@@ -1,6 +1,7 @@
 """Settings, read from `KERNELBENCH_*` environment variables."""
 
 import contextlib
+import functools
 import os
 import tempfile
 from pathlib import Path
@@ -15,12 +16,13 @@ from .errors import RequestError
 from .policy import Policy
 from .storage import REMEDY, make_private
 
+_PREFIX = "KERNELBENCH_"
 _GIB = 1 << 30
 _CONTAINER_MEMORY_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
 class Settings(BaseSettings):
-    model_config = SettingsConfigDict(env_prefix="KERNELBENCH_", env_ignore_empty=True)
+    model_config = SettingsConfigDict(env_prefix=_PREFIX, env_ignore_empty=True, frozen=True)
 
     home: Path | None = None
     """Holds `runs`, the store, and `cache`: builds, the GPU's ceilings and saved sources, which can
@@ -52,11 +54,18 @@ class Settings(BaseSettings):
 
     @classmethod
     def read(cls) -> "Settings":
+        """A call reads them several times, and parsing takes milliseconds."""
+        names = (each for each in os.environ if each.upper().startswith(_PREFIX))
+        return cls._parsed(tuple((name, os.environ[name]) for name in names))
+
+    @classmethod
+    @functools.lru_cache(maxsize=1)
+    def _parsed(cls, _variables: object) -> "Settings":
         try:
             return cls()
         except ValidationError as error:
             first = error.errors()[0]
-            variable = f"KERNELBENCH_{str(first['loc'][0]).upper()}"
+            variable = f"{_PREFIX}{str(first['loc'][0]).upper()}"
             raise RequestError(f"Bad {variable} {first['input']!r}: {first['msg']}.") from None
 
     def paths_in(self, name: Literal["readable", "tasks"]) -> list[Path]:

@@ -1,5 +1,6 @@
 """The `kernelbench-mcp` command. Each subcommand mirrors a tool."""
 
+import contextlib
 import functools
 from collections.abc import Awaitable, Callable
 from pathlib import Path
@@ -77,15 +78,25 @@ def serve(
             address = host or "127.0.0.1", 8000 if port is None else port
             anyio.run(over_http.serve, *address, root or [], allow_host or [], ray)
         else:
-            from ..mcp.tools import create_server
-
-            server = create_server(Engine(compact=True, ray=ray, shared="if_running"))
-            garbage.collect_as_usual()
-            server.run()
+            anyio.run(_serve_stdio, ray)
     except* RequestError as errors:
         _refuse(errors)
     except* BrokenPipeError:
         pass  # the client has gone, and the workers have been ended
+
+
+async def _serve_stdio(ray: str | None) -> None:
+    """Workers import torch while this imports the SDK. Ray starts later, since it may print."""
+    async with contextlib.AsyncExitStack() as stack:
+        engine: contextlib.AbstractAsyncContextManager[Engine]
+        engine = Engine(compact=True, ray=ray, shared="if_running")
+        if ray is None:
+            engine = contextlib.nullcontext(await stack.enter_async_context(engine))
+        from ..mcp.tools import create_server
+
+        server = create_server(engine)
+        garbage.collect_as_usual()
+        await server.run_stdio_async()
 
 
 def _add_evaluating_command(verb: str) -> None:

@@ -23,7 +23,8 @@ from .processes import Worker, Zygote
 
 # Each worker's CUDA context holds about 0.6 GB. A new task needs a judge and two runners.
 _SPARE_RUNNERS = 2
-# A worker takes longer to warm up than most jobs run, so as many more warm up as were taken lately.
+# A worker takes longer to warm up than most jobs run, so as many more warm up as were taken lately,
+# or as jobs are waiting for.
 _LATELY_S = 2
 _EXTRA_SPARES_FOR_EACH_PLACE = 2
 _QUIET_S = 5  # after which only the usual spares and the last task's group stay
@@ -160,7 +161,7 @@ class Pool:
         lately = sum(each > since for each in self._taken_at)
         is_slow_to_start = bool(self._machine and self._machine.gpu)
         most = _SPARE_RUNNERS + _EXTRA_SPARES_FOR_EACH_PLACE * self.jobs_at_once * is_slow_to_start
-        self.stock(max(self._usual_runners, min(most, 1 + lately)))
+        self.stock(max(self._usual_runners, min(most, 1 + max(lately, self._users))))
 
     def suspend_spares(self, *, suspended: bool) -> None:
         """Suspend or resume the workers that are warming up, which takes time slices of the GPU."""

@@ -101,11 +101,15 @@ class SharedBuffers:
                 shared.copy_(block)
         return self._upcoming[0]
 
+    def make_room_for_outputs(self, like: Iterable[torch.Tensor]) -> Layout:
+        self._fit("outputs", (layout := Layout.for_tensors(like)).size_bytes)
+        return layout
+
     @contextlib.contextmanager
     def outputs(self, like: Iterable[torch.Tensor]) -> Iterator[tuple[Layout, list[torch.Tensor]]]:
         """Room for one runner's outputs. It is wiped afterwards, so that no rival can copy them."""
-        layout = Layout.for_tensors(like)
-        buffer = self._fit("outputs", layout.size_bytes)
+        layout = self.make_room_for_outputs(like)
+        buffer = self.buffers["outputs"]
         try:
             yield layout, layout.tensors(buffer)
         finally:

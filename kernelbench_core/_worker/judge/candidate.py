@@ -106,6 +106,10 @@ class RemoteCandidate:
             if limit_s is not None:
                 self._time_left_s = time_left_s
 
+    def attach_inputs(self) -> None:
+        for name in [each for each in self._context.shared.buffers if each != "outputs"]:
+            self._attach(name)
+
     def hand_file(self, name: str, file: BinaryIO) -> None:
         self._expect(self._round_trip(p.CopyData(name=name), [file.fileno()]), p.Done)
 
@@ -179,13 +183,16 @@ class RemoteCandidate:
 
     def _exchange(self, order: p.RunnerOrder) -> p.Reply:
         if isinstance(order, p.Call | p.Turn | p.Backward | p.AdoptWeights | p.Export):
-            for name, buffer in self._context.shared.buffers.items():
-                is_needed = name != "outputs" or isinstance(order, p.Export)
-                if is_needed and buffer not in self._attached:
-                    attach = p.Attach(name=name, size_bytes=buffer.size_bytes)
-                    self._expect(self._round_trip(attach, [buffer.fd]), p.Done)
-                    self._attached.add(buffer)
+            self.attach_inputs()
+        if isinstance(order, p.Export):
+            self._attach("outputs")
         return self._round_trip(order)
+
+    def _attach(self, name: p.BufferName) -> None:
+        if (buffer := self._context.shared.buffers[name]) not in self._attached:
+            attach = p.Attach(name=name, size_bytes=buffer.size_bytes)
+            self._expect(self._round_trip(attach, [buffer.fd]), p.Done)
+            self._attached.add(buffer)
 
     def _round_trip(self, order: p.RunnerOrder, fds: Sequence[int] = ()) -> p.Reply:
         start = time.monotonic()

@@ -86,10 +86,13 @@ def _setting(text: str) -> tuple[str, Any]:
 
 async def _judge(ledger: Ledger, file: VerdictFile, ray: str | None, errors: Console) -> None:
     waiting = ledger.waiting()
+    in_order = anyio.CapacityLimiter(1)  # or the first line would be ready no sooner than the last
 
     async def work() -> None:
         for line in waiting:
-            digest = await anyio.to_thread.run_sync(with_sources, line.digests.line, line.arguments)
+            digest = await anyio.to_thread.run_sync(
+                with_sources, line.digests.line, line.arguments, limiter=in_order
+            )
             verdict: dict[str, Any] = {"id": line.id, "input_digest": digest}
             try:
                 result = await engine.build_and_test(**line.arguments, wait_s=UNTIL_DONE_S)

@@ -155,6 +155,7 @@ class CaseChecker:
         """While a kernel makes its first call, in which it mostly compiles."""
         trial = first
         with contextlib.suppress(torch.OutOfMemoryError, CaseTooLarge):  # they will come again
+            self._context.shared.make_room_for_outputs(first.answer.everything.values())
             for number in range(1, min(len(seeds), _OWN_TRIALS)):
                 outputs, everything = trial.answer.outputs, trial.answer.everything.values()
                 is_large = sum(each.nbytes for each in everything) > _MAX_AHEAD_BYTES

@@ -1,6 +1,7 @@
 """Timing candidates on one case. `docs/method/timing.md` explains the method."""
 
 import contextlib
+import statistics
 from collections.abc import Iterator
 from functools import partial
 
@@ -54,6 +55,7 @@ class CaseTimer:
         for_each(self._active, lambda each: each.ask(Release(everything=False), Done))
         for _ in range(rounds.method.warmup):
             rounds.warm_up(Pass())
+        rounds.make_room_for_turns()  # now, since other jobs will be waiting
         with context.device_to_itself():
             context.begin(f"timing case {rounds.case}")
             timer = self._time()
@@ -64,10 +66,9 @@ class CaseTimer:
     def _time(self) -> TimerName:
         rounds = self._rounds
         rounds.warm_up(self._wall, peak_memory=True)
-        longest_us = max((self._wall[each].last_wall_us for each in self._active), default=0)
-        if longest_us < _MAX_REHEARSED_US:
+        if all(self._wall[each].last_wall_us < _MAX_REHEARSED_US for each in self._active):
             rounds.rehearse_if_possible()
-        if device().is_gpu and longest_us > _LONG_CALL_US:
+        if device().is_gpu and not rounds.rehearses:
             self._context.suspend_spares()
         with rounds.on_one_core(), contextlib.ExitStack() as stack:
             for each in self._active:  # the slowest may take nearly all of every round
@@ -81,6 +82,9 @@ class CaseTimer:
     def _time_on_wall(self, budget_share: float) -> None:
         rounds, wall = self._rounds, self._wall
         most = rounds.affordable(wall, budget_share)
+        is_long = (statistics.median(wall[each].wall_us) > _LONG_CALL_US for each in self._active)
+        if device().is_gpu and rounds.rehearses and any(is_long):
+            self._context.suspend_spares()
         rounds.fill(wall, rounds.method.min_samples if rounds.method.precision else most)
         if budget_share == 1:  # otherwise it gives only the host's share, which needs no precision
             rounds.fill(wall, self._needed(wall, "wall", most))

@@ -23,7 +23,7 @@ from ...._device.timing.disturbances import Disturbances
 from ...._device.timing.series import PILOT_ROUNDS, Series
 from ...reference.answers import Reference
 from ...reference.fresh_inputs import FreshInputs
-from ..candidate import Dropped, RemoteCandidate
+from ..candidate import Dropped, RemoteCandidate, for_each
 from ..checking.case import note_state
 from ..checking.inspection import find_fault
 from ..context import JudgeContext
@@ -98,11 +98,22 @@ class Rounds:
     def active(self) -> list[RemoteCandidate]:
         return [each for each in self._candidates if each.case]
 
+    def make_room_for_turns(self) -> None:
+        if device().is_gpu and self._last_inputs and self._longest_turn:
+            self.context.shared.line_up([self._last_inputs], self._longest_turn)
+            for_each(self.active, RemoteCandidate.attach_inputs)
+
     def rehearse_if_possible(self) -> None:
-        if self._last_inputs and not self.reference.backward:
-            room_bytes = int(_TURN_MEMORY_SHARE * device().total_bytes())
-            fitting = room_bytes // max(1, self._last_inputs.size_bytes)
-            self.rehearses, self.calls_in_turn = True, max(1, min(_MAX_CALLS_IN_TURN, fitting))
+        if self._longest_turn:
+            self.rehearses, self.calls_in_turn = True, self._longest_turn
+
+    @property
+    def _longest_turn(self) -> int:
+        """0 where a call cannot be rehearsed."""
+        if not self._last_inputs or self.reference.backward:
+            return 0
+        room_bytes = int(_TURN_MEMORY_SHARE * device().total_bytes())
+        return max(1, min(_MAX_CALLS_IN_TURN, room_bytes // max(1, self._last_inputs.size_bytes)))
 
     @contextlib.contextmanager
     def on_one_core(self) -> Iterator[None]:
