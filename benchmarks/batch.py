@@ -131,7 +131,7 @@ def mixed() -> None:
     tasks = MIXED_TASKS.split()
     with fresh_home() as home:
         for label in ("From empty caches", "With the service running"):
-            jobs = [(each, new_solution(each)) for each in tasks * KERNELS_FOR_A_TASK]
+            jobs = [(each, new_solution(each)) for each in tasks for _ in range(KERNELS_FOR_A_TASK)]
             print(f"{label}: {(batch := run_batch(home, jobs))}", flush=True)
         alone = anyio.run(speedups_alone, str(home), tasks)
     errors = []
