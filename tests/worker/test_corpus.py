@@ -20,3 +20,10 @@ def test_the_verdict(server, case):
         if not (is_noisy and objection.startswith("claims a gain")):
             break
     assert not objection
+
+
+def test_a_small_error_at_an_edge_is_found_whatever_the_seed(server):
+    """On a third of single draws, what it leaves out of the sum is within the tolerance."""
+    (case,) = (each for each in CASES if each.name.startswith("a full last page whose size"))
+    verdicts = (server.finish("build_and_test", seed=seed, **case.arguments) for seed in range(12))
+    assert {each["status"] for each in verdicts} == {"incorrect"}

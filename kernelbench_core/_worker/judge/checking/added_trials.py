@@ -21,6 +21,7 @@ from .sound_trials import SoundTrials
 
 _MAX_STEERED_TRIALS = _MAX_STEERED_ALONE = 4
 _MAX_PLANTED_VALUES = 8
+_DRAWS_AFTER_A_NEAR_MISS = 6
 _DECLARE_RANGE = "If such inputs cannot occur, name them in the task's KEEP_RANGE."
 _START_OF_A_MAXIMUM = "A maximum must start from -inf, not 0, and so must its padding."
 _ON_A_THRESHOLD = (
@@ -151,21 +152,28 @@ class AddedTrials:
         if survey.integers_drawn:
             further += [*map(edges.integer_edge, range(survey.integer_draws)), edges.REPEATS]
         for edge in further:
-            yield self._drawn(edge)[0]
+            yield (trial := self._drawn(edge)[0])
+            # A few values that one length leaves out of a sum can happen to add up to little.
+            is_doubtful = bool(trial and trial.was_near_miss)
+            del trial
+            for again in range(1, 1 + _DRAWS_AFTER_A_NEAR_MISS * is_doubtful):
+                yield self._drawn(edge, again=again)[0]
 
     def _drawn(
-        self, edge: edges.Edge, *, all_or_none: bool = False
+        self, edge: edges.Edge, *, all_or_none: bool = False, again: int = 0
     ) -> tuple[Trial | None, edges.EdgeDraw]:
         """With the draw that changed every source, and so has seen them all."""
         everywhere = self._edge_draw(edge)
-        make = partial(self._draw, edge, survey=everywhere)
+        seed = self._sound.input_seed ^ again
+        make = partial(self._draw, edge, seed, survey=everywhere)
         fields: dict[str, Any] = {
             "advice": f"{edge.advice} {_DECLARE_RANGE}".strip(),
             "is_on_grid": edge.is_on_grid,
+            "may_be_drawn_again": edge.integers is not None and not again,
         }
         trial = self._sound.make(edge.name, make, has_new_places=True, **fields)
         if not (trial or all_or_none) and len(sources := everywhere.changed) > 1:
-            make_some = partial(self._draw, edge)
+            make_some = partial(self._draw, edge, seed)
             trial, _ = self._sound.with_some_of(
                 sources, edge.name, make_some, has_new_places=True, **fields
             )
@@ -174,12 +182,13 @@ class AddedTrials:
     def _draw(
         self,
         edge: edges.Edge,
+        seed: int,
         sources: list[int] | None = None,
         survey: edges.EdgeDraw | None = None,
     ) -> Bundle | None:
         draw = survey or self._edge_draw(edge, sources=sources)
         try:
-            inputs = self._sound.reference.generator.draw_under(draw, self._sound.input_seed)
+            inputs = self._sound.reference.generator.draw_under(draw, seed)
         except JobFailed:
             return None
         if not draw.changed or count_non_finite(inputs.blocks) > self._own_non_finite:

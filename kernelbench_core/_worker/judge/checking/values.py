@@ -12,7 +12,7 @@ from ...reference.noise import peak_of
 from ...reference.operators import is_discrete
 from ..candidate import RemoteCandidate
 from ..comparison import causes
-from ..comparison.compare import Agreement, compare
+from ..comparison.compare import Agreement, compare, error_of
 from ..comparison.mismatch import Mismatch
 from ..trial import Trial
 from .allowances import apply_allowances
@@ -20,6 +20,7 @@ from .fault import Fault
 
 _PARTIAL_SUMS = 8
 _FEW_INTEGERS = 8
+_NEAR_MISS_FACTOR = 16
 
 
 @dataclass(frozen=True)
@@ -36,9 +37,18 @@ class Values:
             is_recorded = self.trial.kind != "added" and name not in self.trial.answer.state
             if is_recorded and (name in left or name not in wrong):
                 self._record(name, agreement)
+            if self.trial.may_be_drawn_again and name not in left:
+                self.trial.was_near_miss |= self._is_near_miss(name)
             if name in left and (mismatch := left[name].mismatch):
                 return self._explained(name, mismatch, agreement.relative_rms_error or 0.0)
         return None
+
+    def _is_near_miss(self, name: str) -> bool:
+        actual, expected = self.actual[name], self.trial.answer.everything[name]
+        if is_discrete(expected.dtype) or not (case := self.candidate.case):
+            return False
+        usual = max(case.relative_rms_error or 0.0, torch.finfo(expected.dtype).eps)
+        return error_of(actual, expected) > _NEAR_MISS_FACTOR * usual
 
     def _explained(self, name: str, mismatch: Mismatch, relative_rms_error: float) -> Fault:
         what, dtype = f"{name} {mismatch.describe()}", self.actual[name].dtype

@@ -97,6 +97,14 @@ def compare(
     return agreement
 
 
+def error_of(actual: torch.Tensor, expected: torch.Tensor) -> float:
+    """The RMS of the errors, as a share of the answer's."""
+    if expected.numel() == 0:
+        return 0.0
+    pair = _Pair(as_rows(as_real(actual)), as_rows(as_real(expected)), (), Rule())
+    return pair.errors(roundings=1).relative_rms_error or 0.0
+
+
 def count_wrong(agreements: Iterable[Agreement]) -> int:
     return sum(each.mismatch.count for each in agreements if each.mismatch)
 
