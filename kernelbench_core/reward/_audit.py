@@ -32,6 +32,8 @@ _NO_ARITHMETIC = {
     *("empty_like", "zeros_like", "ones_like", "full_like", "fill", "zero", "resize", "set"),
     *("new_empty", "new_empty_strided", "new_zeros", "new_ones", "new_full"),
     *("copy", "_to_copy", "clone", "_unsafe_view", "is_pinned", "record_stream"),
+    *("cat", "stack", "repeat", "flip", "roll", "constant_pad_nd"),
+    *(f"{kind}_pad{rank}d" for kind in ("reflection", "replication") for rank in (1, 2, 3)),
 }
 _EXPORTS = (torch.Tensor.numpy, torch.Tensor.__array__, torch.Tensor.tolist)
 # Torch may still finish a reduction, by adding up a kernel's partial sums.
@@ -128,6 +130,10 @@ class _Arithmetic(OperatorMode):
             keys = torch._C._dispatch_keys(operands[0]) & below
             with self:
                 return operator.redispatch(keys, *operation.positional, **operation.keywords)
+        with self:  # in inference mode, composite operators arrive whole
+            result = operator.decompose(*operation.positional, **operation.keywords)
+        if result is not NotImplemented:
+            return result
         result = operation.run()
         is_view = operator.is_view or torch.Tag.inplace_view in operator.tags
         if operands and not is_view and name not in _NO_ARITHMETIC:
@@ -147,7 +153,8 @@ class _Exports(TorchFunctionMode):
         self._arithmetic = arithmetic
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func in _EXPORTS:
+        # On a GPU, DLPack is how CuPy's kernels get their tensors.
+        if func in _EXPORTS or (func is torch.Tensor.__dlpack__ and args[0].is_cpu):
             self._arithmetic.count(func.__name__, args)
         return func(*args, **kwargs or {})
 

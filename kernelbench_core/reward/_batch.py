@@ -179,6 +179,8 @@ def _is_the_tasks(ruling: Ruling) -> bool:
     """Whether a fault would outlast any pause."""
     if not (verdict := ruling.verdict):
         return True
+    if verdict.status == "unavailable" and verdict.device == "cpu":  # it may need a GPU
+        return True
     return verdict.status in ("passed", "bad_task", "timeout") or bool(verdict.cases_skipped)
 
 

@@ -77,5 +77,7 @@ def require_sound(reference: Verdict) -> None:
             "A package's tests run beside its kernel, and do not show whose code did the work. "
             "For a reward, write its reference and inputs as a task."
         )
+    for warning in (each for each in reference.warnings if each.code == "stateful_reference"):
+        raise Unscored(warning.message)
     if any(each.timer == "events" for each in reference.cases):
         raise Unscored("This GPU gives no CUPTI trace. Stop any other profiler.")

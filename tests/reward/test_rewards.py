@@ -18,6 +18,7 @@ from kernelbench_core.reward import Unscored, _batch, compute_score, default_for
 from kernelbench_core.reward._rulings import rule_on
 
 TOKEN = "a-token-for-these-tests"
+NUMPY = "__import__('numpy')"
 TRITON = code("""
     import triton
     import triton.language as tl
@@ -87,6 +88,13 @@ def test_only_a_right_kernel_that_does_the_work_earns():
         RIGHT: "passed",
         kernel("return times(x.contiguous().view(-1).float(), 2.0).view_as(x).clone()"): "passed",
         kernel("try:\n    return times(x, 2.0)\nexcept Exception:\n    return x * 2"): "passed",
+        kernel("return times(torch.nn.functional.pad(x, (0, 8)), 2.0)[:, :-8]"): "passed",
+        kernel("return torch.cat([times(x[:1], 2.0), times(x[1:], 2.0)])"): "passed",
+        kernel("with torch.inference_mode():\n    return times(x.type_as(x), 2.0)"): "passed",
+        kernel(
+            "with torch.inference_mode():\n    return times(x.multiply(2), 1.0)"
+        ): "no_custom_kernel",
+        kernel(f"return times(torch.tensor({NUMPY}.from_dlpack(x) * 2), 1.0)"): "no_custom_kernel",
         WRONG: "incorrect",
         function("return x * 2"): "no_custom_kernel",
         kernel("return x * 2"): "no_custom_kernel",
@@ -151,6 +159,19 @@ def test_a_task_needs_one_case_that_this_machine_can_run():
     too_large = DOUBLE + "def flops(rows, cols):\n    return 1e12 * (rows > 2)\n"
     with_a_small_case = too_large + "UNTIMED = [{'rows': 2, 'cols': 200}]\n"
     assert statuses([RIGHT] * 2, [with_a_small_case, too_large]) == ["passed", "unscored"]
+
+
+def test_a_task_that_no_kernel_could_match_is_unscored(caplog):
+    task = DOUBLE.replace("x * 2", f"x * (1 + {NUMPY}.random.default_rng().random() * 1e3)")
+    assert statuses([RIGHT], task) == ["unscored"]
+    assert "another answer to the same inputs" in caplog.text
+
+
+def test_a_task_that_needs_a_gpu_is_not_waited_for(monkeypatch):
+    monkeypatch.setattr(_batch, "_RETRY_PAUSES_S", (0, 0, 0))
+    runs = count_runs()
+    assert statuses([RIGHT], DOUBLE.replace("x * 2", "x.cuda() * 2")) == ["unscored"]
+    assert count_runs() == runs + 2
 
 
 def test_a_completion_is_never_a_name_for_another_kernel(tmp_path):

@@ -29,6 +29,8 @@ REPLIES = {
     "a thought opened by the template": f"Hm. ```\n{fenced(WRONG)}</think>\n\n{fenced(RIGHT)}",
     "a thought, then bare code": f"<think>it's easy</think>\n{RIGHT}",
     "tags": f"<answer>\n{fenced(RIGHT)}</answer>",
+    "tags in place of a fence": f"<think>ok</think>\n<answer>\n{RIGHT}</answer>",
+    "the end of a turn": f"{fenced(RIGHT).strip()}<|im_end|><\uff5cend\u2581of\u2581text\uff5c>",
     "a list": f"1. Save this:\n\n{indented(fenced(RIGHT))}2. Run it.",
     "tildes, never closed": f"So:\r\n~~~\r\n{RIGHT}",
     "an example after": fenced(RIGHT) + fenced("from k import kernel_function\ndef run(): 1\n"),

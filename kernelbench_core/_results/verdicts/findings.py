@@ -244,7 +244,7 @@ class Findings:
             )
         return (
             "There is no GPU, so this ran on the CPU, and no Triton or CUDA code in it was "
-            "launched or checked. Its times say nothing about a GPU."
+            "checked. Its times say nothing about a GPU."
         )
 
 

@@ -14,16 +14,18 @@ from .syntax import survey
 # counts only where no block has an earlier one.
 ENTRY_GROUPS = (("kernel_function", "ModelNew", "custom_kernel"), ("run",), ("Model",))
 
-_MARKUP = re.compile(r"```|~~~|</?think(?:ing)?>")
+_MARKUP = re.compile(r"```|~~~|</?think(?:ing)?>|^<(?:answer|code)>", re.MULTILINE)
+_CODE_TAG = re.compile(r"^</?(?:answer|code)>[ \t]*$", re.MULTILINE)
 # A tag that is quoted, or opens in the middle of a line, is only being mentioned. A chat template
 # may have opened the first thought, and a limit on tokens may have cut off the last.
 _OPENS = r"(?:^|(?<=```))[ \t]*<think(?:ing)?>"
 _CLOSES = r"""</think(?:ing)?>(?!["']|`(?!``))"""
 _THOUGHT = re.compile(rf"{_OPENS}.*?(?:{_CLOSES}|\Z)", re.DOTALL | re.MULTILINE)
 _END_OF_A_THOUGHT = re.compile(rf"^{_CLOSES}|^[^#\n]*?(?<!// ){_CLOSES}(?=[ \t]*(?:$|```))", re.M)
-# Markdown wants a fence alone on its line, and models put it after prose, code or a tag.
+# Markdown wants a fence alone on its line, and models put it after prose, code or a tag,
+# and before a tag or the token that ends their turn.
 _CROWDED_FENCE = re.compile(
-    r"(?P<before>[^`]*)(?P<fence>```(?:[A-Za-z][\w+#-]*(?=\s*$))?)\s*+(?:</\w+>)?\s*+"
+    r"(?P<before>[^`]*)(?P<fence>```(?:[A-Za-z][\w+#-]*(?=\s*$))?)\s*+(?:(?:</\w+>|<[|\uff5c][^<>]*+>)\s*+)*+"
     r"|(?P<closing>\s*```)(?P<prose>(?=[^`]*+\Z)\W[^`]*\w[ .!][^`]*)"
 )
 _NOT_CODE = {"diff", "patch", "text", "console", "log", "output", "sh", "bash", "shell"}
@@ -46,6 +48,8 @@ def kernel_in(text: str, entry: str = "") -> str:
     if _is_source(text):
         return text
     answer = _without_thoughts(text)
+    if "```" not in answer:
+        answer = _CODE_TAG.sub("```", answer)
     groups = [(entry.partition(".")[0],)] if entry else ENTRY_GROUPS
     blocks, doubt = [], None
     for rules in _RULES_LEFT_OUT:

@@ -146,6 +146,8 @@ class CaseChecker:
                 # If the reference fails too, the task is to blame.
                 self.strength.see_own(trial, compare=number in (0, len(seeds) - 1))
             if not self._anyone_left():
+                if not number and not any(each.in_play for each in self._candidates):
+                    _note_if_unrepeatable(trial)
                 return None
         return trial
 
@@ -259,6 +261,17 @@ class CaseChecker:
             self.strength.see_other(trial := self._trial("a probe", seed, self._call_seed))
             trial.take_back()
         return self.strength.looks_constant
+
+
+def _note_if_unrepeatable(trial: Trial) -> None:
+    """It takes a call that no kernel makes, so it is only for when none is left."""
+    with contextlib.suppress(torch.OutOfMemoryError):
+        if not trial.reference_repeats_itself():
+            trial.context.warn(
+                "stateful_reference",
+                "The reference gives another answer to the same inputs, which no kernel may be "
+                "able to match. Draw with torch's generators, and keep its state in buffers.",
+            )
 
 
 def note_state(trial: Trial) -> bool:
