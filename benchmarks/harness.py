@@ -165,8 +165,11 @@ async def time_verdicts(
     for verdict in verdicts:
         log = (await call(client, "get_run", run_id=verdict["run_id"]))["log"]
         marks = re.findall(r"^\[([\d.]+) s\] (.+)$", log, re.MULTILINE)
+        spent_s: dict[str, float] = defaultdict(float)  # a phase may be taken up again
         for (start, phase), (end, _) in itertools.pairwise(marks):
-            phases[phase].append(float(end) - float(start))
+            spent_s[phase] += float(end) - float(start)
+        for phase, seconds_in_it in spent_s.items():
+            phases[phase].append(seconds_in_it)
         phases["(request and reply)"].append(verdict["waited_s"] - verdict["elapsed_s"])
     for phase, seconds in phases.items():
         in_every_run = seconds + [0] * (len(kernels) - len(seconds))
