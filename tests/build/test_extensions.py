@@ -117,9 +117,8 @@ def test_load_inline_takes_the_light_build_once(cpu_server, home):
 
 
 # Unoptimised, and with a first line that keeps it from the precompiled header, it takes a third.
-@pytest.mark.parametrize(
-    ("level", "first"), [("-O0", "#include <cstdint>\n"), slow_case("-O3", "")]
-)
+@pytest.mark.parametrize(("level", "first"), [("-O0", "#include <cstdint>\n"), ("-O3", "")])
+@pytest.mark.slow
 def test_both_builds_give_the_same_answers_and_errors(cpu_server, tmp_path, level, first):
     (tmp_path / "host_api.cpp").write_text(first + (EXTENSIONS / "host_api.cpp").read_text())
     shutil.copy(EXTENSIONS / "bindings.h", tmp_path)

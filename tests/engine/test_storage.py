@@ -128,6 +128,7 @@ def test_a_read_only_home_is_named(tmp_path, command):
     assert "Read-only file system" in finished.stderr and "KERNELBENCH_HOME" in finished.stderr
 
 
+@pytest.mark.slow
 def test_a_full_disk_is_named_and_the_server_recovers(tmp_path):
     (disk := tmp_path / "disk").mkdir()
     sources = {

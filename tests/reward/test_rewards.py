@@ -218,6 +218,7 @@ def test_the_answer_is_the_last_kernel_of_the_assistants_last_message():
     assert count_runs() == before + 2
 
 
+@pytest.mark.slow
 def test_a_completion_cannot_get_itself_left_out(caplog):
     expected = {
         function("import os\nos.kill(os.getpid(), 9)"): "runtime_error",
@@ -365,6 +366,7 @@ def test_importing_it_loads_no_torch(python):
     assert python("-c", script).stdout == "set()\n"
 
 
+@pytest.mark.slow
 def test_a_remote_server_judges_and_its_loss_is_reported(tmp_path, monkeypatch, caplog):
     (tmp_path / "alone.py").write_text(DOUBLE)
     (tmp_path / "needs_another.py").write_text(f"import alone\n{DOUBLE}")

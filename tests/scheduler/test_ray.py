@@ -22,7 +22,6 @@ from support import (
     is_gone,
     needs_package,
     services_under,
-    slow_case,
     start_server,
     wait_until,
 )
@@ -42,7 +41,8 @@ isolated = pytest.mark.skipif(not IS_ISOLATED, reason="runs within test_a_cluste
 
 
 @pytest.mark.skipif(IS_ISOLATED, reason="already within it")
-@pytest.mark.parametrize(("chosen", "count"), [("lone_node", 1), slow_case("not lone_node", 7)])
+@pytest.mark.parametrize(("chosen", "count"), [("lone_node", 1), ("not lone_node", 7)])
+@pytest.mark.slow
 def test_a_cluster(chosen, count):
     isolate = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && "$@"', "-"]
     if subprocess.run([*isolate, "true"]).returncode:

@@ -244,6 +244,7 @@ def test_a_profilers_binary_report_survives_the_journey():
     assert messages.Finished.model_validate_json(sent.model_dump_json()) == sent
 
 
+@pytest.mark.slow
 def test_a_stdio_server_joins_it(service, home):
     with start_server(
         home, may_join=True, LANG="C", PATH=f"/nowhere:{os.getenv('PATH')}"
@@ -266,6 +267,7 @@ def test_a_stdio_server_replaces_the_one_that_it_joined(service, home):
         assert the_service(home) != service and not server.process.children()
 
 
+@pytest.mark.slow
 def test_a_killed_service_is_replaced_without_a_word(service, home):
     with checking(home, WAITS) as command:
         wait_for_its_job(home)
@@ -290,6 +292,7 @@ def test_stop_ends_it_and_cancels_its_jobs(cli, service, home):
     assert (finished.returncode, finished.stdout) == (0, "No service is running.\n")
 
 
+@pytest.mark.slow
 def test_another_setting_gets_its_own_and_stop_ends_only_this_homes(cli, python, own_home):
     elsewhere = own_home.with_name("elsewhere")
     start_one(python, elsewhere)

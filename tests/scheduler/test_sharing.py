@@ -74,6 +74,7 @@ def test_no_job_starts_while_another_is_timed(shared):
     assert calls_in(shared.log(timed))[-1][1] < calls_in(shared.log(later))[0][0]
 
 
+@pytest.mark.slow
 def test_a_pause_is_not_on_a_jobs_time_and_cancelling_ends_it(shared):
     hung = send(shared, 1, SLEEPER, timed=False)
     paused = send(shared, 2, RIGHT, phase="warming up", timeout_s=0.5)
@@ -105,6 +106,7 @@ def test_a_failure_that_another_job_could_cause_is_tried_again_alone(shared, bod
     assert alone["status"] == status and AGAIN not in shared.log(alone["run_id"])
 
 
+@pytest.mark.slow
 def test_another_server_is_not_kept_waiting_by_jobs_that_overlap(shared, home):
     with start_server(home) as other:
         other.call("environment")

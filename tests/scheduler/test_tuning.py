@@ -71,6 +71,7 @@ def test_a_winner_holds_only_for_its_own_case_and_dtype(server, found, other):
     assert "Give a space" in server.error("tune", task=DOUBLE, kernel=MOODY, **other)
 
 
+@pytest.mark.slow
 def test_a_search_ends_with_its_budget_even_if_a_configuration_hangs(server):
     result = expect(tune(server, MOODY, ["MOOD=-3,1"], budget_s=4), "passed")
     assert result["winner"] == {"MOOD": "1"}

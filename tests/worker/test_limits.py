@@ -130,6 +130,7 @@ def test_a_crash_in_a_probe_costs_neither_the_times_nor_the_other_probes(server)
     expect(server.check(DOUBLE, RIGHT), "passed")
 
 
+@pytest.mark.slow
 def test_a_hang_in_a_probe_is_no_limit(server):
     kernel = function("import time\ntime.sleep(120 * (x.shape[0] > 64))\nreturn x * 2")
     verdict = server.finish("benchmark", task=DOUBLE, kernel=kernel, timeout_s=5, **QUICK)

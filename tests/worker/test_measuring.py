@@ -338,6 +338,7 @@ def test_a_rehearsal_is_made_without_gradients_as_other_calls_are(server):
     expect(benchmark(server, kernel=kernel), "passed")
 
 
+@pytest.mark.slow
 def test_the_budget_is_not_charged_to_the_time_limit(server):
     options = {"cases": ["rows=3", "rows=4", "rows=5"], "timeout_s": 5, "budget_s": 2}
     kernel = function("import time\ntime.sleep(0.015)\nreturn x * 2")

@@ -247,6 +247,7 @@ def test_a_malformed_package_or_request_is_refused(server, tmp_path, changes, op
     )
 
 
+@pytest.mark.slow
 def test_a_package_written_to_our_names_runs_under_plain_pytest_and_installs_no_other(
     python, tmp_path
 ):

@@ -244,6 +244,7 @@ def test_a_kernel_cannot_leave_anything_in_anothers_cache(confined):
         assert "found False" in log and "found True" not in log
 
 
+@pytest.mark.slow
 def test_a_build_that_is_killed_half_way_leaves_no_lock(confined):
     kernel = extension('#include <regex>\nstd::regex slow_to_compile("a");') + RIGHT
     confined.call("cancel_run", run_id=confined.start(kernel, phase="compiling"))
