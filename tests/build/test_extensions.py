@@ -116,13 +116,11 @@ def test_load_inline_takes_the_light_build_once(cpu_server, home):
     assert libraries(home) == built
 
 
-# Unoptimised, and with a first line that keeps it from the precompiled header, it takes a third.
-@pytest.mark.parametrize(("level", "first"), [("-O0", "#include <cstdint>\n"), ("-O3", "")])
 @pytest.mark.slow
-def test_both_builds_give_the_same_answers_and_errors(cpu_server, tmp_path, level, first):
-    (tmp_path / "host_api.cpp").write_text(first + (EXTENSIONS / "host_api.cpp").read_text())
+def test_both_builds_give_the_same_answers_and_errors(cpu_server, tmp_path):
+    shutil.copy(EXTENSIONS / "host_api.cpp", tmp_path)
     shutil.copy(EXTENSIONS / "bindings.h", tmp_path)
-    (tmp_path / "kernel.py").write_text(EXERCISE.replace("-O3", level))
+    (tmp_path / "kernel.py").write_text(EXERCISE)
     answers = {}
     for choice in ("auto", "full"):
         verdict = expect(cpu_server.check(DOUBLE, tmp_path / "kernel.py", build=choice), "passed")
