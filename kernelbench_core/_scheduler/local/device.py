@@ -137,7 +137,10 @@ class LocalDevice:
         async with contextlib.AsyncExitStack() as turn:
             turn.enter_context(pool.in_use())
             try:
-                async with self.prebuilds.compiling_ahead(job if must_wait else None, observer):
+                async with contextlib.AsyncExitStack() as waiting:
+                    if must_wait:
+                        ahead = self.prebuilds.compiling_ahead(job, observer)
+                        await waiting.enter_async_context(ahead)
                     place = self._places.held(group_key(job.setup), observer.begin)
                     await turn.enter_async_context(place)
                     workers.update((group := pool.take_group(job.setup)).workers)

@@ -43,11 +43,8 @@ class Prebuilds:
             return time.monotonic() - start
 
     @contextlib.asynccontextmanager
-    async def compiling_ahead(self, job: Job | None, observer: Observer) -> AsyncIterator[None]:
+    async def compiling_ahead(self, job: Job, observer: Observer) -> AsyncIterator[None]:
         """Its launches, for as long as the block lasts. What is finished by then is kept."""
-        if job is None:
-            yield
-            return
 
         async def compile_launches(candidate: Candidate) -> None:
             async with self._places_ahead:

@@ -25,7 +25,8 @@ _END_OF_A_THOUGHT = re.compile(rf"^{_CLOSES}|^[^#\n]*?(?<!// ){_CLOSES}(?=[ \t]*
 # Markdown wants a fence alone on its line, and models put it after prose, code or a tag,
 # and before a tag or the token that ends their turn.
 _CROWDED_FENCE = re.compile(
-    r"(?P<before>[^`]*)(?P<fence>```(?:[A-Za-z][\w+#-]*(?=\s*$))?)\s*+(?:(?:</\w+>|<[|\uff5c][^<>]*+>)\s*+)*+"
+    r"(?P<before>[^`]*)(?P<fence>```(?:[A-Za-z][\w+#-]*(?=\s*$))?)\s*+"
+    r"(?:(?:</\w+>|<[|\uff5c][^<>]*+>)\s*+)*+"
     r"|(?P<closing>\s*```)(?P<prose>(?=[^`]*+\Z)\W[^`]*\w[ .!][^`]*)"
 )
 _NOT_CODE = {"diff", "patch", "text", "console", "log", "output", "sh", "bash", "shell"}

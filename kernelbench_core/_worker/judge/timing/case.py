@@ -127,7 +127,8 @@ class CaseTimer:
         if is_repeated := timer == "do_bench":
             rounds.calls_in_turn = 1
         self._timed[timer] = timed = Pass(can_be_checked=not is_repeated)
-        least, most = method.min_tiny_samples if rounds.is_tiny and not is_repeated else 0, 0
+        least = method.min_tiny_samples if rounds.is_tiny and not is_repeated else 0
+        most = 0
         with self._running(timer, timed) as works:
             if works:
                 most = rounds.affordable(timed, 1 - WALL_SHARE)

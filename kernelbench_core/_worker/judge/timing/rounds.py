@@ -11,6 +11,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Literal
 
 import psutil
@@ -185,15 +186,20 @@ class Rounds:
         self, results: Pass, rounds: int, check: _Check, *, peak_memory: bool = False
     ) -> None:
         start, checking_s = time.perf_counter(), 0.0
-        for old_inputs, trials in self._draw_turns(rounds):
-            for candidate in _secret.sample(self.active, len(self.active)):
-                with contextlib.suppress(Dropped):
-                    self._sample(candidate, results[candidate], trials, old_inputs, peak_memory)
-                    # Only now does the runner learn that its last call is checked.
-                    if results.can_be_checked and candidate.case:
-                        sampled = time.perf_counter()
-                        self._check_if_due(trials[-1], candidate, results[candidate], check)
-                        checking_s += time.perf_counter() - sampled
+
+        def take_turn(
+            old_inputs: Bundle | None, trials: list[Trial], candidate: RemoteCandidate
+        ) -> None:
+            nonlocal checking_s
+            self._sample(candidate, results[candidate], trials, old_inputs, peak_memory)
+            # Only now does the runner learn that its last call is checked.
+            if results.can_be_checked and candidate.case:
+                sampled = time.perf_counter()
+                self._check_if_due(trials[-1], candidate, results[candidate], check)
+                checking_s += time.perf_counter() - sampled
+
+        for turn in self._draw_turns(rounds):
+            for_each(_secret.sample(self.active, len(self.active)), partial(take_turn, *turn))
         results.rounds += rounds
         for each in self.active:
             results[each].rounds_s += [(time.perf_counter() - start - checking_s) / rounds] * rounds
