@@ -10,12 +10,15 @@ else is private. Importing this package does not import torch.
 from ._contracts.catalogue import TaskDetails, TaskList
 from ._contracts.environment import Device, Environment
 from ._contracts.errors import RequestError
+from ._contracts.models import ModelProfile, ModelVerdict
 from ._contracts.profiles import Profile
 from ._contracts.requests import (
     BenchmarkRequest,
     BuildAndTestRequest,
     CompareRequest,
+    ProfileModelRequest,
     ProfileRequest,
+    TestModelRequest,
     TuneRequest,
 )
 from ._contracts.results import BenchmarkVerdict, Comparison, Row, Verdict
@@ -28,6 +31,7 @@ from ._engine.run_store import RunStore
 from ._engine.services import stop_services
 from ._engine.source_digest import digest_of_sources
 from ._version import __version__
+from .capture import capture
 
 __all__ = [
     "BenchmarkRequest",
@@ -39,7 +43,10 @@ __all__ = [
     "Engine",
     "Environment",
     "History",
+    "ModelProfile",
+    "ModelVerdict",
     "Profile",
+    "ProfileModelRequest",
     "ProfileRequest",
     "RequestError",
     "Row",
@@ -48,11 +55,13 @@ __all__ = [
     "RunSummary",
     "TaskDetails",
     "TaskList",
+    "TestModelRequest",
     "TuneRequest",
     "Tuning",
     "Verdict",
     "__version__",
     "call_once",
+    "capture",
     "digest_of_sources",
     "on_behalf_of",
     "stop_services",

@@ -4,13 +4,21 @@ A job holds its sources as text, so only an executor needs the server's files, f
 An outcome holds raw facts; statistics and wording come later, in `_verdicts`.
 """
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, ConfigDict, Field
 
 from .environment import Gpu
 from .observations import Observed
-from .requests import MAX_SAMPLES, BuildChoice, CacheState, Dtype, ProfileTool, ToleranceName
+from .requests import (
+    DEFAULT_ARCH,
+    MAX_SAMPLES,
+    BuildChoice,
+    CacheState,
+    Dtype,
+    ProfileTool,
+    ToleranceName,
+)
 from .results import (
     Diagnostic,
     Headers,
@@ -28,6 +36,16 @@ BuiltInBaseline = Literal["reference", "compile", "max-autotune"]
 NATIVE_SUFFIXES = (".cu", ".cpp", ".cc", ".cxx", ".sycl")
 MAX_KERNELS_NOTED = 64
 MAX_BINDING_CHARS = 1000
+HOST_BOUND_BELOW = 0.7  # the share of a model's wall time in which its GPU is at work
+
+
+def _require_inside(path: str) -> str:
+    if {"", ".", ".."} & set(path.split("/")):
+        raise ValueError("a file must lie inside its run's folder")
+    return path
+
+
+_RelativePath = Annotated[str, AfterValidator(_require_inside)]
 
 
 class Solution(Model):
@@ -56,6 +74,18 @@ class Source(Model):
     data: dict[str, str] = {}  # the server's paths of binary files, which it opens on request
     solution: Solution | None = None
     blocks: list[Block] = []
+    swaps: dict[str, "Source"] = {}  # a model's kernels, by the class that each stands in for
+
+    @classmethod
+    def of_swaps(cls, swaps: dict[str, "Source"]) -> "Source":
+        """Its files are all of theirs, for what only searches a kernel's text."""
+        files = {
+            f"{name}/{file}": text
+            for name, each in swaps.items()
+            for file, text in each.files.items()
+        }
+        name, first = next(iter(swaps.items()))
+        return cls(main=f"{name}/{first.main}", files=files, swaps=swaps)
 
     @property
     def text(self) -> str:
@@ -68,7 +98,9 @@ class Source(Model):
 
     @property
     def is_native(self) -> bool:
-        return self.main.endswith(NATIVE_SUFFIXES)
+        return self.main.endswith(NATIVE_SUFFIXES) or any(
+            each.is_native for each in self.swaps.values()
+        )
 
 
 class Candidate(Model):
@@ -87,9 +119,10 @@ class Setup(Model):
     format: str
     cases: list[str]
     dtype: Dtype
-    arch: str
+    arch: str = DEFAULT_ARCH
     build: BuildChoice = "auto"
     keeps_code: bool = False  # build with line numbers and PTX, and hold on to what is built
+    use: Literal["task", "inference", "training"] = "task"  # the last two are of a whole model
 
 
 class Method(Model):
@@ -135,6 +168,20 @@ class Scoring(Model):
     cases: list[str]
 
 
+class Use(Model):
+    calls: int
+    share: float  # of the pass's wall time
+
+
+class PassUsage(Model):
+    """What one pass of a model spends on each case of a task that was recorded from it."""
+
+    device: str
+    wall_us: float
+    is_host_bound: bool
+    cases: dict[str, Use]
+
+
 class Profiling(Model):
     tool: ProfileTool
     lists_code: bool
@@ -155,14 +202,15 @@ class Search(Model):
 class Job(Model):
     setup: Setup
     candidates: list[Candidate]
-    tolerance: ToleranceName | None
-    rtol: float | None
+    tolerance: ToleranceName | None = None
+    rtol: float | None = None
     backward: bool | None  # None leaves it to the task
     seed: int
     timeout_s: float
     method: Method | None  # None checks only
     probes: Literal["none", "streams", "all"] = "none"  # for the limits of a kernel that passes
     scoring: Scoring | None = None
+    usage: list[PassUsage] = []
     profiling: Profiling | None = None
     search: Search | None = None
 
@@ -275,6 +323,33 @@ class Attribution(Model):
     own_kernels: list[KernelResources] = Field(default=[], max_length=MAX_KERNELS_NOTED)
 
 
+class ModuleTime(Model):
+    """All the calls of one class in a pass."""
+
+    calls: int = Field(ge=0, le=1 << 40)
+    time_us: float = Field(ge=0, le=1e15)
+
+
+class ModuleWork(Model):
+    """Like calls of one class, without their children."""
+
+    name: str
+    time_us: float
+    calls: int
+    work: Work  # of one of them
+
+
+class ModelPass(Model):
+    """One case of a model. Without a GPU, its busy time is the host's."""
+
+    case: str
+    wall_us: float
+    busy_us: float
+    own: dict[str, ModuleTime]  # by class
+    with_children_us: dict[str, float]
+    work: list[ModuleWork]
+
+
 class CaseOutcome(Model):
     name: str
     dtype: str | None = None  # of its floating inputs
@@ -284,6 +359,7 @@ class CaseOutcome(Model):
     non_finite: Literal["NaN", "Infinity"] | None = None  # in an output that was wrong
     relative_rms_error: float | None = None
     timing: Timing | None = None
+    swapped: dict[str, ModuleTime] = {}  # with their children, in a model
 
 
 class CandidateOutcome(Model):
@@ -319,6 +395,8 @@ class Searched(Model):
 class Outcome(Model):
     """`failure` ends the whole job. Otherwise `candidates` matches the job's, in order."""
 
+    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+
     failure: Failure | None = None
     fatal_trial: str | None = None  # an added trial that the reference did not survive
     lacked_room: bool = False  # memory ran out at some point, or was short at a failure
@@ -329,7 +407,8 @@ class Outcome(Model):
     warnings: list[Notice] = []
     observed: Observed = Observed()
     searched: Searched | None = None
-    files: dict[str, bytes] = {}  # to keep with the run
+    passes: list[ModelPass] = []
+    files: dict[_RelativePath, bytes] = {}  # to keep with the run
 
 
 def warn_once(warnings: list[Notice], notice: Notice) -> None:

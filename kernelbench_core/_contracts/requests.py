@@ -20,10 +20,11 @@ BuildChoice = Literal["auto", "full"]
 CacheState = Literal["cold", "warm"]
 ProfileTool = Literal["trace", "ncu", "sanitizer"]
 
+DEFAULT_ARCH = "sm_90"
 DEFAULT_WAIT_S = 45.0  # several MCP clients give up on a call at 60 s
 MAX_WAIT_S = 86_400.0
 MAX_SEED = 2**32 - 1
-MAX_CASES = 32
+MAX_CASES, MAX_MODEL_CASES = 32, 8
 MAX_SAMPLES = 2000
 
 _TASK = "A name from list_tasks, a file or folder, or source text."
@@ -39,42 +40,11 @@ class Request(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
-    task: str = Field(description=_TASK)
-    cases: list[str] = Field(
-        [],
-        max_length=MAX_CASES,
-        description="Sizes in place of the task's, each like 'rows=32,cols=4127'. They override a "
-        "KernelBench problem's globals.",
-    )
-    """Values are Python literals or arithmetic like `2**20`. Names left out keep the task's first
-    values, unless it is one of the task's own cases."""
     dtype: Dtype = Field(
         "task", description="Precision of floating inputs and weights, on both sides."
     )
     """`fp32` turns TF32 off and `tf32` turns it on. `task` keeps torch's defaults: on for
     convolutions only."""
-    tolerance: ToleranceName | SkipJsonSchema[None] = Field(
-        None,
-        description="Default: the task's, else guarded (1%, allowing for rounding noise). "
-        "strict: that noise only. slack: 99% of elements within 1%. origin: the task format's "
-        "rule, inputs and seeds.",
-    )
-    rtol: Annotated[float, Field(gt=0, lt=1)] | SkipJsonSchema[None] = Field(
-        None, description="Replaces the tolerance's relative error."
-    )
-    backward: bool | SkipJsonSchema[None] = Field(
-        None,
-        description="Also check and time gradients, through autograd. Default: the task's "
-        "BACKWARD.",
-    )
-    """They are those of inputs and parameters."""
-    arch: str = Field(
-        "sm_90",
-        pattern=r"^sm_[1-9]\d{1,2}a?$",
-        description="What to compile for if there is no GPU.",
-    )
-    """From `sm_90` on, with all its features."""
-    build: BuildChoice = Field("auto", description="full: always use torch's real, slow headers.")
     seed: Annotated[int, Field(ge=0, le=MAX_SEED)] | SkipJsonSchema[None] = Field(
         None, description="Repeats an earlier run's inputs. Default: fresh."
     )
@@ -127,7 +97,48 @@ def _literal_values(annotation: Any) -> list[str]:
     return [value for member in get_args(annotation) for value in _literal_values(member)]
 
 
-class BuildAndTestRequest(Request):
+class _Checking(BaseModel):
+    tolerance: ToleranceName | SkipJsonSchema[None] = Field(
+        None,
+        description="Default: the task's, else guarded (1%, allowing for rounding noise). "
+        "strict: that noise only. slack: 99% of elements within 1%. origin: the task format's "
+        "rule, inputs and seeds.",
+    )
+    rtol: Annotated[float, Field(gt=0, lt=1)] | SkipJsonSchema[None] = Field(
+        None, description="Replaces the tolerance's relative error."
+    )
+    arch: str = Field(
+        DEFAULT_ARCH,
+        pattern=r"^sm_[1-9]\d{1,2}a?$",
+        description="What to compile for if there is no GPU.",
+    )
+    """From `sm_90` on, with all its features."""
+    build: BuildChoice = Field("auto", description="full: always use torch's real, slow headers.")
+
+
+class _OnTask(BaseModel):
+    task: str = Field(description=_TASK)
+    cases: list[str] = Field(
+        [],
+        max_length=MAX_CASES,
+        description="Sizes in place of the task's, each like 'rows=32,cols=4127'. They override a "
+        "KernelBench problem's globals.",
+    )
+    """Values are Python literals or arithmetic like `2**20`. Names left out keep the task's first
+    values, unless it is one of the task's own cases."""
+    backward: bool | SkipJsonSchema[None] = Field(
+        None,
+        description="Also check and time gradients, through autograd. Default: the task's "
+        "BACKWARD.",
+    )
+    """They are those of inputs and parameters."""
+
+
+class TaskRequest(_Checking, Request, _OnTask):
+    """What the calls that judge kernels on a task take."""
+
+
+class BuildAndTestRequest(TaskRequest):
     """The arguments of `build_and_test`."""
 
     task: str = Field("", description=_TASK)
@@ -147,7 +158,7 @@ class BuildAndTestRequest(Request):
         return arguments | {"task": task or folder, "folder_path": ""}
 
 
-class MeasuringRequest(Request):
+class MeasuringRequest(TaskRequest):
     """What the calls that measure in depth take."""
 
     sweep: str = Field(
@@ -204,7 +215,7 @@ class CompareRequest(MeasuringRequest):
     baseline: str = Field("reference", description=f"What speedups are over: {_BASELINE}.")
 
 
-class ProfileRequest(Request):
+class ProfileRequest(TaskRequest):
     """The arguments of `profile`."""
 
     kernel: str = Field(description=_KERNEL)
@@ -220,7 +231,7 @@ class ProfileRequest(Request):
     baseline: str = Field("reference", description=f"What to trace beside it: {_BASELINE}.")
 
 
-class TuneRequest(Request):
+class TuneRequest(TaskRequest):
     """The arguments of `tune`."""
 
     kernel: str = Field(description=_KERNEL)
@@ -249,3 +260,41 @@ class TuneRequest(Request):
     def _refuse_a_bad_space(self) -> Self:
         parse_space(self.space)
         return self
+
+
+class _OnModel(BaseModel):
+    model: str = Field(
+        description="A file or text with Model and get_inputs, hf:NAME, or a Hugging Face folder."
+    )
+    cases: list[str] = Field(
+        [],
+        max_length=MAX_MODEL_CASES,
+        description="Like 'batch=8,length=1024,phase=decode', or a file's globals.",
+    )
+    backward: bool = Field(False, description="Training: both passes.")
+
+
+class ProfileModelRequest(Request, _OnModel):
+    """The arguments of `profile_model`."""
+
+
+class _Swapping(BaseModel):
+    swaps: list[str] = Field(
+        min_length=1,
+        max_length=16,
+        description="Each is NAME=KERNEL: a hotspot's name, and a kernel for its task.",
+    )
+    baselines: list[Literal["reference", "compile", "max-autotune"]] = Field(
+        [], max_length=3, description="Also time the model's torch.compile."
+    )
+    """The speedup is always over `reference`: the model as it is, run eagerly."""
+
+
+class TestModelRequest(_Checking, Request, _Swapping, _OnModel):
+    """The arguments of `test_model`."""
+
+    __test__ = False  # or pytest would collect it from a file that imports it
+
+
+ModelRequest = ProfileModelRequest | TestModelRequest
+AnyRequest = TaskRequest | ModelRequest

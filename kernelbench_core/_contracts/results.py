@@ -49,6 +49,7 @@ WarningCode = Literal[
     "no_float64",
     "no_gpu",
     "noisy",
+    "not_recorded",
     "not_stored",
     "not_timed",
     "random_reference",
@@ -74,7 +75,7 @@ full_build: An extension needed torch's real headers, which are slow. The messag
 gpu_shared: Another process was at work on the GPU. After timing, a 5 ms kernel notices if it is
     switched out, so only that moment is seen.
 host_bound: The kernel is faster on the device, but not with host overhead; or, in `benchmark`,
-    slower to launch than to run.
+    slower to launch than to run; or a model's GPU mostly waits for its Python.
 in_place: A plain function left its result in the first input of a KernelBench problem.
 inputs_on_host: The generator failed on the GPU, so inputs were drawn on the CPU.
 loose_tolerance: The task's tolerance or `check` accepts a decoy for an output, so `guarded` was
@@ -86,6 +87,8 @@ no_float64: The reference's rounding noise was estimated, not measured.
 no_gpu: The kernel ran on the CPU or in Triton's interpreter.
 noisy: The times' interquartile range is over 5% of their median, and over the 0.2 us that a quiet
     GPU scatters.
+not_recorded: Some calls of a module could not be made into a task, so its hotspot lacks them or has
+    no `task`.
 not_stored: The run store could not be written.
 not_timed: No timed case could run on this machine, or had inputs that can vary.
 random_reference: The reference draws random numbers.
@@ -98,7 +101,8 @@ timer_fallback: Events or wall time stood in for the timer that was asked for.
 too_fast: The time needs 1.5 times the GPU's measured bandwidth (beyond what L2 holds) or the rate
     of its fastest precision.
 trial_skipped: An added trial had no room, other weights could not be tried, a probe or the race
-    check ran out of time, or a package's template variant failed.
+    check ran out of time, a package's template variant failed, or a swap's call could not be
+    copied.
 truncated: The result was cut to fit. The message gives the `log_offset` of the whole, as JSON.
 weak_task: The answer barely depends on the task's own draws.
 weights_copied: The kernel drew other weights than the reference, so those were copied in.
@@ -312,6 +316,8 @@ class Verdict(Speedup, Result):
     """`gpu`, `cpu` or `interpreter`."""
     checked_by: Literal["judge", "package"] = "judge"
     """`judge`, or `package` where a package's own tests decided."""
+    model_speedup: _IfAny[float] = None
+    """For a hotspot's task, what the whole model is expected to gain. `test_model` measures it."""
     binding: _IfAny[str] = None
     """How a plain function was given a model's weights, or a package's fastest right template."""
     score_s: _IfAny[float] = None

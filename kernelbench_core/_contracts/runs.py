@@ -2,18 +2,23 @@
 
 from typing import Literal
 
+from .models import ModelProfile, ModelVerdict
 from .profiles import Profile
 from .results import BenchmarkVerdict, Comparison, Model, Status, Verdict
 from .tuning import Tuning
 
-Tool = Literal["build_and_test", "benchmark", "compare", "profile", "tune"]
-AnyResult = Verdict | BenchmarkVerdict | Comparison | Profile | Tuning
+Tool = Literal[
+    "build_and_test", "benchmark", "compare", "profile", "tune", "profile_model", "test_model"
+]
+AnyResult = Verdict | BenchmarkVerdict | Comparison | Profile | Tuning | ModelProfile | ModelVerdict
 RESULTS: dict[Tool, type[AnyResult]] = {
     "build_and_test": Verdict,
     "benchmark": BenchmarkVerdict,
     "compare": Comparison,
     "profile": Profile,
     "tune": Tuning,
+    "profile_model": ModelProfile,
+    "test_model": ModelVerdict,
 }
 
 

@@ -186,6 +186,10 @@ class Device(ABC):
         """Of a typical call, with the gaps that an eager caller gets."""
         return None
 
+    def busy_between_marks(self) -> AbstractContextManager[tuple[Call, list[float]]]:
+        """Gives a function that marks. The list then has the microseconds launched after each."""
+        raise NotImplementedError
+
     def marked(self, label: str) -> AbstractContextManager[object]:
         """Names the block for the vendor's profilers."""
         return contextlib.nullcontext()

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import get_args
 
-from .._contracts.errors import RequestError, nearest, quote, shorten_path
+from .._contracts.errors import RequestError, nearest, quote, shorten, shorten_path
 from .._contracts.job import BuiltInBaseline, Candidate, Source
 from .._contracts.settings import Settings
 from .._tasks.checkers import KernelOrigins, checker_of
@@ -40,6 +40,29 @@ class CandidateReader:
         candidates += [self._baseline(*each) for each in baselines.items()]
         _make_labels_distinct(candidates)
         return candidates
+
+    def of_swaps(self, swaps: Sequence[str], baselines: Sequence[str]) -> list[Candidate]:
+        """The model with all of them, and then as it is."""
+        sources: dict[str, Source] = {}
+        for swap in swaps:
+            name, _, kernel = swap.partition("=")
+            if not (name := name.strip()).isidentifier() or not kernel.strip():
+                raise RequestError(
+                    f"Cannot read the swap {quote(swap)}. Write NAME=KERNEL, like "
+                    "'RMSNorm=norm.py': a module's class, then a path, run:ID or source text."
+                )
+            if name in sources:
+                raise RequestError(f"There are two swaps for {quote(name)}. Send one at a time.")
+            kernel = kernel if is_source_text(kernel) else kernel.strip()
+            try:
+                source = self._kernel(name, kernel).source
+            except RequestError as error:
+                raise RequestError(f"In the swap {quote(name)}: {error}") from None
+            assert source
+            sources[name] = source
+        label = shorten(", ".join(sources), _MAX_LABEL_CHARS)
+        others = (self._baseline(each, each) for each in dict.fromkeys(["reference", *baselines]))
+        return [Candidate(label=label, source=Source.of_swaps(sources)), *others]
 
     def _baseline(self, label: str, argument: str) -> Candidate:
         if argument in _BUILT_IN_BASELINES:

@@ -15,16 +15,20 @@ from .._contracts.catalogue import TaskDetails, TaskList
 from .._contracts.environment import Device, Environment
 from .._contracts.errors import RequestError
 from .._contracts.job import Failure, Job, Machine, Method, Outcome, Profiling
+from .._contracts.models import ModelProfile, ModelVerdict
 from .._contracts.profiles import Profile
 from .._contracts.requests import (
     DEFAULT_WAIT_S,
     MAX_WAIT_S,
+    AnyRequest,
     BenchmarkRequest,
     BuildAndTestRequest,
     CompareRequest,
     MeasuringRequest,
+    ProfileModelRequest,
     ProfileRequest,
-    Request,
+    TaskRequest,
+    TestModelRequest,
     TuneRequest,
 )
 from .._contracts.results import BenchmarkVerdict, Comparison, Row, Verdict
@@ -195,6 +199,33 @@ class Engine(anyio.AsyncContextManagerMixin):
         )
         return await self._run("tune", request, job, tuning, progress)
 
+    async def profile_model(
+        self, model: str, *, progress: ProgressCallback | None = None, **options: Any
+    ) -> ModelProfile:
+        """Find where a model spends its time, and make a task of each class of module."""
+        from .._results.verdicts.models import model_profile
+
+        request = ProfileModelRequest.parse({"model": model, **options})
+        method = Method(budget_s=_QUICK_BUDGET_S, cache="warm")
+        job = await anyio.to_thread.run_sync(self._jobs.for_model, request, method)
+        return await self._run("profile_model", request, job, model_profile, progress)
+
+    async def test_model(
+        self,
+        model: str,
+        swaps: Sequence[str],
+        *,
+        progress: ProgressCallback | None = None,
+        **options: Any,
+    ) -> ModelVerdict:
+        """Swap kernels into a model, check each and the whole, and time it end to end."""
+        from .._results.verdicts.models import model_verdict
+
+        request = TestModelRequest.parse({"model": model, "swaps": swaps, **options})
+        method = Method(budget_s=_BENCHMARK_BUDGET_S, timer="wall", cache="warm", warmup=2)
+        job = await anyio.to_thread.run_sync(self._jobs.for_model, request, method)
+        return await self._run("test_model", request, job, model_verdict, progress)
+
     async def get_run(
         self,
         run_id: str,
@@ -299,7 +330,7 @@ class Engine(anyio.AsyncContextManagerMixin):
 
     async def _make_job(
         self,
-        request: Request,
+        request: TaskRequest,
         kernels: dict[str, str],
         baselines: dict[str, str],
         method: Method | None,
@@ -309,7 +340,7 @@ class Engine(anyio.AsyncContextManagerMixin):
     async def _run(
         self,
         tool: Tool,
-        request: Request,
+        request: AnyRequest,
         job: Job,
         report: Callable[[Findings], R],
         progress: ProgressCallback | None,

@@ -134,7 +134,7 @@ def read_text(reader: Reader, run_id: str, file: str) -> str:
         if part.role in ("task", "kernel"):
             texts[part.role] = part.text
     paths = reader.database.files_of(run.summary.run_id).glob("*")
-    files = {each.name: each for each in paths if each.name != TOOL_REPORT}
+    files = {each.name: each for each in paths if each.name != TOOL_REPORT and each.is_file()}
     if file in files:
         return files[file].read_text("utf-8", errors="replace")
     if file not in texts:

@@ -73,8 +73,17 @@ def _role(candidate: Candidate, main: JudgedCandidate | None) -> Role:
 
 def _options(command: Command) -> dict[str, Any]:
     """Sources are kept apart, under their labels."""
-    sources = {"task", "folder_path", "kernel", "kernels", "baseline", "baselines", "wait_s"}
-    return command.request.model_dump(exclude=sources) | {"seed": command.job.seed}
+    sources = {
+        "task",
+        "folder_path",
+        "model",
+        "kernel",
+        "kernels",
+        "swaps",
+        "baseline",
+        "baselines",
+    }
+    return command.request.model_dump(exclude={*sources, "wait_s"}) | {"seed": command.job.seed}
 
 
 def _figures(findings: Findings, main: JudgedCandidate, time: statistics.Ratio) -> Figures:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from .._contracts.errors import RequestError
 from .._contracts.job import Candidate, Job
-from .._contracts.requests import Request
+from .._contracts.requests import AnyRequest, TaskRequest
 from .._contracts.results import Row
 from .._contracts.runs import Tool
 from .._results.verdicts.findings import Findings, JudgedCandidate
@@ -15,22 +15,27 @@ from .._results.verdicts.measurements import measure
 from .._tasks.sources.cases import case_name, parse_case
 from .tasks import stored_name
 
-_WRITTEN_APART = {"task", "kernel", "kernels", "baseline", "baselines", "cases", "sweep", "seed"}
+_WRITTEN_APART = {
+    *("task", "model", "kernel", "kernels", "swaps", "baseline", "baselines"),
+    *("cases", "sweep", "seed"),
+}
 
 
 @dataclass(frozen=True)
 class Command:
     tool: Tool
-    request: Request
+    request: AnyRequest
     job: Job
 
     @property
     def verb(self) -> str:
-        return "test" if self.tool == "build_and_test" else self.tool
+        return "test" if self.tool == "build_and_test" else self.tool.replace("_", "-")
 
     @property
     def task_name(self) -> str:
-        return stored_name(self.request.task, self.job.setup.task)
+        request = self.request
+        given = request.task if isinstance(request, TaskRequest) else request.model
+        return stored_name(given, self.job.setup.task)
 
     def __str__(self) -> str:
         return self._written(self.verb, self.job.candidates, self._sizes())
@@ -53,9 +58,11 @@ class Command:
         verb, candidates = (
             ("benchmark", [spec]) if spec.is_baseline else (self.verb, [spec, *baselines])
         )
+        if self.job.setup.use != "task":  # a model's baseline is timed only beside its swaps
+            verb, candidates = self.verb, self.job.candidates
         unmeasured = Row(
             task=self.job.setup.task.argument,
-            kernel=_argument(spec),
+            kernel=" ".join(_arguments(spec)),
             dtype=dtype,
             status=candidate.status,
             device=findings.fields["device"],
@@ -87,10 +94,8 @@ class Command:
 
     def _written(self, verb: str, candidates: Sequence[Candidate], sizes: list[str]) -> str:
         words = ["kernelbench-mcp", verb, self.job.setup.task.argument]
-        words += [
-            _argument(each) for each in candidates if not each.is_baseline and _argument(each)
-        ]
-        baselines = [_argument(each) for each in candidates if each.is_baseline]
+        words += [word for each in candidates if not each.is_baseline for word in _arguments(each)]
+        baselines = [word for each in candidates if each.is_baseline for word in _arguments(each)]
         if baselines != ["reference"]:
             words += [word for baseline in baselines for word in ("--baseline", baseline)]
         words += sizes
@@ -105,9 +110,9 @@ class Command:
         return shlex.join([*words, "--seed", str(self.job.seed)])
 
 
-def _argument(candidate: Candidate) -> str:
-    return (
-        candidate.source.argument
-        if candidate.source and candidate.kind == "kernel"
-        else candidate.kind
-    )
+def _arguments(candidate: Candidate) -> list[str]:
+    """None for the kernel that a package holds."""
+    if not (candidate.source and candidate.kind == "kernel"):
+        return [candidate.kind]
+    swaps = [f"{name}={each.argument}" for name, each in candidate.source.swaps.items()]
+    return swaps or [candidate.source.argument] * bool(candidate.source.argument)

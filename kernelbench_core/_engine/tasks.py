@@ -1,5 +1,6 @@
 """Finding tasks, and describing them from their text alone, with no worker."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -7,6 +8,8 @@ from pathlib import Path
 from .._contracts.catalogue import TaskDetails, TaskSummary
 from .._contracts.errors import RequestError, quote, shorten, suggest
 from .._contracts.job import Source
+from .._contracts.settings import Settings
+from .._results.store.database import Database
 from .._tasks import formats
 from .._tasks.checkers import checker_of
 from .._tasks.formats.base import Format
@@ -50,6 +53,8 @@ def find_task(argument: str) -> FoundTask:
     if folder := catalogue.built_in().get(argument):
         reader, source = formats.read_path(folder)
         return FoundTask(reader, source.model_copy(update={"argument": argument}))
+    if argument.startswith("run:"):
+        return _hotspot(argument)
     try:
         path = to_path(argument, "task")
     except bounds.OutOfBounds:
@@ -62,8 +67,34 @@ def find_task(argument: str) -> FoundTask:
         return replace(_read(named), lies_in=folders)
 
 
+def _hotspot(argument: str) -> FoundTask:
+    """`run:ID/NAME`, which lies among that run's files."""
+    found = re.fullmatch(r"run:([0-9a-f]{1,64})/(\w{1,200})", argument.strip())
+    if not found:
+        raise RequestError(
+            f"{quote(argument)} is no task. A hotspot's is named like run:ID/NAME, in the result "
+            "of profile_model."
+        )
+    folder = Database(Settings.read().store_folder).files_of(found[1])
+    if not (folder / found[2]).is_dir():
+        names = [each.name for each in folder.glob("*") if each.is_dir()]
+        choices = suggest(found[2], names) if names else "Call profile_model again."
+        raise RequestError(f"No stored run has the task {quote(argument)}. {choices}")
+    with bounds.allowing(folder):
+        task = _read(folder / found[2])
+    task.source.argument = found[0]
+    return task
+
+
+def find_model(argument: str) -> FoundTask:
+    return _within_bounds(FoundTask(*formats.read_model(argument)))
+
+
 def _read(path: Path) -> FoundTask:
-    task = FoundTask(*formats.read_path(path), path)
+    return _within_bounds(FoundTask(*formats.read_path(path), path))
+
+
+def _within_bounds(task: FoundTask) -> FoundTask:
     with bounds.allowing(*further_data_folders()):
         for file in map(Path, task.source.data.values()):
             bounds.require_within(file, file.name)

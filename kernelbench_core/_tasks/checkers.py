@@ -65,6 +65,8 @@ class _ByReference:
         if argument.startswith("run:"):
             if (source := origins.of_run(argument)).blocks:
                 raise RequestError(f"{argument} tested a package, so its kernel fits only one.")
+            if source.swaps:
+                raise RequestError(f"{argument} tested a model. Use a run of one of its kernels.")
             return source
         if argument.startswith(git.PREFIX):
             return git.resolve_committed(argument, origins.current_path, origins.may_read)

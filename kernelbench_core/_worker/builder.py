@@ -1,5 +1,6 @@
 """A worker's two parts in a shared build: asking for one, and being the builder."""
 
+import os
 import tempfile
 import threading
 from pathlib import Path
@@ -35,7 +36,7 @@ def request(scheduler: Channel, context: BuildContext, recipe: Recipe) -> Built:
         write_files(reply.sources, context.scratch)  # diagnostics quote them
         raise CompilerError(reply.output.replace(_SCRATCH, scratch), reply.notes)
     library = Path(tempfile.mkdtemp()) / "library.so"
-    copy_file(fds[0], library)
+    copy_file(os.fdopen(fds[0], "rb"), library)
     return Built(library, reply.notes)
 
 

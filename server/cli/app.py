@@ -121,7 +121,7 @@ def run(
     log: Log = False,
     as_json: Json = False,
 ) -> None:
-    """Run a list of test, benchmark, compare, profile and tune commands on one set of workers."""
+    """Run a list of evaluating commands, such as test and benchmark, on one set of workers."""
     commands = vars(typer.main.get_command(app))["commands"]
     defaults = {"tag": tag, "csv": csv, "log": log, "as_json": as_json}
     _evaluate(lambda: lists.read(file, commands, defaults))

@@ -12,9 +12,12 @@ from kernelbench_core import (
     CompareRequest,
     Comparison,
     Engine,
+    ModelProfile,
     Profile,
+    ProfileModelRequest,
     ProfileRequest,
     RequestError,
+    TestModelRequest,
     TuneRequest,
     Tuning,
     Verdict,
@@ -34,14 +37,30 @@ UNTIL_DONE_S = 86_400
 
 
 class Verb(NamedTuple):
-    call: Callable[..., Awaitable[Verdict | Comparison | Profile | Tuning]]
+    call: Callable[..., Awaitable[Verdict | Comparison | Profile | Tuning | ModelProfile]]
     request: type[
-        BuildAndTestRequest | BenchmarkRequest | CompareRequest | ProfileRequest | TuneRequest
+        BuildAndTestRequest
+        | BenchmarkRequest
+        | CompareRequest
+        | ProfileRequest
+        | TuneRequest
+        | ProfileModelRequest
+        | TestModelRequest
     ]
     help: str
 
 
 VERBS = {
+    "profile-model": Verb(
+        Engine.profile_model,
+        ProfileModelRequest,
+        "Find where a model spends its time, and make a task of each hotspot.",
+    ),
+    "test-model": Verb(
+        Engine.test_model,
+        TestModelRequest,
+        "Swap kernels into a model, check it, and time it end to end.",
+    ),
     "test": Verb(
         Engine.build_and_test,
         BuildAndTestRequest,

@@ -32,6 +32,8 @@ _POSITIONAL = {
     "task": "A catalogue name, or a task's file or folder.",
     "kernel": _KERNEL,
     "kernels": _KERNEL,
+    "model": "A file with Model and get_inputs, hf:NAME, or a Hugging Face folder.",
+    "swaps": "Each is NAME=KERNEL: a module's class, and a kernel's file or run:ID.",
 }
 _REPEATED_FLAGS = {"cases": "--case", "baselines": "--baseline", "space": "--space"}
 
@@ -44,6 +46,8 @@ def signature_for(request: type[BaseModel]) -> Signature:
         if name not in ("wait_s", "folder_path")
     ]
     for name, kind, default in _OUTPUTS:
+        if name == "trace" and "task" not in request.model_fields:
+            continue
         parameters.append(Parameter(name, Parameter.KEYWORD_ONLY, default=default, annotation=kind))
     return Signature(parameters)
 

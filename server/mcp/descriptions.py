@@ -1,16 +1,16 @@
 """What agents are told. Some clients cut each of these texts at 2 kB."""
 
 INSTRUCTIONS = """\
-Builds, checks and times GPU kernels against a PyTorch reference. A Triton kernel gets its \
-verdict in about a second, so test every edit.
+Makes PyTorch models faster: finds their hotspots, and builds, checks and times GPU kernels for \
+them. A Triton kernel gets its verdict in about a second, so test every edit.
 
-The loop:
-1. Pick a task: a name from list_tasks, your own source, or the path of a KernelBench, \
-KernelFoundry, FlashInfer, SOL-ExecBench or GPU MODE task.
+1. profile_model lists a model's hotspots, each with a task. Take the highest ceiling. With no \
+model, a task is a name from list_tasks, your own source, or another benchmark's file.
 2. get_task gives its calling convention and a starter.
-3. Send your kernel to build_and_test. Read status, summary and next_step.
-4. Edit and send again. profile says why it is slow or unsafe, tune searches its constants, \
-compare ranks variants, and benchmark measures in depth. history has the best so far, as run:ID.
+3. Send your kernel to build_and_test. Read status, summary and next_step, edit, and send again. \
+profile says why it is slow, tune searches its constants, compare ranks variants, benchmark \
+measures in depth, and history has the best so far, as run:ID.
+4. test_model swaps the kernels in, and checks and times the whole model.
 
 A kernel is one Python file, sent as text or a path. It defines kernel_function with the \
 reference's arguments, or class ModelNew for a KernelBench problem, and returns its outputs. It \
@@ -32,6 +32,15 @@ is above 1. speedup_with_host includes launch and Python overhead. A wrong, cras
 kernel is an ordinary result and harms nothing. If status is "running", call get_run with the \
 run_id. Without a GPU (see environment), Triton kernels are checked but not timed.
 """
+
+PROFILE_MODEL = """\
+Find where a model spends its time; start here. hotspots has its module classes, largest first, \
+each with its share, its ceiling (the most that the model could gain) and a task for the other \
+tools. It says if the host is the bottleneck."""
+
+TEST_MODEL = """\
+Swap kernels into a model, check each on its real activations and then the outputs, and time the \
+model end to end. Returns a verdict, and each swap's hits and saved_us."""
 
 BUILD_AND_TEST = """\
 Build a kernel, check it against the task's reference on random inputs, and time it against the \

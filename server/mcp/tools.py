@@ -21,12 +21,16 @@ from kernelbench_core import (
     Engine,
     Environment,
     History,
+    ModelProfile,
+    ModelVerdict,
     Profile,
+    ProfileModelRequest,
     ProfileRequest,
     RequestError,
     RunReport,
     TaskDetails,
     TaskList,
+    TestModelRequest,
     TuneRequest,
     Tuning,
     Verdict,
@@ -104,6 +108,8 @@ def create_server(
     )
     server.caller = caller
     for tool, annotations in (
+        (_evaluating_tool(Engine.profile_model, ProfileModelRequest, ModelProfile), _ACTS),
+        (_evaluating_tool(Engine.test_model, TestModelRequest, ModelVerdict), _ACTS),
         (_evaluating_tool(Engine.build_and_test, BuildAndTestRequest, Verdict), _ACTS),
         (_evaluating_tool(Engine.benchmark, BenchmarkRequest, BenchmarkVerdict), _ACTS),
         (_evaluating_tool(Engine.compare, CompareRequest, Comparison), _ACTS),

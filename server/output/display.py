@@ -14,6 +14,8 @@ from kernelbench_core import (
     Comparison,
     Environment,
     History,
+    ModelProfile,
+    ModelVerdict,
     Profile,
     TaskDetails,
     TaskList,
@@ -22,6 +24,7 @@ from kernelbench_core import (
 )
 
 from .details import show_history, show_profile, show_tuning
+from .models import show_hotspots, show_swaps
 from .pipes import LastingConsole, print_line
 from .tables import Cell, duration, interval, number, plain, print_table, status_text
 
@@ -60,7 +63,7 @@ def print_result(result: BaseModel, *, as_json: bool) -> None:
 
 def _show(console: Console, result: BaseModel) -> None:
     match result:
-        case Verdict() | Comparison() | Profile() | Tuning():
+        case Verdict() | Comparison() | Profile() | Tuning() | ModelProfile():
             _show_result(console, result)
         case History():
             show_history(console, result)
@@ -81,7 +84,9 @@ def _show(console: Console, result: BaseModel) -> None:
             _show_environment(console, result)
 
 
-def _show_result(console: Console, result: Verdict | Comparison | Profile | Tuning) -> None:
+def _show_result(
+    console: Console, result: Verdict | Comparison | Profile | Tuning | ModelProfile
+) -> None:
     console.print(status_text(result.status), plain(result.summary))
     for diagnostic in () if isinstance(result, Comparison) else result.diagnostics:
         place = f"{diagnostic.file}:{diagnostic.line}: " if diagnostic.line else ""
@@ -91,6 +96,11 @@ def _show_result(console: Console, result: Verdict | Comparison | Profile | Tuni
             _show_ranking(console, result)
         case Profile():
             show_profile(console, result)
+        case ModelProfile():
+            show_hotspots(console, result)
+        case ModelVerdict():
+            _show_cases(console, result)
+            show_swaps(console, result)
         case Tuning():
             show_tuning(console, result)
         case Verdict():

@@ -18,6 +18,7 @@ from ..job import (
     Machine,
     MeasuredCeilings,
     Method,
+    ModuleTime,
     Outcome,
     Recipe,
     Setup,
@@ -219,6 +220,14 @@ class Prepare(Message):
     on_host: bool
 
 
+class PrepareSwap(Message):
+    """In place of the model, have one swap's kernel answer one recorded call of its module."""
+
+    case: int
+    name: str
+    replay: str
+
+
 class VaryWeights(Message):
     """Construct the candidate again with its constant weights made random, and switch to that.
 
@@ -250,6 +259,16 @@ class Staged(Message):
     layout: bytes
     skeletons: tuple[bytes, ...]
     unchanged_blocks: set[int]
+
+
+class TimeSwaps(Message):
+    """Make passes of the whole model, and say what those classes' calls take."""
+
+    inputs: Staged
+    tracked: list[int] | None
+    names: list[str]
+    passes: int
+    on_device: bool
 
 
 class AdoptWeights(Message):
@@ -324,8 +343,8 @@ class Release(Message):
     everything: bool
 
 
-class CopyData(Message):
-    """Comes with the descriptor of a package's binary file, before `Load`."""
+class TakeData(Message):
+    """Comes with the descriptor of one of the task's binary files, before `Load`."""
 
     name: str
 
@@ -361,6 +380,10 @@ class Adopted(Answer):
     unmatched: list[str]
     renamed: bool = False
     has_more_tensors: bool = False  # than the reference, which may be worked out from its weights
+
+
+class SwapTimes(Answer):
+    by_name: dict[str, ModuleTime]
 
 
 class Varied(Answer):
@@ -428,6 +451,8 @@ class Tested(Answer):
 RunnerOrder = (
     Load
     | Prepare
+    | PrepareSwap
+    | TimeSwaps
     | VaryWeights
     | RestoreWeights
     | Attach
@@ -439,7 +464,7 @@ RunnerOrder = (
     | StartTimer
     | StopTimer
     | Release
-    | CopyData
+    | TakeData
     | RunTests
 )
 ZygoteOrder = Spawn | Signal | Lend
@@ -452,6 +477,7 @@ Reply = (
     | Prepared
     | Adopted
     | Varied
+    | SwapTimes
     | Tampered
     | Reading
     | Readings

@@ -17,7 +17,7 @@ from .driver import synchronize
 from .events import EventTimer
 from .gate import fence
 from .memory import allocator_bytes, poison_cached_blocks
-from .trace import TraceTimer
+from .trace import TraceTimer, busy_between_marks
 
 _LATE_CYCLES = 20_000_000  # about 10 ms, in which a call's first launch is made
 _side_stream = functools.cache(torch.cuda.Stream)
@@ -46,6 +46,7 @@ class Cuda(Device):
     measure_ceilings = staticmethod(ceilings.measure_ceilings)
     attribution = staticmethod(attribution.taken)
     trace = staticmethod(timeline.trace)
+    busy_between_marks = staticmethod(busy_between_marks)
 
     def describe(self) -> Gpu:
         properties = torch.cuda.get_device_properties(self.place)

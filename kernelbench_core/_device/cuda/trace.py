@@ -1,6 +1,7 @@
 """Device time from a CUPTI trace: a call's first to its last GPU activity, on any stream."""
 
-from collections.abc import Callable, Iterable
+import contextlib
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from torch._C._autograd import DeviceType
@@ -33,13 +34,31 @@ class TraceTimer(Timer):
         fence()
 
     def stop(self) -> Samples:
+        return split_into_samples(self.activities())
+
+    def activities(self) -> list[Activity]:
+        """It ends the trace."""
         self._profile.__exit__(None, None, None)
         results = self._profile.kineto_results
-        return split_into_samples(
+        return [
             Activity(event.correlation_id(), event.name(), event.start_ns(), event.end_ns())
             for event in (results.events() if results else [])
             if event.device_type() == DeviceType.CUDA and not event.is_user_annotation()
-        )
+        ]
+
+
+@contextlib.contextmanager
+def busy_between_marks() -> Iterator[tuple[Callable[[], object], list[float]]]:
+    timer, busy_us = TraceTimer(), list[float]()
+    try:
+        yield fence, busy_us
+    finally:
+        activities = timer.activities()
+    for activity in sorted(activities):
+        if activity.name == FENCE_KERNEL:
+            busy_us.append(0)
+        elif busy_us:
+            busy_us[-1] += (activity.end_ns - activity.start_ns) / 1000
 
 
 def split_into_samples(activities: Iterable[Activity]) -> Samples:

@@ -41,7 +41,7 @@ class Writer:
             fcntl.flock(self._lock, fcntl.LOCK_EX)
         folder = self._database.files_of(record.summary.run_id)
         for name, content in record.files.items():
-            folder.mkdir(parents=True, exist_ok=True)
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(content)
         insert(connection, record, self._name if record.result.status == "running" else None)
         if record.result.status in _DISQUALIFYING:  # its earlier passes were luck

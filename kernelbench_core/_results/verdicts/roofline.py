@@ -47,6 +47,12 @@ class Roofline:
         bound = max(parts_us, key=parts_us.__getitem__)
         return Place(bound, max(compute_us, memory_us) / time_us)
 
+    def least_us(self, work: Work) -> float:
+        """What is unknown counts as nothing."""
+        rate = self.measured.tflop_per_s.get(work.precision or "")
+        compute_us = work.flops / rate / 1e6 if work.flops and rate else 0
+        return max(compute_us, self._copy_us(work.bytes_moved) if work.bytes_moved else 0)
+
     def impossible_below_us(self, work: Work) -> float:
         """A kernel may use faster arithmetic than the reference, and leave data in L2."""
         compute_us = (work.flops or 0) / max(self.measured.tflop_per_s.values()) / 1e6

@@ -16,6 +16,7 @@ from ..._tasks.checkers import checker_of
 from .findings import Findings, JudgedCandidate, count, rounded_or_none
 from .measurements import advice_to_go_on, advice_to_stop, measure, noise_warnings, timing_warnings
 from .packages import add_kernelfoundry_fields
+from .prediction import model_speedup
 
 
 def verdict(findings: Findings) -> Verdict:
@@ -52,9 +53,12 @@ def verdict(findings: Findings) -> Verdict:
         executed_on=findings.executed_on(candidate),
         binding=candidate.outcome.built.binding,
         score_s=findings.score_s(candidate),
+        model_speedup=model_speedup(findings, candidate) if findings.kernels else None,
         **dict(speedup),
         **findings.fields,
     )
+    if result.model_speedup:
+        result.summary += f" Its model should run {result.model_speedup:.4g}x as fast with it."
     if result.score_s:
         result.summary += f" Its score is {result.score_s:.4g} s."
     if limits := result.limits:
@@ -73,7 +77,17 @@ def benchmark_verdict(findings: Findings) -> BenchmarkVerdict:
     order = list(dict.fromkeys(each.case for each in measured))
     result.measurements = sorted(measured, key=lambda each: order.index(each.case))
     result.ceilings = findings.roofline.ceilings if findings.roofline else None
-    result.baselines = [
+    result.baselines = baseline_results(findings)
+    own = [each for each in measured if kernel and each.kernel == kernel.label]
+    slowed = [each for each in own if notices.is_host_bound(each)]
+    if slowed and all(each.code != "host_bound" for each in result.warnings):
+        result.warnings.append(notices.host_bound(slowed[-1], f"case {slowed[-1].case}"))
+    return result
+
+
+def baseline_results(findings: Findings) -> list[BaselineResult]:
+    kernel = next(iter(findings.kernels), None)
+    return [
         BaselineResult(
             name=candidate.label,
             status=candidate.status,
@@ -82,11 +96,6 @@ def benchmark_verdict(findings: Findings) -> BenchmarkVerdict:
         for candidate in findings.baselines
         if candidate.estimates or candidate.outcome.failure
     ]
-    own = [each for each in measured if kernel and each.kernel == kernel.label]
-    slowed = [each for each in own if notices.is_host_bound(each)]
-    if slowed and all(each.code != "host_bound" for each in result.warnings):
-        result.warnings.append(notices.host_bound(slowed[-1], f"case {slowed[-1].case}"))
-    return result
 
 
 def _words_for_a_pass(

@@ -38,7 +38,7 @@ class Supervisor:
     async def run(self) -> Outcome:
         job, self._progress = self.order.job, p.Progress(phase="starting")
         timing_s = job.method.budget_s * len(job.candidates) if job.method else 0
-        self._limit_s = (job.timeout_s + timing_s) * len(job.candidates) + _DEADLINE_GRACE_S
+        self._limit_s = (job.timeout_s + timing_s) * max(1, len(job.candidates)) + _DEADLINE_GRACE_S
         self._suspension = contextlib.ExitStack()
         try:
             with self._suspension, anyio.fail_after(p.START_LIMIT_S) as self._deadline:

@@ -1,25 +1,27 @@
 """Task formats. To add one, write a module that satisfies `Format` and list it here."""
 
 import os
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from ..._contracts.errors import RequestError
 from ..._contracts.job import Setup, Source
 from ..._contracts.settings import Settings
-from ..sources import data_files
+from ..sources import data_files, tensor_files
 from ..sources.cases import case_name, parse_case
 from ..sources.documents import is_json
 from ..sources.importing import Checkout
-from ..sources.resolve import from_text, read_file
+from ..sources.resolve import from_text, is_source_text, read_file, to_path
 from ..sources.snapshot import snapshot
 from ..sources.syntax import literals, parse, survey
-from . import definition, gpu_mode, kernelbench, kernelfoundry, native
-from .base import Case, Format, Judged, PythonFile, SeveralFiles
+from . import definition, gpu_mode, hugging_face, kernelbench, kernelfoundry, native, recorded
+from .base import Case, Format, Judged, Problem, PythonFile, SeveralFiles
 
 _PYTHON_FILES: tuple[PythonFile, ...] = (native, kernelbench)
-_SEVERAL_FILES: tuple[SeveralFiles, ...] = (gpu_mode, kernelfoundry, definition)
-_JUDGED: tuple[Judged, ...] = (*_PYTHON_FILES, gpu_mode, definition)
+_SEVERAL_FILES: tuple[SeveralFiles, ...] = (recorded, gpu_mode, kernelfoundry, definition)
+_JUDGED: tuple[Judged, ...] = (*_PYTHON_FILES, gpu_mode, definition, recorded, hugging_face)
 _TASK_FILES = ("task.py", "problem.py")
 
 
@@ -40,8 +42,34 @@ def read_path(path: Path) -> tuple[Format, Source]:
                 "or definition.json. Name one task's own file or folder."
             )
         path = found
+    return _recognised(_python_file(path, "task"))
+
+
+def read_model(argument: str) -> tuple[Format, Source]:
+    if not is_source_text(argument) and argument.startswith(hugging_face.PREFIX):
+        return hugging_face, hugging_face.read_name(argument)
+    if is_source_text(argument):
+        reader, source = _recognised(from_text(argument, "model"), (kernelbench,))
+    else:
+        path = to_path(argument, "model")
+        folder = path.parent if path.name == hugging_face.CONFIG_FILE else path
+        if (folder / hugging_face.CONFIG_FILE).is_file():
+            return hugging_face, hugging_face.read_folder(folder)
+        if path.is_dir():
+            raise RequestError(
+                f"The folder {path} has no {hugging_face.CONFIG_FILE}. Name a Hugging Face folder, "
+                "or the file that defines Model and get_inputs."
+            )
+        reader, source = _recognised(_python_file(path, "model"), (kernelbench,))
+    source.entry = "Model"  # so that its runs are not ranked with those on it as a task
+    return reader, source
+
+
+def _python_file(path: Path, role: str) -> Source:
     shared = Settings.read().paths_in("readable")
-    return _recognised(snapshot(path, read_file(path, "task"), data_files.for_task(shared)))
+    source = snapshot(path, read_file(path, role), data_files.for_task(shared))
+    source.data = tensor_files.named_by(source, path)
+    return source
 
 
 def looks_like_task(path: Path) -> bool:
@@ -62,7 +90,27 @@ def looks_like_task(path: Path) -> bool:
 
 def load_task(setup: Setup, checkout: Checkout) -> list[Case]:
     reader = next(each for each in _JUDGED if setup.format == each.NAME)
-    return reader.load(checkout, [parse_case(case) for case in setup.cases])
+    cases = reader.load(checkout, [parse_case(case) for case in setup.cases])
+    if setup.use == "task":
+        return cases
+    return [replace(each, open=partial(_as_model, each, setup)) for each in cases]
+
+
+def _as_model(case: Case, setup: Setup, floats: Any) -> Problem:
+    """Its kernels are for its modules, so get nothing from its file."""
+    return replace(
+        case.open(floats),
+        in_eval_mode=setup.use == "inference",
+        origin=None,
+        modules={},
+        shared_globals={},
+        replaced_globals={},
+    )
+
+
+def data_for_runners(setup: Setup) -> list[str]:
+    """They load the task too. A definition's files are the judge's alone, and may hold answers."""
+    return [] if setup.format == definition.NAME else list(setup.task.data)
 
 
 def sizes_of(setup: Setup, case: str, *, only_given: bool = False) -> dict[str, Any]:
@@ -77,23 +125,24 @@ def _task_file(folder: Path) -> Path | None:
     return next(filter(os.path.exists, (folder / name for name in _TASK_FILES)), None)
 
 
-def _recognised(source: Source) -> tuple[Format, Source]:
+def _recognised(
+    source: Source, among: tuple[PythonFile, ...] = _PYTHON_FILES
+) -> tuple[Format, Source]:
+    role = "task" if among == _PYTHON_FILES else "model"
     try:
         names = survey(source.text).global_names
     except SyntaxError as error:
         raise RequestError(
-            f"The task is not valid Python: {source.main}, line {error.lineno}: {error.msg}."
+            f"The {role} is not valid Python: {source.main}, line {error.lineno}: {error.msg}."
         ) from None
     closest = max(
-        _PYTHON_FILES,
+        among,
         key=lambda each: len(names & {*each.REQUIRED_NAMES}) / len(each.REQUIRED_NAMES),
     )
     if missing := [name for name in closest.REQUIRED_NAMES if name not in names]:
-        forms = "; ".join(
-            f"{each.NAME}: {', '.join(each.REQUIRED_NAMES)}" for each in _PYTHON_FILES
-        )
+        forms = "; ".join(f"{each.NAME}: {', '.join(each.REQUIRED_NAMES)}" for each in among)
         raise RequestError(
-            f"{source.main} is not a task: it defines no {' or '.join(missing)}. "
+            f"{source.main} is not a {role}: it defines no {' or '.join(missing)}. "
             f"Each format needs these names. {forms}."
         )
     return closest, source

@@ -6,11 +6,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, Protocol
 
-from ..._contracts.job import Scoring, Source
+from ..._contracts.job import PassUsage, Scoring, Source
 from ..._contracts.tolerance import Rule
 from ..sources.importing import Checkout
-
-TASK_MODULE = "kernelbench_task"
 
 Kernel = Callable[..., Any]  # a function, or a class to construct
 # Takes an entry point, its source, and a function to tell how its arguments were bound.
@@ -56,6 +54,8 @@ class Problem:
     origin: Origin | None = None
     flops: float | None = None
     bytes_moved: float | None = None
+    is_recorded: bool = False  # its inputs may be the same on every draw
+    in_eval_mode: bool = False
     modules: Mapping[str, ModuleType] = field(default_factory=dict)  # a kernel may import these
     shared_globals: Mapping[str, Any] = field(default_factory=dict)  # and lean on these
     # Globals that the case replaced, each with the value that the task's own file gave it.
@@ -80,6 +80,7 @@ class Outline:
     starter: str
     scoring: Scoring | None = None
     require_valid: Callable[[list[dict[str, Any]]], object] = len  # any are
+    usage: Sequence[PassUsage] = ()
 
     @property
     def headline(self) -> str:

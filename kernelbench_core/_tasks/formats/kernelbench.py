@@ -3,15 +3,16 @@
 import ast
 import inspect
 from functools import partial
+from types import ModuleType
 from typing import Any
 
 from ..._contracts.job import Source
 from ..._contracts.tolerance import Rule
 from ..sources.cases import case_name
-from ..sources.importing import Checkout
+from ..sources.importing import TASK_MODULE, Checkout
 from ..sources.parsing import apart_if_large
 from ..sources.syntax import assigned_names, literals, parse
-from .base import TASK_MODULE, Case, Origin, Outline, Problem, as_imported
+from .base import Case, Origin, Outline, Problem, as_imported
 from .declarations import DECLARATIONS, declarations, declared_rule, require_no_misspelling
 
 NAME: str = "kernelbench"
@@ -68,9 +69,8 @@ def load(checkout: Checkout, cases: list[dict[str, Any]]) -> list[Case]:
     ]
 
 
-def _problem(checkout: Checkout, sizes: dict[str, Any], floats: Any) -> Problem:
-    from .binding import with_weights_of
-
+def load_resized(checkout: Checkout, sizes: dict[str, Any]) -> tuple[ModuleType, dict[str, Any]]:
+    """Its module with `sizes` among the globals, and the values that those replaced."""
     replaced: dict[str, Any] = {}
 
     def resize(names: dict[str, Any]) -> None:
@@ -78,7 +78,14 @@ def _problem(checkout: Checkout, sizes: dict[str, Any], floats: Any) -> Problem:
             if name in names and names[name] is not size:
                 replaced[name], names[name] = names[name], size
 
-    module = checkout.load(TASK_MODULE, after_statement=resize)
+    checkout.copy_data()
+    return checkout.load(TASK_MODULE, after_statement=resize), replaced
+
+
+def _problem(checkout: Checkout, sizes: dict[str, Any], floats: Any) -> Problem:
+    from .binding import with_weights_of
+
+    module, replaced = load_resized(checkout, sizes)
     names = vars(module)
     tolerance = names.get("TOLERANCE")
     return Problem(

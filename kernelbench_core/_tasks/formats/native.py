@@ -10,10 +10,10 @@ from typing import Any
 
 from ..._contracts.job import Source
 from ..sources.cases import case_name
-from ..sources.importing import Checkout
+from ..sources.importing import TASK_MODULE, Checkout
 from ..sources.parsing import apart_if_large
 from ..sources.syntax import find_function, literals, parse
-from .base import TASK_MODULE, Case, Outline, Problem, as_imported, function_starter
+from .base import Case, Outline, Problem, as_imported, function_starter
 from .declarations import DECLARATIONS, declarations, declared_rule, require_no_misspelling
 
 NAME: str = "native"
@@ -49,6 +49,7 @@ def _outline(text: str) -> Outline:
 
 
 def load(checkout: Checkout, cases: list[dict[str, Any]]) -> list[Case]:
+    checkout.copy_data()
     module = checkout.load(TASK_MODULE)
     names = vars(module)
     timed, untimed = _case_list(names, "CASES"), _case_list(names, "UNTIMED")

@@ -21,6 +21,8 @@ from ..._contracts.job import Source
 from ..._contracts.results import Diagnostic
 from .imports import ALWAYS_INSTALLED
 
+TASK_MODULE = "kernelbench_task"
+
 _MAX_MESSAGE_CHARS = 600
 _PRINTED_TENSOR = re.compile(r"(Parameter containing:\n)?tensor\(([^()]|\([^()]*\))*+\)")
 _NUMBER_PROTOCOL = re.compile(r"typing\.Supports(Int|Float)( \| typing\.SupportsIndex)?")
@@ -32,7 +34,7 @@ class Checkout:
 
     source: Source
     root: Path
-    open_data: Callable[[str], BinaryIO] | None = None  # a runner cannot ask the server
+    open_data: Callable[[str], BinaryIO] | None = None  # by a name in the source's `data`
 
     @property
     def path(self) -> Path:
@@ -41,6 +43,14 @@ class Checkout:
     def write(self) -> "Checkout":
         write_files(self.source.files, self.root)
         return self
+
+    def copy_data(self) -> None:
+        """For code that opens its binary files by their paths. A link could be written through."""
+        for name in self.source.data:
+            if self.open_data and not (self.root / name).exists():
+                copy_file(self.open_data(name), self.root / name)
+        if self.source.data:
+            os.chdir(self.path.parent)
 
     def load(
         self,
@@ -64,16 +74,16 @@ class Checkout:
         return module
 
     def import_module(self, name: str) -> ModuleType:
-        self._put_first_on_path()
+        self.put_first_on_path()
         return importlib.import_module(name)
 
-    def _put_first_on_path(self) -> None:
+    def put_first_on_path(self) -> None:
         sys.path[:] = [str(self.root), *(entry for entry in sys.path if entry != str(self.root))]
         importlib.invalidate_caches()
 
     def _new_module(self, name: str) -> ModuleType:
         """An empty module for the main file, with its project first on the import path."""
-        self._put_first_on_path()
+        self.put_first_on_path()
         package = ".".join(PurePosixPath(self.source.main).parent.parts)
         if package:
             importlib.import_module(package)
@@ -98,7 +108,7 @@ class Checkout:
         ):
             return Checkout(kernel, self.root).write()
         if len(own) > 1:  # the search takes 13 ms
-            forget_modules(self.root, sys.modules, but=self.path)
+            forget_modules(self.root, sys.modules.keys() - {TASK_MODULE}, but=self.path)
         packages = {name.partition("/")[0] for name in kernel.files if "/" in name}
         packages -= ALWAYS_INSTALLED
         for name in list(sys.modules) if packages else ():  # the task may have an installed copy
@@ -171,13 +181,10 @@ def write_files(files: Mapping[str, str], root: Path) -> None:
         (root / name).write_text(text, encoding="utf-8")
 
 
-def copy_file(fd: int, path: Path) -> None:
+def copy_file(shared: BinaryIO, path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    mode = 0o600 | os.fstat(fd).st_mode & 0o100  # a worker cannot change it later
-    with (
-        os.fdopen(fd, "rb") as shared,
-        os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT, mode), "wb") as own,
-    ):
+    mode = 0o600 | os.fstat(shared.fileno()).st_mode & 0o100  # a worker cannot change it later
+    with shared, os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT, mode), "wb") as own:
         shutil.copyfileobj(shared, own)
 
 

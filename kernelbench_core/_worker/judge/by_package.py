@@ -69,14 +69,11 @@ class ByPackage(Evaluator):
 
     def _evaluate(self, candidate: RemoteCandidate, *, timed: bool) -> None:
         context, package = self._context, candidate.spec.source
-        assert package and context.task.open_data
+        assert package
         is_reference = candidate.spec.kind == "reference"
         if is_reference and not kernelfoundry.config_of(package).test_reference:
             candidate.fail(_NOT_WANTED)
         context.begin(f"building {candidate.spec.label}")
-        for name in package.data:
-            with context.task.open_data(name) as file:
-                candidate.hand_file(name, file)
         candidate.load()
         variants = {} if is_reference else kernelfoundry.variants(package)
         arguments: dict[str, str | None] = {name: repr(each) for name, each in variants.items()}

@@ -89,7 +89,9 @@ class ByReference(Evaluator):
         criteria = _criteria(job, problem, origin)
         self.tolerance = str(criteria)
         kernels = [each for each in self._candidates if each.spec.kind == "kernel"]
-        if not device().is_gpu and (reason := too_large_for_cpu(problem)):
+        if not device().is_gpu and (
+            reason := too_large_for_cpu(problem, is_model=job.setup.use != "task")
+        ):
             for candidate in kernels:  # importing still finds syntax and compiler errors
                 with contextlib.suppress(Dropped):
                     self._load(candidate)
@@ -108,9 +110,10 @@ class ByReference(Evaluator):
         def check(candidates: list[RemoteCandidate]) -> CaseChecker:
             enter(candidates)
             checker = CaseChecker(context, reference, criteria, kernels, case.name)
-            checker.run(origin.trial_seeds() if origin else None)
+            checker.run(origin.trial_seeds() if origin else self._only_seeds(case))
             return checker
 
+        self._before_checks(index, case, reference, criteria)
         checker = check([each for each in kernels if each.in_play])
         if checker.is_constant and (redrawn := checker.reference_that_varies()):
             reference = redrawn
@@ -140,6 +143,21 @@ class ByReference(Evaluator):
             work, dtype = describe_work(reference, inputs, context.seed_for("work"))
             for outcome in (each.case for each in active if each.case):
                 outcome.work, outcome.dtype = work, dtype
+        self._after_timing(case, reference)
+
+    # What a model adds.
+
+    def _before_checks(
+        self, index: int, case: Case, reference: Reference, criteria: Criteria
+    ) -> None:
+        pass
+
+    def _only_seeds(self, case: Case) -> list[int] | None:
+        """Those of the case's own trials, if it is to get no others."""
+        return None
+
+    def _after_timing(self, case: Case, reference: Reference) -> None:
+        pass
 
     def _probe_limits(self, kernel: RemoteCandidate, floats: torch.dtype | None) -> None:
         """After all else, since a probe may leave the kernel's process in any state."""

@@ -5,7 +5,7 @@ import socket
 import time
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from typing import BinaryIO, NoReturn, TypeVar
+from typing import NoReturn, TypeVar
 
 from ..._contracts.advice import Advice, advice_for
 from ..._contracts.failures import REPORTABLE, crashed, timed_out
@@ -15,6 +15,8 @@ from ..._contracts.messages.channel import BadMessage, Channel, ChannelClosed
 from ..._contracts.results import Limit, Notice, SkippedCase, WarningCode
 from ..._device.current import device
 from ..._device.interface import SharedBuffer
+from ..._tasks.formats import data_for_runners
+from ..task.context import open_data
 from .context import NO_ROOM, JudgeContext
 
 R = TypeVar("R", bound=p.Message)
@@ -51,7 +53,11 @@ class RemoteCandidate:
         return advice_for(self.spec.source, has_gpu=device().is_gpu, interpreted=interpreted)
 
     def load(self) -> None:
-        self.ask(p.Load(setup=self._context.job.setup, candidate=self.spec), p.Done)
+        setup = self._context.job.setup
+        for name in data_for_runners(setup):
+            with open_data(self._context.scheduler, name) as file:
+                self._expect(self._round_trip(p.TakeData(name=name), [file.fileno()]), p.Done)
+        self.ask(p.Load(setup=setup, candidate=self.spec), p.Done)
         self.loaded = True
 
     def construct(self, order: p.Prepare) -> None:
@@ -109,9 +115,6 @@ class RemoteCandidate:
     def attach_inputs(self) -> None:
         for name in [each for each in self._context.shared.buffers if each != "outputs"]:
             self._attach(name)
-
-    def hand_file(self, name: str, file: BinaryIO) -> None:
-        self._expect(self._round_trip(p.CopyData(name=name), [file.fileno()]), p.Done)
 
     @contextlib.contextmanager
     def free_of_charge(self, time_s: float) -> Iterator[None]:
@@ -182,7 +185,9 @@ class RemoteCandidate:
         return replies
 
     def _exchange(self, order: p.RunnerOrder) -> p.Reply:
-        if isinstance(order, p.Call | p.Turn | p.Backward | p.AdoptWeights | p.Export):
+        if isinstance(
+            order, p.Call | p.Turn | p.Backward | p.AdoptWeights | p.Export | p.TimeSwaps
+        ):
             self.attach_inputs()
         if isinstance(order, p.Export):
             self._attach("outputs")

@@ -19,6 +19,12 @@ NO_ROOM = Failure(
     summary="The GPU has no room for this case's inputs, the answer and the kernel's output.",
     next_step="Pass smaller sizes in `cases`, or free the GPU of other processes.",
 )
+NO_ROOM_FOR_MODEL = Failure(
+    status="unavailable",
+    summary="The model does not fit in the GPU's memory at this size.",
+    next_step="Pass a smaller batch or length in `cases`, or dtype='bf16', or use a config with "
+    "fewer layers. test_model holds the weights three times, and once more in float64.",
+)
 
 
 @dataclass

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 
+from ..._contracts.job import Outcome
 from .candidate import RemoteCandidate
 from .context import JudgeContext
 
@@ -12,6 +13,9 @@ class Evaluator(ABC):
     def __init__(self, context: JudgeContext, candidates: list[RemoteCandidate]) -> None:
         self._context, self._candidates = context, candidates
         self._kernels = [each for each in candidates if not each.spec.is_baseline]
+
+    def complete(self, outcome: Outcome) -> None:
+        outcome.tolerance = self.tolerance
 
     @abstractmethod
     def run(self) -> None:

@@ -13,13 +13,15 @@ from ..._contracts.messages.protocol import Done, Evaluate, Finished
 from ..._device.current import device
 from ..._tasks.checkers import CheckerName, checker_of
 from ..._tasks.sources.importing import Checkout, describe_error
-from ..task.context import open_data
+from ..task.context import FIX_THE_TASK, open_data
 from ..task.unloading import TASK_FOLDER, BeforeTask
 from .by_package import ByPackage
 from .by_reference import ByReference
 from .candidate import RemoteCandidate
-from .context import NO_ROOM, JudgeContext
+from .context import NO_ROOM, NO_ROOM_FOR_MODEL, JudgeContext
 from .evaluator import Evaluator
+from .models.profiler import Profiler
+from .models.with_swaps import WithSwaps
 
 # A job that follows this soon reuses the last one's memory. Handing it back and taking it again
 # costs about 40 ms.
@@ -59,6 +61,8 @@ class Judge:
 
     def _outcome(self, context: JudgeContext, candidates: list[RemoteCandidate]) -> Outcome:
         kind = _EVALUATORS[checker_of(context.job.setup.task).name]
+        if is_model := context.job.setup.use != "task":
+            kind = WithSwaps if candidates else Profiler
         evaluator, failure = kind(context, candidates), None
         failed_allocations = device().failed_allocations()
         try:
@@ -67,22 +71,25 @@ class Judge:
             failure = error.failure
         except torch.OutOfMemoryError:
             traceback.print_exc()
-            failure = NO_ROOM
+            failure = NO_ROOM_FOR_MODEL if is_model else NO_ROOM
         except Exception as error:
             traceback.print_exc()
             failure = internal_error(f"{describe_error(error)}, while {context.phase}.")
         if failure:
             context.note_failure()
-        return Outcome(
+        if failure and is_model and failure.next_step == FIX_THE_TASK:
+            failure.next_step = "Fix the model, or the `cases` and `dtype` given for it."
+        outcome = Outcome(
             failure=failure,
             lacked_room=context.lacked_room
             or context.shared.lacked_room
             or device().failed_allocations() > failed_allocations,
             machine=self._machine,
-            tolerance=evaluator.tolerance,
             candidates=[each.outcome for each in candidates],
             warnings=context.warnings,
         )
+        evaluator.complete(outcome)
+        return outcome
 
 
 def _is_roomy() -> bool:

@@ -7,7 +7,7 @@ It cannot know of work that the reference does and that a better algorithm would
 import contextlib
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -65,22 +65,17 @@ def describe_work(reference: Reference, timed: FreshInputs, seed: int) -> tuple[
 def _count(model: Any, inputs: Bundle) -> Work:
     state = [*model.parameters(), *model.buffers()] if isinstance(model, torch.nn.Module) else []
     arguments = inputs.unpack()
-    tally = _Tally([*inputs.blocks, *state])
-    with tally.applied():
+    sources = set(map(storage_of, [*inputs.blocks, *state]))
+    tally = Tally(sources.__contains__)
+    with _Counting(tally).applied():
         results = outputs.flatten(model(*arguments))
     if not tally.read.size_bytes:  # they went to code that cannot be watched, such as Triton's
         for tensor in inputs.tensors():
             tally.read.add(tensor)
-    for result in _tensors(results):
-        if _storage(result) not in tally.sources:
+    for result in tensors_in(results):
+        if storage_of(result) not in sources:
             tally.written.add(result)
-    return Work(
-        flops=tally.flops.total() or None,
-        bytes_moved=tally.read.size_bytes + tally.written.size_bytes,
-        precision=tally.flops.most_common(1)[0][0]
-        if tally.flops and not tally.is_triangular
-        else None,
-    )
+    return tally.work
 
 
 class _Traffic:
@@ -94,8 +89,8 @@ class _Traffic:
         steps = sorted(each for each in zip(tensor.stride(), tensor.shape, strict=True) if each[0])
         size_bytes = math.prod(size for _, size in steps) * tensor.itemsize
         view = tensor.storage_offset(), size_bytes
-        self._views[_storage(tensor)][view] = int(min(size_bytes, at_most_bytes))
-        self._capacity_bytes[_storage(tensor)] = tensor.untyped_storage().nbytes()
+        self._views[storage_of(tensor)][view] = int(min(size_bytes, at_most_bytes))
+        self._capacity_bytes[storage_of(tensor)] = tensor.untyped_storage().nbytes()
 
     @property
     def size_bytes(self) -> int:
@@ -105,40 +100,56 @@ class _Traffic:
         )
 
 
-class _Tally(OperatorMode):
-    """Counts arithmetic, and traffic to `sources`. A fused kernel need store nothing between."""
-
-    def __init__(self, sources: Iterable[torch.Tensor]) -> None:
+class _Counting(OperatorMode):
+    def __init__(self, tally: "Tally") -> None:
         super().__init__()
-        self.sources = set(map(_storage, sources))
+        self._tally = tally
+
+    def handle(self, operation: Operation) -> Any:
+        self._tally.note(operation, result := operation.run())
+        return result
+
+
+class Tally:
+    """Counts arithmetic, and traffic to sources. A fused kernel need store nothing between."""
+
+    def __init__(self, is_source: Callable[[int], bool]) -> None:
+        self._is_source = is_source  # takes a storage
         self.is_triangular = False
         self.read, self.written = _Traffic(), _Traffic()
         self.flops = Counter[str]()  # by precision
 
-    def handle(self, operation: Operation) -> Any:
+    @property
+    def work(self) -> Work:
+        has_ceiling = self.flops and not self.is_triangular
+        return Work(
+            flops=self.flops.total() or None,
+            bytes_moved=self.read.size_bytes + self.written.size_bytes,
+            precision=self.flops.most_common(1)[0][0] if has_ceiling else None,
+        )
+
+    def note(self, operation: Operation, result: Any) -> None:
         func, args, kwargs = operation.operator, operation.positional, operation.keywords
-        result = func(*args, **(kwargs or {}))
-        name, operands = func.overloadpacket.__name__, _tensors([args, kwargs])
+        name, operands = func.overloadpacket.__name__, tensors_in([args, kwargs])
         self.is_triangular |= name in _TRIANGULAR
         only_shapes_matter = name.endswith("_like") or name.startswith("new_")
         if operands and not (func.is_view or only_shapes_matter):
-            self._note_traffic(name, operands, _tensors(result))
+            self._note_traffic(name, operands, tensors_in(result))
             if formula := flop_registry.get(func.overloadpacket):
                 count = formula(*args, **(kwargs or {}), out_val=result)
                 if _is_causal(func, args, kwargs or {}):
                     count //= 2
                 self.flops[_product_precision(name, operands[0].dtype)] += count
             elif name not in _NO_ARITHMETIC:
-                self._note_elementwise([*operands, *_tensors(result)])
-        return result
+                self._note_elementwise([*operands, *tensors_in(result)])
 
     def _note_traffic(
         self, name: str, operands: list[torch.Tensor], results: list[torch.Tensor]
     ) -> None:
         first = operands[0]
-        others = [each for each in (*operands, *results) if _storage(each) != _storage(first)]
+        others = [each for each in (*operands, *results) if storage_of(each) != storage_of(first)]
         for operand in operands:
-            if _storage(operand) not in self.sources:
+            if not self._is_source(storage_of(operand)):
                 continue
             at_most_bytes = math.inf
             if operand is first and name in _SPARSE:
@@ -168,9 +179,9 @@ def _precision_name(dtype: torch.dtype) -> str:
     return _PRECISIONS.get(dtype, str(dtype).removeprefix("torch."))
 
 
-def _tensors(tree: object) -> list[torch.Tensor]:
+def tensors_in(tree: object) -> list[torch.Tensor]:
     return list(filter(outputs.is_plain_tensor, tree_leaves(tree)))
 
 
-def _storage(tensor: torch.Tensor) -> int:
+def storage_of(tensor: torch.Tensor) -> int:
     return int(tensor.untyped_storage()._cdata)

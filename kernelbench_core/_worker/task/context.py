@@ -20,6 +20,8 @@ from ..._contracts.results import Notice, WarningCode
 from ..._device.current import device
 from ..._tasks.sources.importing import Checkout
 
+FIX_THE_TASK = "Fix the task, or the `cases` and `dtype` given for it. The kernel was not judged."
+
 
 @dataclass
 class TaskContext:
@@ -57,8 +59,7 @@ class TaskContext:
 
 
 def bad_task(summary: str) -> JobFailed:
-    next_step = "Fix the task, or the `cases` and `dtype` given for it. The kernel was not judged."
-    return JobFailed(Failure(status="bad_task", summary=summary, next_step=next_step))
+    return JobFailed(Failure(status="bad_task", summary=summary, next_step=FIX_THE_TASK))
 
 
 def open_data(scheduler: Channel, name: str) -> BinaryIO:

@@ -9,6 +9,7 @@ from collections.abc import Callable
 
 import torch
 
+from ..._device.current import device
 from ..._device.tensors.bundle import Bundle
 from ..._device.tensors.weights import weights_of
 from ..._tasks.formats.base import Problem
@@ -16,19 +17,21 @@ from ..._tasks.formats.base import Problem
 # A job holds about six copies of its inputs and calls the reference a few dozen times.
 MAX_BYTES = 512 << 20
 MAX_FLOPS = 2e10
+_COPIES_OF_A_MODEL = 12  # in three processes, and once in float64, beside its activations
 
 _PROBE_LIMIT_S = 20
 _SIZE = struct.Struct("d")
 
 
-def too_large_for_cpu(problem: Problem) -> str | None:
+def too_large_for_cpu(problem: Problem, *, is_model: bool = False) -> str | None:
     """The reason to skip the case, if there is one."""
+    max_bytes = max(MAX_BYTES, is_model * device().total_bytes() // _COPIES_OF_A_MODEL)
     if (problem.flops or 0) > MAX_FLOPS:
         return f"too much arithmetic for a CPU (limit: {MAX_FLOPS / 1e9:g} GFLOP)"
-    if (size_bytes := _size_bytes(problem)) > MAX_BYTES:
+    if (size_bytes := _size_bytes(problem)) > max_bytes:
         return (
             f"{size_bytes / 2**30:.1f} GiB of tensors is too much without a GPU "
-            f"(limit: {MAX_BYTES >> 20} MiB)"
+            f"(limit: {max_bytes >> 20} MiB)"
         )
     return None
 

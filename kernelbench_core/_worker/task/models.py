@@ -27,4 +27,6 @@ def construct(
             target = target(*arguments)
     if isinstance(target, torch.nn.Module):
         target.to(device=device().place, dtype=floats)
+        if problem.in_eval_mode:
+            target.eval()
     return target

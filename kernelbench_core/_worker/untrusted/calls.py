@@ -19,7 +19,7 @@ from ..._contracts.messages import protocol as p
 from ..._device.current import device
 from ..._device.interface import SharedBuffer, Timer
 from ..._device.tensors import gradients, outputs, weights
-from ..._device.tensors.bundle import assemble
+from ..._device.tensors.bundle import Bundle, assemble
 from ..._device.tensors.layout import Layout
 from ..._device.tensors.settings import seed_generators
 from ..._device.tensors.tiles import same_bits
@@ -56,6 +56,10 @@ class Caller:
 
     def unpack(self, staged: p.Staged) -> list[Any]:
         return assemble(staged.skeletons, self._inputs.tensors(staged, self.buffers["inputs"]))
+
+    def bundle(self, staged: p.Staged) -> Bundle:
+        self._inputs.tensors(staged, self.buffers["inputs"])
+        return Bundle(staged.skeletons, self._inputs.views, tuple(self._inputs.blocks))
 
     def forward(self, model: Callable[..., Any], order: p.Call) -> p.Reading:
         self._move_to(order.options.core)

@@ -10,7 +10,7 @@ import torch
 
 from ..._build import languages
 from ..._build.base import BuildContext, CaseTooLarge
-from ..._contracts.job import BuildNotes, Candidate, Failure, Setup
+from ..._contracts.job import BuildNotes, Candidate, Failure, Setup, Source
 from ..._contracts.messages.protocol import Failed
 from ..._device.current import device
 from ..._device.tensors.settings import seed_for_import, set_precision
@@ -20,6 +20,7 @@ from ..._tasks.sources.importing import Checkout
 from ..task import models
 from ..task.unloading import TASK_FOLDER
 from .entry_point import import_kernel
+from .swaps import swap_in
 
 KERNEL_FOLDER = "kernel"
 # CUDA graphs would copy every input first, and the gate already keeps launches off the clock.
@@ -38,6 +39,7 @@ class LoadedCandidate:
         self._case: int | None = None
         self.spec = Candidate(label="")
         self.kernel: Callable[..., Any] | None = None
+        self.swaps: dict[str, Callable[..., Any]] = {}  # a model's kernels, by class
 
     def load_task(self, setup: Setup, open_data: Callable[[str], BinaryIO] | None = None) -> None:
         self._begin(setup, Checkout(setup.task, self._context.scratch / TASK_FOLDER, open_data))
@@ -45,22 +47,29 @@ class LoadedCandidate:
         self.cases = load_task(setup, self.checkout)
         self.turn_to(0)
 
-    def check_out_package(self, setup: Setup, candidate: Candidate) -> None:
+    def check_out_package(
+        self, setup: Setup, candidate: Candidate, open_data: Callable[[str], BinaryIO] | None
+    ) -> None:
         assert candidate.source
-        self._begin(setup, Checkout(candidate.source, self._context.scratch / KERNEL_FOLDER))
+        folder = self._context.scratch / KERNEL_FOLDER
+        self._begin(setup, Checkout(candidate.source, folder, open_data))
+        self.checkout.copy_data()
         languages.expect(self._context, candidate.source)
 
     def load(self, candidate: Candidate, folder: str = KERNEL_FOLDER) -> None:
         """It takes the place of any earlier one, which must have had another `folder`."""
         context, self.spec, self.kernel = self._context, candidate, None
-        if candidate.source:
-            self.checkout = context.checkouts[0].joined_by(
-                candidate.source, context.scratch / folder
-            )
-            context.checkouts[1:] = [self.checkout]
-            context.notes = BuildNotes()  # what the task built is not the kernel's
-            os.chdir(self.checkout.path.parent)
-            languages.expect(context, candidate.source)
+        if not candidate.source:
+            return
+        del context.checkouts[1:]
+        context.notes = BuildNotes()  # what the task built is not the kernel's
+        languages.expect(context, candidate.source)
+        for name, source in candidate.source.swaps.items():
+            self._check_out(source, f"{folder}_{name}")
+            seed_for_import()
+            self.swaps[name] = import_kernel(self.checkout, self.problem, self._task.source)
+        if not self.swaps:
+            self._check_out(candidate.source, folder)
             self._import_kernel()
 
     def turn_to(self, case: int) -> None:
@@ -69,6 +78,8 @@ class LoadedCandidate:
             self._case, self.problem = case, self.cases[case].open(self.floats)
             if self.kernel and self.problem.shared_globals:  # it may have built the sizes in
                 self._import_kernel()
+            elif self.kernel:
+                self._adapt_kernel()
 
     def construct(self, weights_seed: int, *, on_host: bool) -> Callable[..., Any]:
         target = self.kernel or self.problem.reference
@@ -80,6 +91,8 @@ class LoadedCandidate:
                 raise
             # It cannot be built on the device. The judge copies weights in if they then differ.
             model = build(on_host=True)
+        if self.swaps:
+            swap_in(model, self.swaps)
         if mode := _COMPILE_MODES.get(self.spec.kind):
             torch.compiler.reset()  # after eight sizes, it would silently stop compiling
             model = torch.compile(model, dynamic=False, mode=mode)
@@ -94,6 +107,9 @@ class LoadedCandidate:
         context = self._context
         if not context.prebuilding:
             traceback.print_exception(error)
+        if self.swaps and not loading:
+            blamed = (each for each in context.checkouts[1:] if each.diagnose(error).line)
+            self.checkout = next(blamed, self.checkout)
         failure = languages.explain(error, self.checkout, loading=loading, has_gpu=context.has_gpu)
         if self.kernel and isinstance(error, TypeError) and not self.checkout.diagnose(error).line:
             name = getattr(self.kernel, "__name__", "the first name found")
@@ -115,13 +131,23 @@ class LoadedCandidate:
         self.checkout = checkout.write()
         self._context.begin(setup, checkout)
 
+    @property
+    def _task(self) -> Checkout:
+        return self._context.checkouts[0]
+
+    def _check_out(self, source: Source, folder: str) -> None:
+        self.checkout = self._task.joined_by(source, self._context.scratch / folder)
+        self._context.checkouts.append(self.checkout)
+        os.chdir(self.checkout.path.parent)
+
     def _import_kernel(self) -> None:
         seed_for_import()
-        context, problem = self._context, self.problem
-        self.kernel = import_kernel(self.checkout, problem, context.checkouts[0].source)
-        if problem.adapt:
-            self.kernel = problem.adapt(
-                self.kernel,
-                self.checkout.source,
-                lambda binding: context.note(BuildNotes(binding=binding)),
-            )
+        self.kernel = self._entry = import_kernel(self.checkout, self.problem, self._task.source)
+        self._adapt_kernel()
+
+    def _adapt_kernel(self) -> None:
+        def report(binding: str) -> None:
+            self._context.note(BuildNotes(binding=binding))
+
+        if self.problem.adapt:
+            self.kernel = self.problem.adapt(self._entry, self.checkout.source, report)

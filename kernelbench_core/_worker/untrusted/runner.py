@@ -4,7 +4,7 @@ import os
 import traceback
 from collections import Counter
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, assert_never
+from typing import TYPE_CHECKING, Any, BinaryIO, assert_never
 
 import torch
 
@@ -17,10 +17,12 @@ from ..._device.tensors import constant_weights, weights
 from ..._device.timing.measure import measure_with
 from ..._device.timing.wall import NoTimer, WallTimer
 from ..._tasks.checkers import checker_of
-from ..._tasks.sources.importing import copy_file
+from ..._tasks.formats.recorded.replaying import function_for
+from ..._tasks.formats.recorded.schema import Replay
+from ..task.passes import Pass
 from ..task.unloading import BeforeTask
 from .calls import Caller
-from .candidate import KERNEL_FOLDER, LoadedCandidate
+from .candidate import LoadedCandidate
 from .dry_run import compile_launches
 from .tampering import TamperCheck
 
@@ -38,6 +40,7 @@ class Runner:
         self._loaded = LoadedCandidate(context)
         self._varied: Callable[..., Any] | None = None  # stands in for the model, for one trial
         self._caller = Caller(context)
+        self._data: dict[str, BinaryIO] = {}
         self._notes_sent = context.notes
         self._tamper_check = TamperCheck(Runner, measure_with)  # which times a package
         self._before_task: BeforeTask | None = None
@@ -67,6 +70,10 @@ class Runner:
                 self._load(order.setup, order.candidate)
             case p.Prepare():
                 return self._prepare(order)
+            case p.PrepareSwap():
+                self._prepare_swap(order)
+            case p.TimeSwaps():
+                return self._time_swaps(order)
             case p.VaryWeights():
                 return self._vary_weights(order)
             case p.RestoreWeights():
@@ -91,9 +98,9 @@ class Runner:
                 return self._stop_timer()
             case p.Release():
                 self._release(everything=order.everything)
-            case p.CopyData():
+            case p.TakeData():
                 (fd,) = self._channel.take_fds()
-                copy_file(fd, self._context.scratch / KERNEL_FOLDER / order.name)
+                self._data[order.name] = os.fdopen(fd, "rb")
             case p.RunTests():
                 return self._package.test(order)
             case _:
@@ -105,17 +112,22 @@ class Runner:
         loaded.spec = candidate
         if not candidate.source:  # a built-in baseline, whose runner stays warm
             self._before_task = BeforeTask(self._context.scratch)
+        open_data = self._open_data if self._data else None  # a prebuild is handed none
         if checker_of(setup.task).calls_kernel:
-            loaded.load_task(setup)
+            loaded.load_task(setup, open_data)
             loaded.load(candidate)
             return
         from .package import Package  # pytest is of no use to other runners
 
-        loaded.check_out_package(setup, candidate)
+        loaded.check_out_package(setup, candidate, open_data)
         self._package = Package(
             loaded.checkout, self._context, is_reference=candidate.kind != "kernel"
         )
         self._package.build()
+
+    def _open_data(self, name: str) -> BinaryIO:
+        os.lseek(fd := os.dup(self._data[name].fileno()), 0, os.SEEK_SET)
+        return os.fdopen(fd, "rb")
 
     def _prepare(self, order: p.Prepare) -> p.Prepared:
         self._loaded.turn_to(order.case)
@@ -125,6 +137,18 @@ class Runner:
             self._model = self._construct()
         device().synchronize()
         return p.Prepared(has_placeholders=weights.has_placeholders(self._model))
+
+    def _prepare_swap(self, order: p.PrepareSwap) -> None:
+        self._loaded.turn_to(order.case)
+        self._caller.forget_call()
+        replay = Replay.model_validate_json(order.replay)
+        self._model, self._varied = function_for(replay, self._loaded.swaps[order.name]), None
+
+    def _time_swaps(self, order: p.TimeSwaps) -> p.SwapTimes:
+        self._caller.forget_call()
+        model_pass = Pass(self._model, self._caller.bundle(order.inputs), order.tracked)
+        timeline = model_pass.timed(order.passes, on_device=order.on_device)
+        return p.SwapTimes(by_name=timeline.with_children(order.names))
 
     def _construct(self) -> Callable[..., Any]:
         return self._loaded.construct(self._prepared.weights_seed, on_host=self._prepared.on_host)
@@ -198,6 +222,8 @@ class Runner:
             vars(self).pop("_model", None)
             self._loaded, self._varied = LoadedCandidate(self._context), None
             self._caller.forget_buffers()
+            while self._data:
+                self._data.popitem()[1].close()
             if self._before_task:  # the judge ran the same code, and says if any of it is left
                 self._before_task.restore()
                 self._before_task = None

@@ -4,8 +4,8 @@ from functools import partial
 from typing import Any
 
 from ...._contracts.job import Source
-from ...sources.importing import Checkout
-from ..base import TASK_MODULE, Case, Outline, function_starter
+from ...sources.importing import TASK_MODULE, Checkout
+from ..base import Case, Outline, function_starter
 from .reading import from_text, key_file, read, saved_in
 
 __all__ = ["KERNEL_FILES", "NAME", "from_text", "key_file", "load", "outline", "read", "saved_in"]

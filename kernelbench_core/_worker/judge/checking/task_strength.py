@@ -41,6 +41,8 @@ class TaskStrength:
             not inputs.equals(self._first[0]) or trial.inputs.skeletons != self._first_settings
         )
         self._outputs_vary = not outputs.equals(self._first[1])
+        if not self._inputs_vary and trial.reference.problem.is_recorded:
+            return
         if not self._inputs_vary:
             trial.context.warn(
                 "fixed_inputs",

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import torch
 
-from ...._contracts.tolerance import Rule
+from ...._contracts.tolerance import DEFAULT_RTOL, Rule
 from ...._device.tensors.tiles import as_real, pieces
 from ...._device.tensors.values import SAMPLED_ELEMENTS, extremes, is_packed, is_wide_float, sample
 from .compare import compare
@@ -33,7 +33,11 @@ class Sketch:
 
     def passes_for(self, other: "Sketch", rule: Rule) -> bool:
         """Whether a kernel that returned these tensors would pass where `other` is the answer."""
-        return self._agrees(other, lambda ours, theirs: not compare(ours, theirs, rule).mismatch)
+
+        def passes(ours: torch.Tensor, theirs: torch.Tensor) -> bool:
+            return not (_are_far_apart(ours, theirs, rule) or compare(ours, theirs, rule).mismatch)
+
+        return self._agrees(other, passes)
 
     def equals(self, other: "Sketch") -> bool:
         return self._agrees(
@@ -46,6 +50,15 @@ class Sketch:
             ours.shape == theirs.shape and test(ours, theirs)
             for ours, theirs in zip(self.parts, other.parts, strict=True)
         )
+
+
+def _are_far_apart(ours: torch.Tensor, theirs: torch.Tensor, rule: Rule) -> bool:
+    """As two draws' answers nearly always are. `compare` would take 10 ms to say where."""
+    if not (rule.uses_noise and rule.rtol <= DEFAULT_RTOL and is_wide_float(theirs)):
+        return False
+    size = theirs.double().norm()
+    is_normal = size > len(theirs) * torch.finfo(theirs.dtype).smallest_normal
+    return bool(is_normal & ((ours.double() - theirs.double()).norm() > size / 2))
 
 
 def _fold(flat: torch.Tensor) -> torch.Tensor:

@@ -1,0 +1,174 @@
+"""Taking down one call of a module or a function, so that it can be made again elsewhere."""
+
+import contextlib
+import io
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+from unittest import mock
+
+import cloudpickle
+import torch
+from torch import nn
+
+from ...._device.tensors import outputs
+from ...._device.tensors.bundle import Bundle
+from ...._device.tensors.tiles import same_bits
+from .calling import holder_of, input_names, weight_places
+from .schema import Call, Replay, is_literal
+
+
+@dataclass(frozen=True)
+class Invocation:
+    """A call that is about to be made."""
+
+    target: Any
+    args: Sequence[Any]
+    kwargs: Mapping[str, Any]
+
+    @property
+    def inputs(self) -> dict[str, Any]:
+        names = input_names(self.target, len(self.args), self.kwargs)
+        return dict(zip(names, (*self.args, *self.kwargs.values()), strict=True))
+
+    @property
+    def weights(self) -> dict[str, torch.Tensor]:
+        places = weight_places(self.target, self.inputs).items()
+        holders = {name: holder_of(self.target, path) for path, name in places}
+        return {name: holder[key] for name, (holder, key) in holders.items()}
+
+    @property
+    def layout(self) -> object:
+        """Equal for calls that differ only in their tensors' values and in `settings`."""
+        return type(self.target), _layout_of(self.inputs), _layout_of(self.weights)
+
+    @property
+    def settings(self) -> dict[str, str]:
+        """A module's plain attributes and its children's classes, by dotted path."""
+        found = {}
+        for path, module in self.target.named_modules() if self._is_module else ():
+            found[path] = type(module).__name__
+            for name, value in vars(module).items():
+                if is_literal(value) and not name.startswith("_"):
+                    found[f"{path}.{name}".lstrip(".")] = repr(value)
+        return found
+
+    @property
+    def _is_module(self) -> bool:
+        return isinstance(self.target, nn.Module)
+
+
+@dataclass
+class Recorded:
+    """It is complete once `finish` has seen what the call did."""
+
+    invocation: Invocation
+    call: Call
+    before: Bundle  # parameters are the module's own; all else is a copy
+    modules: set[str]  # those that its pickles name
+    has_code: bool  # pickled by value
+    _tracked: list[str] = field(default_factory=list)
+
+    @classmethod
+    def start(cls, invocation: Invocation) -> "Recorded":
+        inputs, weights = invocation.inputs, invocation.weights
+        values = inputs | weights
+        live = Bundle.pack(list(values.values()))
+        own = frozenset(at for at, each in enumerate(values.values()) if _is_parameter(each))
+        others = set(range(len(live.blocks))) - live.blocks_of(own)
+        before = live.with_blocks({at: live.blocks[at].clone() for at in others})
+        pickler = _Pickler(file := io.BytesIO(), set(map(id, weights.values())))
+        pickler.dump(invocation.target)
+        place = live.blocks[0].device.type if live.blocks else "cpu"
+        replay = Replay(
+            target=file.getvalue(),
+            inputs=list(inputs),
+            positional=len(invocation.args),
+            weights=list(weights),
+            places=weight_places(invocation.target, inputs),
+            autocast=dtype_name(torch.get_autocast_dtype(place))
+            if torch.is_autocast_enabled(place)
+            else None,
+        )
+        views = [(*vars(each).values(),) for each in live.views]
+        call = Call.model_validate({"replay": replay, "skeletons": live.skeletons, "views": views})
+        modules = pickler.modules | {type(each).__module__ for each in inputs.values()}
+        tracked = [name for name, each in values.items() if _needs_gradient(each)]
+        return cls(invocation, call, before, modules, pickler.has_code, tracked)
+
+    def finish(self, result: Any, *, backward: bool) -> None:
+        values = self.invocation.inputs | self.invocation.weights
+        pairs = zip(values.items(), self.before.unpack(), strict=False)
+        for (name, now), then in pairs:
+            if not _is_parameter(now) and _differs(now, then):
+                is_plain = isinstance(now, torch.Tensor)
+                (self.call.in_place if is_plain else self.call.replay.updated_objects).append(name)
+        inputs = frozenset(range(len(self.call.replay.inputs)))
+        floats = (self.before.blocks[at] for at in self.before.blocks_of(inputs))
+        self.call.varies_weights = not any(each.is_floating_point() for each in floats)
+        if backward and _needs_gradient(result):
+            self.call.differentiable = [
+                each for each in self._tracked if each not in self.call.in_place
+            ] or self._tracked
+
+
+@contextlib.contextmanager
+def watching_modules(around: Callable[[Invocation, Callable[[], Any]], Any]) -> Iterator[None]:
+    """`around` makes each call of a module. Hooks would turn off some of torch's fused paths."""
+    call = nn.Module.__call__
+
+    def watched(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+        return around(Invocation(module, args, kwargs), lambda: call(module, *args, **kwargs))
+
+    with mock.patch.object(nn.Module, "__call__", watched):
+        yield
+
+
+def dtype_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """A lambda, or a script's own class, goes by value."""
+
+    def __init__(self, file: io.BytesIO, weights: set[int]) -> None:
+        super().__init__(file)
+        self._weights = weights
+        self.modules: set[str] = set()
+        self.has_code = False
+
+    def persistent_id(self, value: Any) -> tuple[list[int], torch.dtype] | None:
+        if isinstance(value, ModuleType):
+            self.modules.add(value.__name__)
+        elif isinstance(value, type | FunctionType):
+            self.modules.add(str(value.__module__))
+        self.has_code |= isinstance(value, CodeType)
+        return (list(value.shape), value.dtype) if id(value) in self._weights else None
+
+
+def _is_parameter(value: Any) -> bool:
+    return isinstance(value, nn.Parameter)
+
+
+def _needs_gradient(value: Any) -> bool:
+    leaves = outputs.flatten(value).values()
+    return any(isinstance(each, torch.Tensor) and each.requires_grad for each in leaves)
+
+
+def _differs(now: Any, then: Any) -> bool:
+    new, old = (Bundle.pack([each]).tensors() for each in (now, then))
+    return len(new) != len(old) or any(
+        (a.shape, a.dtype) != (b.shape, b.dtype) or not same_bits(a.contiguous(), b.contiguous())
+        for a, b in zip(new, old, strict=True)
+    )
+
+
+def _layout_of(value: Any) -> object:
+    if isinstance(value, torch.Tensor):
+        return value.shape, value.stride() if value.layout == torch.strided else None, value.dtype
+    if isinstance(value, Mapping):
+        return tuple((key, _layout_of(each)) for key, each in value.items())
+    if isinstance(value, tuple | list):
+        return tuple(map(_layout_of, value))
+    return repr(value) if is_literal(value) else type(value)

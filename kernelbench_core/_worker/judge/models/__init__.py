@@ -1,0 +1,1 @@
+"""Jobs whose task is a whole model."""

@@ -1,0 +1,161 @@
+"""A model with kernels swapped in: each is checked where it runs, and then the whole."""
+
+import contextlib
+from collections.abc import Hashable
+from dataclasses import replace
+from functools import partial
+
+import torch
+
+from ...._contracts.errors import quote, suggest
+from ...._contracts.failures import JobFailed
+from ...._contracts.job import HOST_BOUND_BELOW, CaseOutcome, Failure
+from ...._contracts.messages.protocol import Done, PrepareSwap, SwapTimes, TimeSwaps
+from ...._device.current import device
+from ...._tasks.formats.base import Case
+from ...._tasks.formats.recorded.recording import Recorded
+from ...._tasks.formats.recorded.replaying import problem_for
+from ...reference.answers import Reference
+from ...reference.survey import Survey
+from ...task.case import copy_of
+from ...task.context import bad_task
+from ...task.passes import CallId, Pass
+from ..by_reference import ByReference
+from ..candidate import Dropped, RemoteCandidate, for_each
+from ..checking.case import CaseChecker
+from ..context import JudgeContext
+from ..trial import Criteria
+from .calls import record_calls
+
+_WHOLE_TRIALS = 3
+_TIMED_PASSES = 7
+
+
+class WithSwaps(ByReference):
+    def __init__(self, context: JudgeContext, candidates: list[RemoteCandidate]) -> None:
+        super().__init__(context, candidates)
+        (self._kernel,) = self._kernels
+        assert self._kernel.spec.source
+        self._names = list(self._kernel.spec.source.swaps)
+        self._called: set[str] = set()  # classes, on any case
+
+    def run(self) -> None:
+        super().run()
+        cases = self._kernel.outcome.cases
+        for name in self._names if self._kernel.in_play and cases else ():
+            if not any(name in each.swapped for each in cases):
+                cause = "another swap does without it" * (name in self._called)
+                raise _never_called(name, cause or "no case of the model reaches it", "")
+
+    def _before_checks(
+        self, index: int, case: Case, reference: Reference, criteria: Criteria
+    ) -> None:
+        context, kernel = self._context, self._kernel
+        if not isinstance(reference.model, torch.nn.Module):
+            raise bad_task("Model is not a class of torch.nn.Module, so it has no modules.")
+        classes = {type(each).__name__ for each in reference.model.modules()}
+        for name in (each for each in self._names if each not in classes):
+            raise _never_called(
+                name, "the model has no module of that class", suggest(name, classes)
+            )
+        context.begin(f"running the model on case {case.name}")
+        inputs = reference.generator.draw(context.seed_for("swaps", case.name))
+        # A copy, so that the reference's state stays in step with the runners'.
+        model_pass = Pass(copy_of(reference.model), inputs, reference.tracked_views(inputs))
+        with context.blaming_task("The model"):
+            survey = Survey.of(model_pass)
+        self._called |= set(survey.timeline.classes.values())
+        wanted = {call for call, name in survey.timeline.classes.items() if name in self._names}
+        check = partial(self._check_call, index, case, criteria, survey, set())
+        with contextlib.suppress(Dropped):
+            self._load(kernel)
+            attributions = list(kernel.outcome.attributions)
+            record_calls(model_pass, survey, wanted, check, self._leave_out)
+            kernel.outcome.attributions = attributions  # only the whole model's count
+        kernel.case = kernel.unkept_state = None
+
+    def _check_call(
+        self,
+        index: int,
+        case: Case,
+        criteria: Criteria,
+        survey: Survey,
+        checked: set[Hashable],
+        call: CallId,
+        recorded: Recorded,
+    ) -> None:
+        """The first call of each kind gets every trial, and the others one on their real inputs."""
+        context, kernel, name = self._context, self._kernel, survey.timeline.classes[call]
+        again = f", call {call[1] + 1}" * bool(call[1])
+        place = f"{case.name}, in {name} at {call[0] or 'the top'}{again}"
+        problem = problem_for(recorded.call, lambda: recorded.before.map(torch.clone))
+        reference = Reference(context, problem, None, None)
+        reference.backward = problem.backward
+        kernel.case, kernel.unkept_state = CaseOutcome(name=place), None
+        context.begin(f"setting up case {place}")
+        replay = recorded.call.replay.model_dump_json()
+        kernel.ask(PrepareSwap(case=index, name=name, replay=replay), Done)
+        own = replace(criteria, check=None, guards={}, own_peaks={})
+        seeds = [context.seed_for("call", place)] if survey.kinds[call] in checked else None
+        checked.add(survey.kinds[call])
+        CaseChecker(context, reference, own, [kernel], place).run(seeds)
+        if not kernel.in_play:
+            raise Dropped
+
+    def _leave_out(self, call: CallId, cause: str) -> None:
+        message = f"{call[0]} was checked only through the model's outputs, because of a {cause}."
+        self._context.warn("trial_skipped", message)
+
+    def _only_seeds(self, case: Case) -> list[int]:
+        """Other inputs would reach the swaps only as other activations, which they have had."""
+        return [self._context.seed_for("draw", case.name, each) for each in range(_WHOLE_TRIALS)]
+
+    def _after_timing(self, case: Case, reference: Reference) -> None:
+        context, own = self._context, self._kernel.case
+        if not own:
+            return
+        context.begin(f"timing the swaps on case {case.name}")
+        inputs = reference.generator.draw(context.seed_for("swaps", case.name))
+        tracked, on_device = reference.tracked_views(inputs), device().is_gpu
+
+        def time_swaps(candidate: RemoteCandidate) -> None:
+            order = TimeSwaps(
+                inputs=context.shared.stage(inputs),
+                tracked=tracked,
+                names=self._names,
+                passes=_TIMED_PASSES if own.timing else 1,
+                on_device=on_device,
+            )
+            outcome = candidate.case
+            assert outcome
+            outcome.swapped = candidate.ask(order, SwapTimes).by_name
+
+        with context.device_to_itself():
+            context.suspend_spares()
+            if on_device:
+                on_device = not _is_host_bound(Pass(reference.model, inputs, tracked))
+                if not on_device:
+                    context.warn("host_bound", _HOST_BOUND.format(case=case.name))
+            eager = [each for each in self._candidates if each.spec.kind == "reference"]
+            for_each([self._kernel, *eager], time_swaps)
+
+
+_HOST_BOUND = (
+    "On case {case} the GPU mostly waits for the model's Python, so a swap gains or loses by its "
+    "launches, not by its device time. CUDA graphs or a larger batch would help more."
+)
+
+
+def _is_host_bound(model_pass: Pass) -> bool:
+    wall_us = min(model_pass.wall_us() for _ in range(3))
+    return sum(model_pass.timed(1, on_device=True).own_us.values()) < HOST_BOUND_BELOW * wall_us
+
+
+def _never_called(name: str, cause: str, choices: str) -> JobFailed:
+    return JobFailed(
+        Failure(
+            status="bad_task",
+            summary=f"The swap {quote(name)} was never called: {cause}. {choices}".strip(),
+            next_step="Name a class from profile_model's hotspots, or leave this swap out.",
+        )
+    )
