@@ -192,7 +192,7 @@ def arguments(tools: Sequence[Tool]) -> Iterator[str]:
                 code(name),
                 "required" if is_required else default(schema.get("default")),
                 limits(whole["properties"][name]),
-                f"{prose(schema['description'])} {notes.get(name, '')}",
+                f"{prose(whole['properties'][name]['description'])} {notes.get(name, '')}",
             )
             if request and shown.setdefault(row, tool.name) != tool.name:
                 repeated.setdefault(shown[row], []).append(name)
@@ -226,7 +226,7 @@ def meaning(command: Any, parameter: Any) -> str:
 
 def commands() -> Iterator[str]:
     for name, command in command_line().commands.items():
-        tool = "build_and_test" if name == "test" else name
+        tool = "build_and_test" if name == "test" else name.replace("-", "_")
         request = request_of(tool)
         usage, passed_on, rows = ["kernelbench-mcp", name], [], []
         for each in command.params:

@@ -79,4 +79,6 @@ def _plain_type(annotation: Any) -> Any:
     origin = get_origin(annotation)
     if origin is Literal:
         return str
-    return annotation if origin in (None, list) else _plain_type(get_args(annotation)[0])
+    if origin is list:
+        return list[str]
+    return annotation if origin is None else _plain_type(get_args(annotation)[0])

@@ -50,18 +50,15 @@ status is passed; incorrect, build_error, runtime_error, timeout or rejected (fi
 summary says where, diagnostics gives the line, next_step the likely cause); bad_task (fix the \
 task); unavailable (this machine cannot judge it); or running (call get_run with run_id). A pass \
 has speedup with a 95% interval, speedup_low to speedup_high, times in cases, and \
-custom_kernel_share: the part of its time that is not PyTorch's or a library's. resources \
-has each GPU kernel's registers, shared memory and spills. Read warnings.
+custom_kernel_share: the part of its time that is not PyTorch's or a library's. Read warnings.
 
 For a KernelFoundry package, kernel replaces its EVOLVE block, and its own tests decide. For a \
 kernel in a repository, baseline="git:HEAD" times it against its last commit."""
 
 BENCHMARK = """\
-Check a kernel, then measure it in depth against several baselines in one interleaved run. Slower \
-than build_and_test; use it on a kernel worth keeping, or with sweep to see how it scales. Returns \
-the same verdict, the speedup over each of baselines, and measurements for each case and baseline: \
-device time and its distribution, host time, launches, peak memory, TFLOP/s, TB/s, what it is \
-bound by (compute, memory or launch), and roofline_share. Near 1, there is little left to gain. \
+Check a kernel, then measure it in depth against several baselines in one interleaved run. Use it \
+on a kernel worth keeping, or with sweep to see how it scales. measurements has times, launches, \
+peak memory, rates and roofline_share; near 1, there is little left to gain. \
 limits lists inputs outside the task on which the kernel fails, such as other strides or sizes. \
 With no kernel it measures the baselines, which gives the times to beat."""
 
@@ -73,9 +70,8 @@ a rank, with the reason. Kernels sent as text are named kernels[0], kernels[1] a
 
 PROFILE = """\
 Check a kernel, then say why it is slow. findings has likely causes with evidence and a remedy, \
-likeliest first. timeline has each GPU kernel's time, grid, registers, shared memory, spills and \
-occupancy, and the gaps between launches; baseline_timeline has the same for the baseline. That \
-finds too many launches, small grids and spills.
+likeliest first. timeline has each GPU kernel's time, grid, resources and occupancy, and the gaps \
+between launches.
 
 tool="ncu" (about 30 s) adds Nsight Compute's counters, which find uncoalesced access, bank \
 conflicts and stalls. tool="sanitizer" gives the line of an out-of-bounds access or a \
@@ -85,10 +81,9 @@ SASS for get_run. It looks at the slowest case; choose another with cases."""
 TUNE = """\
 Search for the fastest right values of a kernel's constants, such as block sizes, warps and \
 stages. Make each a top-level constant (BLOCK = 128, #define BLOCK 128, or constexpr int BLOCK = \
-128;) and list its values in space. Configurations compile in parallel, and one that crashes or is \
-wrong loses only itself. The winner is checked and then timed afresh. source has the lines to \
-paste, and run:ID is the tuned kernel. A winner is remembered for this kernel, cases, dtype and \
-GPU. One winner serves all the cases; tune each alone if they need different ones."""
+128;) and list its values in space. The winner is checked and then timed afresh. source has the \
+lines to paste, and run:ID is the tuned kernel. A winner is remembered for this kernel, cases, \
+dtype and GPU. One winner serves all the cases; tune each alone if they need different ones."""
 
 HISTORY = """\
 List stored runs, newest first, from this server and earlier ones. best has the fastest right \

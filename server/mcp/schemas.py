@@ -10,10 +10,16 @@ Schema = dict[str, Any]
 # No sensible call comes near a greater maximum, and the engine's error states it.
 _GREATEST_USEFUL_MAXIMUM = 10_000
 _MOST_LISTED_VALUES = 12  # every status, but not every warning's code
+_MOST_REQUIRED_NAMES = 2  # within a result, where a longer list would repeat most names
 
 
-def for_arguments(original: Schema) -> Schema:
+def for_arguments(original: Schema, tool: str, described: dict[tuple[str, str], str]) -> Schema:
+    """An optional argument is described once. `described` has the tool that did so, and grows."""
     properties = {name: _argument(each) for name, each in original["properties"].items()}
+    for name, schema in properties.items():
+        first = described.setdefault((name, schema["description"]), tool)
+        if first != tool and name not in original.get("required", ()):
+            schema["description"] = f"As in {first}."
     return original | {"properties": properties, "additionalProperties": False}
 
 
@@ -32,7 +38,8 @@ def _argument(original: Schema) -> Schema:
 
 def for_result(original: Schema) -> Schema:
     """Names and types alone. Meanings are in the tool's description and the reference."""
-    return {"title": original["title"], **_shape(original, original.get("$defs", {}))}
+    shape = _shape(original, original.get("$defs", {}))
+    return {"title": original["title"], **shape, "required": original["required"]}
 
 
 def _shape(schema: Schema, definitions: dict[str, Schema]) -> Schema:
@@ -40,12 +47,16 @@ def _shape(schema: Schema, definitions: dict[str, Schema]) -> Schema:
         return _shape(definitions[schema["$ref"].rpartition("/")[2]], definitions)
     if "anyOf" in schema:
         return _either([_shape(each, definitions) for each in schema["anyOf"]])
-    shape: Schema = {key: schema[key] for key in ("type", "required") if key in schema}
+    shape: Schema = {"type": schema["type"]} if "type" in schema else {}
+    if 0 < len(schema.get("required", ())) <= _MOST_REQUIRED_NAMES:
+        shape["required"] = schema["required"]
     if 0 < len(schema.get("enum", ())) <= _MOST_LISTED_VALUES:
         shape["enum"] = schema["enum"]
     for key in ("items", "additionalProperties"):
         if isinstance(schema.get(key), dict):
-            shape[key] = _shape(schema[key], definitions)
+            shape[key] = entry = _shape(schema[key], definitions)
+            for field in entry.get("properties", {}).values():
+                field.pop("enum", None)  # the same few would be listed again and again
     if fields := schema.get("properties"):
         shape["properties"] = {name: _shape(each, definitions) for name, each in fields.items()}
     return shape
@@ -63,6 +74,5 @@ def _either(choices: list[Schema]) -> Schema:
                 for name, field in first["properties"].items()
                 if all(each["properties"].get(name) == field for each in others)
             }
-            required = [name for name in first["required"] if name in shared]
-            return {"type": "object", "required": required, "properties": shared}
+            return {"type": "object", "properties": shared}
     return {"anyOf": choices}

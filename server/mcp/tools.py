@@ -66,9 +66,10 @@ class _Server(MCPServer[Engine]):
     async def list_tools(self) -> list[Tool]:
         if not self._listed:  # every call reads it
             self._listed = await super().list_tools()
+            described: dict[tuple[str, str], str] = {}
             for tool in self._listed:
                 assert tool.output_schema
-                tool.input_schema = schemas.for_arguments(tool.input_schema)
+                tool.input_schema = schemas.for_arguments(tool.input_schema, tool.name, described)
                 tool.output_schema = schemas.for_result(tool.output_schema)
         return list(self._listed)
 
@@ -108,13 +109,13 @@ def create_server(
     )
     server.caller = caller
     for tool, annotations in (
-        (_evaluating_tool(Engine.profile_model, ProfileModelRequest, ModelProfile), _ACTS),
-        (_evaluating_tool(Engine.test_model, TestModelRequest, ModelVerdict), _ACTS),
         (_evaluating_tool(Engine.build_and_test, BuildAndTestRequest, Verdict), _ACTS),
         (_evaluating_tool(Engine.benchmark, BenchmarkRequest, BenchmarkVerdict), _ACTS),
         (_evaluating_tool(Engine.compare, CompareRequest, Comparison), _ACTS),
         (_evaluating_tool(Engine.profile, ProfileRequest, Profile), _ACTS),
         (_evaluating_tool(Engine.tune, TuneRequest, Tuning), _ACTS),
+        (_evaluating_tool(Engine.profile_model, ProfileModelRequest, ModelProfile), _ACTS),
+        (_evaluating_tool(Engine.test_model, TestModelRequest, ModelVerdict), _ACTS),
         (history, _READS),
         (list_tasks, _READS),
         (get_task, _READS),

@@ -123,6 +123,15 @@ def test_runs_are_rivals_by_the_timer_that_was_used(cpu_server):
     assert [each["timer"] for each in cpu_server.call("history", task=task)["best"]] == ["wall"]
 
 
+@pytest.mark.slow
+def test_a_stored_hotspot_is_still_a_task(tmp_path, cli):
+    shutil.copytree(ROOT / "tests/stores/3", tmp_path / "runs")
+    (folder,) = tmp_path.glob("runs/files/*/Model")
+    (tmp_path / "kernel.py").write_text(function("return (x * w).softmax(-1)", "x, w"))
+    task = f"run:{folder.parent.name}/Model"
+    assert cli("test", task, "kernel.py", KERNELBENCH_HOME=str(tmp_path)).returncode == 0
+
+
 def test_wall_times_in_a_store_of_format_1_leave_the_contest_of_device_times(tmp_path, store_of):
     shutil.copytree(ROOT / "tests/stores/1", tmp_path / "runs")
     with database(tmp_path) as connection:

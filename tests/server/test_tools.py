@@ -15,6 +15,8 @@ TOOLS = {
     "compare",
     "profile",
     "tune",
+    "profile_model",
+    "test_model",
     "history",
     "list_tasks",
     "get_task",

@@ -27,6 +27,26 @@ def kernel_function(x):
     return (torch.cat(wide, -1) / total).to(x.dtype)
 """
 FAST_ON_CPU = "def kernel_function(x):\n    return x.softmax(-1)\n"
+MODEL = """import torch
+
+
+class Softmax(torch.nn.Module):
+    def forward(self, x):
+        return x.softmax(-1)
+
+
+class Model(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.scale, self.softmax = torch.nn.Parameter(torch.randn(16)), Softmax()
+
+    def forward(self, x):
+        return self.softmax(x * self.scale)
+
+
+def get_inputs():
+    return [torch.randn(8, 16)]
+"""
 
 
 async def run_each_tool():
@@ -42,6 +62,8 @@ async def run_each_tool():
         await engine.compare("softmax", [fast, f"run:{tuned.run_id}", wrong])
         await engine.benchmark("softmax", fast, sweep="cols=256..16384:*4", samples=20)
         await engine.build_and_test("softmax", fast, baseline=f"run:{tuned.run_id}")
+        await engine.profile_model(MODEL)
+        await engine.test_model(MODEL, [f"Softmax={FAST_ON_CPU}"])
 
 
 with tempfile.TemporaryDirectory() as home:

@@ -17,7 +17,7 @@ from ..._device.tensors import constant_weights, weights
 from ..._device.timing.measure import measure_with
 from ..._device.timing.wall import NoTimer, WallTimer
 from ..._tasks.checkers import checker_of
-from ..._tasks.formats.recorded.replaying import function_for
+from ..._tasks.formats.recorded.replaying import Replayer
 from ..._tasks.formats.recorded.schema import Replay
 from ..task.passes import Pass
 from ..task.unloading import BeforeTask
@@ -142,7 +142,10 @@ class Runner:
         self._loaded.turn_to(order.case)
         self._caller.forget_call()
         replay = Replay.model_validate_json(order.replay)
-        self._model, self._varied = function_for(replay, self._loaded.swaps[order.name]), None
+        self._model, self._varied = (
+            Replayer(replay).with_kernel(self._loaded.swaps[order.name]),
+            None,
+        )
 
     def _time_swaps(self, order: p.TimeSwaps) -> p.SwapTimes:
         self._caller.forget_call()

@@ -6,14 +6,15 @@ from typing import Any
 from torch import nn
 
 from ..._tasks.formats.base import Kernel
-from ..._tasks.formats.recorded.calling import original_of, stand_in
+from ..._tasks.formats.recorded.arguments import original_of
+from ..._tasks.formats.recorded.calling import as_forward
 
 
 def swap_in(model: Callable[..., Any], kernels: Mapping[str, Kernel]) -> None:
     assert isinstance(model, nn.Module)
     for module in model.modules():
         if kernel := kernels.get(type(module).__name__):
-            vars(module)["forward"] = _Forward(stand_in(kernel, module), original_of(module))
+            vars(module)["forward"] = _Forward(as_forward(kernel, module), original_of(module))
 
 
 class _Forward:

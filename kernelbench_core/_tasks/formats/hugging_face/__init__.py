@@ -23,9 +23,10 @@ def read_name(argument: str) -> Source:
     """Only a config that is not in the cache is downloaded. Weights never are."""
     _require_transformers()
     import huggingface_hub as hub
+    from huggingface_hub.constants import HF_HUB_CACHE
 
     name = argument.removeprefix(PREFIX).strip()
-    bounds.require_within(Path(hub.constants.HF_HUB_CACHE), "the Hugging Face cache")
+    bounds.require_within(Path(HF_HUB_CACHE), "the Hugging Face cache")
     try:
         cached = hub.try_to_load_from_cache(name, CONFIG_FILE)
         config = cached if isinstance(cached, str) else hub.hf_hub_download(name, CONFIG_FILE)

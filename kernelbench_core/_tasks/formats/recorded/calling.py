@@ -1,180 +1,108 @@
-"""A kernel in the place of a module's `forward`, or of a function."""
+"""Calling a kernel in the place of a module or a function, by `docs/reference/models.md`."""
 
-import inspect
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from inspect import Parameter
+from operator import itemgetter
 from typing import Any, NoReturn
 
-import torch
 from torch import nn
 
 from ...._contracts.errors import shorten
 from ..base import BindingError, Kernel
+from . import arguments
 
 MODULE_PARAMETER = "module"
 _VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 
-_Getter = Callable[[Sequence[Any]], Any]  # from a call's inputs
+Getter = Callable[[Sequence[Any]], Any]  # from a call's arguments
 
 
-def original_of(target: Any) -> Callable[..., Any]:
-    """Without the module's hooks, which stay around whatever takes its place."""
-    return partial(type(target).forward, target) if isinstance(target, nn.Module) else target
+@dataclass(frozen=True)
+class Offer:
+    """What a kernel's parameters can be given."""
+
+    tensors: Mapping[str, Getter]  # the inputs, which need not be tensors, and then the weights
+    absent_weights: Collection[str]
+    defaults: Mapping[str, Any]  # of the original's parameters
+    attribute: Callable[[str], Getter | None]
 
 
-def parameters_of(function: Callable[..., Any]) -> list[Parameter]:
-    try:
-        return list(inspect.signature(function).parameters.values())
-    except (TypeError, ValueError):  # a C++ function
-        return [Parameter("args", Parameter.VAR_POSITIONAL)]
-
-
-def input_names(target: Any, positional: int, keywords: Collection[str]) -> list[str]:
-    """Of a call's arguments, as they were passed."""
-    names: list[str] = []
-    for each in parameters_of(original_of(target)):
-        if each.kind == each.VAR_POSITIONAL:
-            names += [f"{each.name}_{number}" for number in range(positional - len(names))]
-        elif each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD):
-            names.append(each.name)
-    return [*names[:positional], *keywords]
-
-
-def in_declared_order(target: Any, names: Collection[str]) -> list[str]:
-    declared = [each.name for each in parameters_of(original_of(target))]
-    keywords = [name for name in names if name in declared]
-    if any(each.kind == each.VAR_POSITIONAL for each in parameters_of(original_of(target))):
-        return list(names)
-    return [
-        *sorted(keywords, key=declared.index),
-        *(each for each in names if each not in declared),
-    ]
-
-
-def weight_places(target: Any, taken: Collection[str]) -> dict[str, str]:
-    """A name for each of a module's tensors, by dotted path: parameters, buffers, then others."""
-    names: dict[int, str] = {}
-    places = {}
-    for path, tensor in _held_by(target):
-        if isinstance(tensor, torch.Tensor):
-            places[path] = names.setdefault(id(tensor), _name_for(path, taken))
-    return places
-
-
-def holder_of(module: nn.Module, path: str) -> tuple[dict[str, Any], str]:
-    """The dict that a tensor lies in, and its key there."""
-    parent, _, key = path.rpartition(".")
-    owner = module.get_submodule(parent)
-    holders: list[dict[str, Any]] = [owner._parameters, owner._buffers]
-    return next((each for each in holders if key in each), vars(owner)), key
-
-
-def _held_by(target: Any) -> Iterator[tuple[str, object]]:
-    modules = [*target.named_modules()] if isinstance(target, nn.Module) else []
-    for holder in (lambda each: each._parameters, lambda each: each._buffers, vars):
-        for prefix, module in modules:
-            for key, value in holder(module).items():
-                if holder is not vars or isinstance(value, torch.Tensor):
-                    yield f"{prefix}.{key}" if prefix else key, value
-
-
-def _name_for(path: str, taken: Collection[str]) -> str:
-    name = "".join(each if each.isalnum() else "_" for each in path)
-    name = name if name.isidentifier() else f"layer_{name}"
-    return f"own_{name}" if name in taken else name
-
-
-def stand_in(kernel: Kernel, target: Any) -> Callable[..., Any]:
-    """It takes the target's arguments. `docs/reference/models.md` gives the rules."""
+def bind(kernel: Kernel, offer: Offer) -> Getter:
     if isinstance(kernel, type | nn.Module):
         raise BindingError(
             "The kernel is a class or a module, where a function is needed.",
             "Define kernel_function with the inputs and then the weights. get_task has a starter.",
         )
-    bindings: dict[tuple[object, ...], tuple[list[_Getter], dict[str, _Getter]]] = {}
-
-    def call(*args: Any, **kwargs: Any) -> Any:
-        if (form := (len(args), *kwargs)) not in bindings:
-            bindings[form] = _bind(kernel, target, input_names(target, len(args), kwargs))
-        (positional, named), inputs = bindings[form], (*args, *kwargs.values())
-        return kernel(
-            *[get(inputs) for get in positional],
-            **{name: get(inputs) for name, get in named.items()},
-        )
-
-    return call
-
-
-def _bind(
-    kernel: Kernel, target: Any, names: list[str]
-) -> tuple[list[_Getter], dict[str, _Getter]]:
-    offered: dict[str, _Getter] = {
-        name: partial(_item, names.index(name)) for name in in_declared_order(target, names)
-    }
-    for path, name in weight_places(target, names).items():
-        offered.setdefault(name, partial(_weight, *holder_of(target, path)))
-    absent = {_name_for(path, names): None for path, value in _held_by(target) if value is None}
-    defaults = {
-        each.name: each.default
-        for each in parameters_of(original_of(target))
-        if each.default is not each.empty
-    }
-    parameters = parameters_of(kernel)
-    own = [each for each in parameters if each.kind not in _VARIADIC]
-    queue = [get for name, get in offered.items() if all(name != each.name for each in own)]
-    positional, named, spare_nones = [], {}, len(absent)
-    for each in own:
-        is_required, is_in_order = each.default is each.empty, each.kind != each.KEYWORD_ONLY
-        if each.name in offered:
-            get = offered[each.name]
-        elif is_required and (found := _other(each.name, target, absent | defaults)):
+    parameters = arguments.parameters_of(kernel)
+    own = {each.name: each for each in parameters if each.kind not in _VARIADIC}
+    unpassed = dict.fromkeys(offer.absent_weights) | dict(offer.defaults)
+    queue = [get for name, get in offer.tensors.items() if name not in own]
+    required = [name for name, each in own.items() if each.default is each.empty]
+    is_by_name = all(name in offer.tensors or name in unpassed for name in required)
+    positional, named, spare_nones = [], {}, len(offer.absent_weights)
+    for name, each in own.items():
+        is_in_order = each.kind != each.KEYWORD_ONLY
+        # `b=None` in `(x, w, b=None)`. Among the starter's names it is an input of other cases.
+        may_take_next = name in required or (each.default is None and not is_by_name)
+        if name in offer.tensors:
+            get = offer.tensors[name]
+        elif name in unpassed:
+            get = constant(unpassed[name] if name in required else each.default)
+        elif name in required and (found := offer.attribute(name)):
             get = found
-        elif each.name in absent | defaults:
-            get = partial(_constant, each.default)
-        elif queue and is_in_order and (is_required or _may_take_one(each, own, offered)):
+        elif queue and is_in_order and may_take_next:
             get = queue.pop(0)
-        elif not is_required:
-            get = partial(_constant, each.default)
+        elif name not in required:
+            get = constant(each.default)
         elif is_in_order and (spare_nones := spare_nones - 1) >= 0:  # a bias under another name
-            get = partial(_constant, None)
+            get = constant(None)
         else:
-            _refuse(kernel, each.name, offered)
+            _refuse(kernel, name, offer.tensors)
         if is_in_order:
             positional.append(get)
         else:
-            named[each.name] = get
-    takes_rest = any(each.kind == each.VAR_POSITIONAL for each in parameters)
-    return positional + queue * takes_rest, named
+            named[name] = get
+    positional += queue * any(each.kind == each.VAR_POSITIONAL for each in parameters)
+    return lambda given: kernel(
+        *[get(given) for get in positional], **{name: get(given) for name, get in named.items()}
+    )
 
 
-def _may_take_one(parameter: Parameter, own: list[Parameter], offered: Collection[str]) -> bool:
-    """`b=None` in `(x, w, b=None)`. Not where all go by name, and this call has no such input."""
-    required = (each.name for each in own if each.default is each.empty)
-    is_by_name = all(name in offered for name in required)
-    return parameter.default is None and not is_by_name
+def as_forward(kernel: Kernel, module: nn.Module) -> Callable[..., Any]:
+    bound: dict[tuple[object, ...], Getter] = {}
+
+    def forward(*args: Any, **kwargs: Any) -> Any:
+        if (form := (len(args), *kwargs)) not in bound:
+            names = arguments.input_names(module, len(args), kwargs)
+            bound[form] = bind(kernel, _offer_of(module, names))
+        return bound[form]((*args, *kwargs.values()))
+
+    return forward
 
 
-def _other(name: str, target: Any, unpassed: Mapping[str, Any]) -> _Getter | None:
-    if name in unpassed:
-        return partial(_constant, unpassed[name])
-    if not isinstance(target, nn.Module):
-        return None
-    if name == MODULE_PARAMETER:
-        return partial(_constant, target)
-    return partial(_weight, vars(target), name) if name in vars(target) else None
+def constant(value: Any) -> Getter:
+    return lambda _: value
 
 
-def _item(position: int, inputs: Sequence[Any]) -> Any:
-    return inputs[position]
+def _offer_of(module: nn.Module, inputs: list[str]) -> Offer:
+    def attribute(name: str) -> Getter | None:
+        if name == MODULE_PARAMETER:
+            return constant(module)
+        return partial(_held, vars(module), name) if name in vars(module) else None
+
+    tensors: dict[str, Getter] = {
+        name: itemgetter(inputs.index(name)) for name in arguments.in_declared_order(module, inputs)
+    }
+    for path, name in arguments.weight_places(module, inputs).items():
+        tensors.setdefault(name, partial(_held, *arguments.holder_of(module, path)))
+    absent = arguments.absent_weights(module, inputs)
+    return Offer(tensors, absent, arguments.defaults_of(module), attribute)
 
 
-def _weight(holder: dict[str, Any], key: str, _inputs: object) -> Any:
+def _held(holder: dict[str, Any], key: str, _given: object) -> Any:
     return holder[key]
-
-
-def _constant(value: Any, _inputs: object) -> Any:
-    return value
 
 
 def _refuse(kernel: Kernel, parameter: str, offered: Collection[str]) -> NoReturn:

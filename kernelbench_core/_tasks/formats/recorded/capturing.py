@@ -22,7 +22,7 @@ from ...sources import data_files
 from ...sources.snapshot import snapshot
 from ...sources.text import read_source
 from . import key_file
-from .calling import parameters_of
+from .arguments import parameters_of
 from .recording import Invocation, Recorded, watching_modules
 from .schema import PROJECT_FOLDER
 from .starter import is_installed

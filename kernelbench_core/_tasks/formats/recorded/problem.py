@@ -14,7 +14,7 @@ from ...._contracts.job import Source
 from ...._device.tensors.bundle import Bundle, View
 from ...._device.tensors.values import is_wide_float
 from ...sources.cases import parse_case
-from ...sources.importing import Checkout
+from ...sources.importing import TASK_MODULE, Checkout
 from ...sources.syntax import literals, parse
 from ..base import Case, Problem
 from ..declarations import declarations, declared_rule
@@ -49,7 +49,17 @@ def load_cases(checkout: Checkout, recording: Recording, wanted: list[str]) -> l
 def _problem(
     checkout: Checkout, recording: Recording, stored: _Stored, call: Call, floats: Any
 ) -> Problem:
-    _load_project(checkout, recording, call)
+    project = _project_of(checkout, recording)
+    project.put_first_on_path()
+
+    @functools.cache
+    def load_model() -> None:
+        """Pickles name its classes and functions."""
+        if recording.model_file:
+            load_resized(project, parse_case(call.sizes) if call.sizes else {})
+
+    if any(TASK_MODULE.encode() in each for each in call.skeletons):
+        load_model()
     views = tuple(View(a, b, (*shape,), (*step,), at) for a, b, shape, step, at in call.views)
 
     @functools.cache
@@ -67,11 +77,12 @@ def _problem(
         return Bundle(tuple(call.skeletons), views, tuple(blocks))
 
     declared = literals(parse(checkout.source.text))
-    return _with_declarations(problem_for(call, inputs), declared, call.replay.arguments)
+    return _with_declarations(
+        problem_for(call, inputs, load_model), declared, call.replay.arguments
+    )
 
 
-def _load_project(checkout: Checkout, recording: Recording, call: Call) -> None:
-    """Pickles name its classes and functions."""
+def _project_of(checkout: Checkout, recording: Recording) -> Checkout:
     prefix = f"{PROJECT_FOLDER}/"
     files, data = (
         {
@@ -82,14 +93,11 @@ def _load_project(checkout: Checkout, recording: Recording, call: Call) -> None:
         for each in (checkout.source.files, checkout.source.data)
     )
     open_data = checkout.open_data
-    project = Checkout(
+    return Checkout(
         Source(main=recording.model_file or "", files=files, data=data),
         checkout.root / PROJECT_FOLDER,
         open_data and (lambda name: open_data(prefix + name)),
     )
-    project.put_first_on_path()
-    if recording.model_file:
-        load_resized(project, parse_case(call.sizes) if call.sizes else {})
 
 
 def _with_declarations(problem: Problem, names: dict[str, Any], arguments: list[str]) -> Problem:

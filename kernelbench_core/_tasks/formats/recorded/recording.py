@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import pickle
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import CodeType, FunctionType, ModuleType
@@ -15,7 +16,7 @@ from torch import nn
 from ...._device.tensors import outputs
 from ...._device.tensors.bundle import Bundle
 from ...._device.tensors.tiles import same_bits
-from .calling import holder_of, input_names, weight_places
+from . import arguments
 from .schema import Call, Replay, is_literal
 
 
@@ -29,13 +30,13 @@ class Invocation:
 
     @property
     def inputs(self) -> dict[str, Any]:
-        names = input_names(self.target, len(self.args), self.kwargs)
+        names = arguments.input_names(self.target, len(self.args), self.kwargs)
         return dict(zip(names, (*self.args, *self.kwargs.values()), strict=True))
 
     @property
     def weights(self) -> dict[str, torch.Tensor]:
-        places = weight_places(self.target, self.inputs).items()
-        holders = {name: holder_of(self.target, path) for path, name in places}
+        places = arguments.weight_places(self.target, self.inputs).items()
+        holders = {name: arguments.holder_of(self.target, path) for path, name in places}
         return {name: holder[key] for name, (holder, key) in holders.items()}
 
     @property
@@ -47,7 +48,7 @@ class Invocation:
     def settings(self) -> dict[str, str]:
         """A module's plain attributes and its children's classes, by dotted path."""
         found = {}
-        for path, module in self.target.named_modules() if self._is_module else ():
+        for path, module in self.target.named_modules() if self.is_module else ():
             found[path] = type(module).__name__
             for name, value in vars(module).items():
                 if is_literal(value) and not name.startswith("_"):
@@ -55,7 +56,7 @@ class Invocation:
         return found
 
     @property
-    def _is_module(self) -> bool:
+    def is_module(self) -> bool:
         return isinstance(self.target, nn.Module)
 
 
@@ -81,12 +82,23 @@ class Recorded:
         pickler = _Pickler(file := io.BytesIO(), set(map(id, weights.values())))
         pickler.dump(invocation.target)
         place = live.blocks[0].device.type if live.blocks else "cpu"
+        target = invocation.target
+        attributes = vars(target) if invocation.is_module else {}
+        literals = [
+            {name: value for name, value in each.items() if is_literal(value)}
+            for each in (arguments.defaults_of(target), attributes)
+        ]
         replay = Replay(
             target=file.getvalue(),
             inputs=list(inputs),
             positional=len(invocation.args),
+            declared_order=arguments.in_declared_order(target, inputs),
             weights=list(weights),
-            places=weight_places(invocation.target, inputs),
+            absent_weights=arguments.absent_weights(target, inputs),
+            is_module=invocation.is_module,
+            attributes=[name for name in attributes if not name.startswith("_")],
+            literals=pickle.dumps(literals),
+            places=arguments.weight_places(target, inputs),
             autocast=dtype_name(torch.get_autocast_dtype(place))
             if torch.is_autocast_enabled(place)
             else None,

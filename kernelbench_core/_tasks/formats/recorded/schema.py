@@ -22,7 +22,12 @@ class Replay(_Stored):
     target: bytes  # a pickled function, or a module with meta tensors for its weights
     inputs: list[str]
     positional: int  # how many of the inputs were passed by position
+    declared_order: list[str]  # of the inputs
     weights: list[str]
+    absent_weights: list[str] = []
+    is_module: bool = False
+    attributes: list[str] = []
+    literals: bytes  # two pickled dicts: the defaults of its parameters, and its plain attributes
     places: dict[str, str]  # each weight's name, by every dotted path that holds it
     updated_objects: list[str] = []  # inputs like a cache, whose tensors then count as outputs
     autocast: str | None = None

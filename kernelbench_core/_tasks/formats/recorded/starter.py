@@ -14,7 +14,8 @@ from typing import Any
 from torch import nn
 
 from ...sources import import_path
-from .calling import MODULE_PARAMETER, in_declared_order, original_of, parameters_of, weight_places
+from .arguments import defaults_of, in_declared_order, parameters_of, weight_places
+from .calling import MODULE_PARAMETER
 from .recording import Invocation
 from .schema import is_literal
 
@@ -64,8 +65,7 @@ class Starter:
         return "\n".join([*imports, "", "", head, textwrap.indent(body, "    "), ""])
 
     def _defaults(self) -> dict[str, Any]:
-        parameters = parameters_of(original_of(self._target))
-        return {each.name: each.default for each in parameters if is_literal(each.default)}
+        return {name: each for name, each in defaults_of(self._target).items() if is_literal(each)}
 
     def _own_code(self) -> tuple[list[str], list[str], str]:
         is_module = isinstance(self._target, nn.Module)

@@ -26,7 +26,7 @@ from .starter import Starter
 # The rest is kept for tensors that cannot be drawn, and that a later call may bring.
 _OPTIONAL_SHARE = 0.75
 _HEADER_BYTES_A_TENSOR = 200
-_SMALL_WEIGHT_ELEMENTS = 1 << 16
+_SMALL_WEIGHT_ELEMENTS, _MAX_SMALL_WEIGHTS_BYTES = 1 << 14, 1 << 20
 _MAX_SOURCE_CHARS = 6000
 
 
@@ -107,7 +107,10 @@ class TaskWriter:
         held_bytes = sum(
             each.nbytes + _HEADER_BYTES_A_TENSOR for each in (*tensors.values(), values)
         )
-        room_bytes = self.max_bytes * (_OPTIONAL_SHARE if can_be_drawn else 1)
+        optional_bytes = (
+            self.max_bytes * _OPTIONAL_SHARE if self.keeps_data else _MAX_SMALL_WEIGHTS_BYTES
+        )
+        room_bytes = optional_bytes if can_be_drawn else self.max_bytes
         if values.nbytes <= room_bytes:
             copy = values.to("cpu", copy=True)
             digest = hashlib.sha256(copy.view(torch.uint8).numpy().data).hexdigest()[:16]
@@ -138,7 +141,7 @@ class TaskWriter:
                 source = textwrap.dedent(inspect.getsource(code.forward))
         quoted = textwrap.indent(source[:_MAX_SOURCE_CHARS], "# ", lambda _: True)
         return (
-            f"{FIRST_LINE}\n{headline!r}\n\n"
+            f'{FIRST_LINE}\n"""{headline}"""\n\n'
             "# KEEP_RANGE, CONSTANT, INPLACE and TOLERANCE can be declared here, as in any task.\n"
             f"# The reference is the original code, of which this is a copy to read:\n#\n{quoted}"
         )

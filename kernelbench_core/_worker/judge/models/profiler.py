@@ -38,7 +38,7 @@ from .calls import record_calls
 
 _WARM_UP_PASSES, _MIN_PASSES, _MAX_PASSES = 2, 3, 25
 _BUDGET_S = 0.3  # for wall times, and again for the trace
-_MAX_TASK_BYTES = 64 << 20
+_MAX_TASK_BYTES, _MAX_BYTES = 64 << 20, 128 << 20  # all of them go in one message
 
 
 @dataclass
@@ -161,15 +161,22 @@ class Profiler(Evaluator):
             )
             self._tasks[name].usage.append(usage)
 
+    def _own_us(self, name: str) -> float:
+        return sum(each.own[name].time_us for each in self._passes if name in each.own)
+
     def _write_tasks(self) -> None:
         setup = self._context.job.setup
         model = setup.task if setup.format == kernelbench.NAME else None
-        for name, task in self._tasks.items():
+        by_time = sorted(self._tasks.items(), key=lambda each: -self._own_us(each[0]))
+        for name, task in by_time:
             if task.writer.cases and re.fullmatch(r"\w+", name):
                 unused = task.usage[0].model_copy(update={"cases": {}, "is_host_bound": False})
                 usage = task.usage + [unused] * (len(self._passes) - len(task.usage))
                 headline = f"{name}, as the model calls it."
                 files = task.writer.files(headline, model.files if model else {}, model, usage)
+                if sum(map(len, (*self._files.values(), *files.values()))) > _MAX_BYTES:
+                    self._omitted[name] = f"the tasks would hold over {_MAX_BYTES >> 20} MiB"
+                    continue
                 self._files |= {f"{name}/{file}": content for file, content in files.items()}
         if self._omitted:
             causes = "; ".join(f"{name}: {cause}" for name, cause in self._omitted.items())
