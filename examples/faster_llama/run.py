@@ -42,6 +42,8 @@ async def main(model: str = str(HERE), case: str = "batch=8,length=1024") -> boo
                 )
                 if verdict["status"] == "passed":
                     swaps.append(f"{hotspot['name']}=run:{verdict['run_id']}")
+        if not swaps:
+            return False
         baselines = ["compile"] if profile["device"] != "cpu" else []
         verdict = await call(
             client, "test_model", model=model, cases=[case], swaps=swaps, baselines=baselines

@@ -7,7 +7,7 @@ It cannot know of work that the reference does and that a better algorithm would
 import contextlib
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -135,10 +135,7 @@ class Tally:
         only_shapes_matter = name.endswith("_like") or name.startswith("new_")
         if operands and not (func.is_view or only_shapes_matter):
             self._note_traffic(name, operands, tensors_in(result))
-            if formula := flop_registry.get(func.overloadpacket):
-                count = formula(*args, **(kwargs or {}), out_val=result)
-                if _is_causal(func, args, kwargs or {}):
-                    count //= 2
+            if count := _product_flops(operation, result):
                 self.flops[_product_precision(name, operands[0].dtype)] += count
             elif name not in _NO_ARITHMETIC:
                 self._note_elementwise([*operands, *tensors_in(result)])
@@ -165,9 +162,20 @@ class Tally:
             self.flops["fp64" if largest.dtype == torch.float64 else "fp32"] += largest.numel()
 
 
-def _is_causal(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
-    names = (each.name for each in func._schema.arguments)
-    return bool((dict(zip(names, args, strict=False)) | kwargs).get("is_causal"))
+def _product_flops(operation: Operation, result: Any) -> int:
+    """0 for any other operator, and where torch's formula refuses the shapes."""
+    given = operation.arguments if "scaled_dot_product" in operation.name else {}
+    if given.keys() >= {"query", "key", "value"}:  # torch's own may not know of grouped heads
+        query, key, value = given["query"], given["key"], given["value"]
+        scores = query.numel() // query.shape[-1] * key.shape[-2]
+        count = 2 * scores * (query.shape[-1] + value.shape[-1])
+        count = count * 5 // 2 if "backward" in operation.name else count
+        return int(count // 2 if given.get("is_causal") else count)
+    if formula := flop_registry.get(operation.operator.overloadpacket):
+        with contextlib.suppress(AssertionError):
+            count = formula(*operation.positional, **operation.keywords, out_val=result)
+            return int(count // 2 if operation.arguments.get("is_causal") else count)
+    return 0
 
 
 def _product_precision(operator: str, dtype: torch.dtype) -> str:
