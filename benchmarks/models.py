@@ -27,7 +27,7 @@ FAMILIES = {
     "ResNetConfig": "batch=32",
     "WhisperConfig": "batch=4",
 }
-HOTSPOTS_TRIED = 4
+HOTSPOTS_TRIED = 3
 
 
 def profilers_shares() -> dict[str, float]:
@@ -54,9 +54,11 @@ def profilers_shares() -> dict[str, float]:
     return {name: time_us / times_us.total() for name, time_us in times_us.items()}
 
 
-async def shown(client: Client, tool: str, **arguments: Any) -> dict[str, Any]:
+async def shown(
+    client: Client, tool: str, label: str = "Llama", /, **arguments: Any
+) -> dict[str, Any]:
     result = await call(client, tool, **arguments)
-    print(f"{tool}, {result['status']} in {result['waited_s']:.1f} s: {result['summary']}")
+    print(f"{label}, {tool}: {result['status']} in {result['waited_s']:.1f} s: {result['summary']}")
     return result
 
 
@@ -79,18 +81,23 @@ async def llama(client: Client) -> None:
 
 
 async def families(client: Client) -> None:
+    async with anyio.create_task_group() as tasks:  # most of their time goes to imports
+        for config, case in FAMILIES.items():
+            tasks.start_soon(family, client, config, case)
+
+
+async def family(client: Client, config: str, case: str) -> None:
     """A starter is its module's own code, so it must pass."""
-    for config, case in FAMILIES.items():
-        with tempfile.TemporaryDirectory() as folder:
-            getattr(transformers, config)().save_pretrained(Path(folder))
-            model = {"model": folder, "cases": [case], "dtype": "bf16"}
-            print(config)
-            found, swaps = await shown(client, "profile_model", **model), []
-            for hotspot in found["hotspots"][:HOTSPOTS_TRIED]:
-                starter = (await call(client, "get_task", task=hotspot["task"]))["starter"]
-                await shown(client, "build_and_test", task=hotspot["task"], kernel=starter)
-                swaps.append(f"{hotspot['name']}={starter}")
-            await shown(client, "test_model", swaps=swaps, **model)
+    with tempfile.TemporaryDirectory() as folder:
+        getattr(transformers, config)().save_pretrained(Path(folder))
+        model = {"model": folder, "cases": [case], "dtype": "bf16"}
+        found, swaps = await shown(client, "profile_model", config, **model), []
+        for hotspot in found["hotspots"][:HOTSPOTS_TRIED]:
+            name, task = hotspot["name"], hotspot["task"]
+            starter = (await call(client, "get_task", task=task))["starter"]
+            await shown(client, "build_and_test", f"{config} {name}", task=task, kernel=starter)
+            swaps.append(f"{name}={starter}")
+        await shown(client, "test_model", config, swaps=swaps, **model)
 
 
 async def main(parts: list[str]) -> None:

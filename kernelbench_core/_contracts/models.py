@@ -23,7 +23,7 @@ class Hotspot(Model):
     """In one pass, on the case that has most."""
     ceiling: float | None = None
     """The model's speedup if its own work ran at the GPU's roofline. On a CPU, if it took no time.
-    Null if there would be nothing left."""
+    Null if there would be nothing left. Fusing it with its children can gain more."""
     task: str | None = None
     """A task for it, to give to any other tool. Null, with a warning, if it cannot be recorded."""
 

@@ -35,8 +35,8 @@ run_id. Without a GPU (see environment), Triton kernels are checked but not time
 
 PROFILE_MODEL = """\
 Find where a model spends its time; start here. hotspots has its module classes, largest first, \
-each with its share, its ceiling (the most that the model could gain) and a task for the other \
-tools. It says if the host is the bottleneck."""
+each with its share, its ceiling (the model's speedup with it at the roofline) and a task for \
+the other tools. It says if the host is the bottleneck."""
 
 TEST_MODEL = """\
 Swap kernels into a model, check each on its real activations and then the outputs, and time the \

@@ -1,5 +1,8 @@
 """Tasks made of a program's own calls, and tasks with tensor files."""
 
+import json
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy
 import pytest
 import safetensors.torch
@@ -88,6 +91,9 @@ def test_only_a_capture_is_overwritten_and_only_by_a_whole_one(tmp_path):
     for size in (3, 5):
         with capture(double, folder := tmp_path / "new"):
             double(torch.randn(size))
+        with (folder / "task.py").open("a") as file:
+            file.write(f"NOTE_{size} = 1\n")
+    assert "NOTE_3 = 1" in (folder / "task.py").read_text()
     with pytest.raises(RequestError, match="not called"), capture(double, folder):
         pass
     with pytest.raises(ZeroDivisionError), capture(double, folder):
@@ -95,6 +101,41 @@ def test_only_a_capture_is_overwritten_and_only_by_a_whole_one(tmp_path):
     assert "x=(5,)" in (folder / "calls.json").read_text()
     with pytest.raises(RequestError, match=r"type\(module\)"), capture(torch.nn.ReLU(), folder):
         pass
+
+
+def test_state_outside_the_arguments_is_recorded_or_refused(server, python, tmp_path):
+    (tmp_path / "ops.py").write_text(
+        "SCALE, TABLE = 1.0, {}\n"
+        "def scaled(x):\n    return x * SCALE\n"
+        "def looked_up(x):\n    return x * TABLE.get('scale', 1)\n"
+    )
+    script = """
+        import ops
+        from kernelbench_core import capture
+        ops.SCALE = ops.TABLE["scale"] = 7.0
+        for name in ("scaled", "looked_up"):
+            with capture(f"ops:{name}", name):
+                getattr(ops, name)(torch.randn(32))
+    """
+    assert python("-c", code(script)).stderr == ""
+    starter = server.call("get_task", task=str(tmp_path / "scaled"))["starter"]
+    assert "SCALE = 7.0" in starter
+    assert server.check(tmp_path / "scaled", starter)["status"] == "passed"
+    assert "not recorded" in server.check(tmp_path / "looked_up", starter)["summary"]
+
+
+def test_only_the_functions_own_finished_calls_count_in_any_thread(tmp_path):
+    def make(factor):
+        return lambda x: x.view(2, -1) * factor
+
+    wanted, sibling = make(2), make(3)
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(int).result()
+        with capture(wanted, tmp_path):
+            sibling(torch.ones(6))
+            assert pool.submit(wanted, torch.ones(3)).exception()
+            assert pool.submit(wanted, torch.ones(4)).result().sum() == 8
+    assert list(json.loads((tmp_path / "calls.json").read_text())["cases"]) == ["x=(4,)"]
 
 
 def test_a_damaged_recording_is_refused(server, tmp_path):

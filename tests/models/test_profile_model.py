@@ -179,6 +179,16 @@ def test_a_model_may_import_its_project_and_load_its_weights(server, tmp_path):
     assert server.test(task, function("return x * w", "x, w"))["status"] == "passed"
 
 
+def test_a_model_may_load_a_file_as_it_is_constructed(server, tmp_path):
+    import torch
+
+    torch.save(torch.randn(5, 16), tmp_path / "rows.pt")
+    layers = "nn.Embedding.from_pretrained(torch.load('rows.pt')), nn.Tanh()"
+    (path := tmp_path / "model.py").write_text(model_of(layers, "torch.randint(5, (9,))"))
+    swaps = [f"Tanh={function('return x.tanh()')}"]
+    assert server.finish("test_model", model=str(path), swaps=swaps)["status"] == "passed"
+
+
 def test_a_module_that_cannot_be_copied_is_listed_without_a_task(server):
     locked = """
         import threading

@@ -36,8 +36,9 @@ class Survey:
 
         def around(own: CallId, invocation: Invocation, call: Callable[[], Any]) -> Any:
             with _disable_current_modes():
-                seen[own] = invocation.layout, invocation.settings
                 values = (invocation.inputs | invocation.weights).items()
+                tables = tuple(flow.numbers_of_tables(invocation.inputs))
+                seen[own] = (invocation.layout, tables), invocation.settings
                 survey.structural[own] = [name for name, each in values if flow.is_structure(each)]
             flow.note_results(result := call())
             with _disable_current_modes():
@@ -74,6 +75,7 @@ class _Flow(OperatorMode):
     def __init__(self, model_pass: Pass) -> None:
         super().__init__()
         self._owner: CallId | None = None
+        self._tables: list[torch.Tensor] = []
         self._makers: dict[int, CallId | None] = {}  # by storage
         sources = [*model_pass.inputs.blocks, *checkpoint_of(model_pass.model).values()]
         self._is_data = defaultdict(bool, {storage_of(each): _is_float(each) for each in sources})
@@ -90,6 +92,20 @@ class _Flow(OperatorMode):
         return bool(tensors) and not any(
             _is_float(each) and self._is_data[storage_of(each)] for each in tensors
         )
+
+    def numbers_of_tables(self, inputs: dict[str, Any]) -> Iterator[int]:
+        """Equal for equal masks or positions, so that calls which differ in one are told apart."""
+        for tensor in tensors_in(inputs):
+            if not self._is_data[storage_of(tensor)]:
+                alike = (
+                    number
+                    for number, each in enumerate(self._tables)
+                    if (each.shape, each.dtype) == (tensor.shape, tensor.dtype)
+                    and each.equal(tensor)
+                )
+                if (number := next(alike, None)) is None:
+                    self._tables.append(tensor.detach().clone())
+                yield len(self._tables) - 1 if number is None else number
 
     def note_results(self, result: Any) -> None:
         for tensor in tensors_in(dict(result) if isinstance(result, dict) else result):

@@ -1,5 +1,6 @@
 """A candidate, loaded into this process beside its task."""
 
+import contextlib
 import os
 import traceback
 from collections.abc import Callable
@@ -139,6 +140,11 @@ class LoadedCandidate:
         self.checkout = self._task.joined_by(source, self._context.scratch / folder)
         self._context.checkouts.append(self.checkout)
         os.chdir(self.checkout.path.parent)
+        for file in map(self._task.root.joinpath, self._task.source.data):  # as if beside it too
+            with contextlib.suppress(OSError, ValueError):
+                link = self.checkout.path.parent / file.relative_to(self._task.path.parent)
+                link.parent.mkdir(parents=True, exist_ok=True)
+                link.symlink_to(file.resolve(strict=True))
 
     def _import_kernel(self) -> None:
         seed_for_import()

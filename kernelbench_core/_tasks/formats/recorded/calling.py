@@ -90,18 +90,18 @@ def _offer_of(module: nn.Module, inputs: list[str]) -> Offer:
     def attribute(name: str) -> Getter | None:
         if name == MODULE_PARAMETER:
             return constant(module)
-        return partial(_held, vars(module), name) if name in vars(module) else None
+        return partial(held, vars(module), name) if name in vars(module) else None
 
     tensors: dict[str, Getter] = {
         name: itemgetter(inputs.index(name)) for name in arguments.in_declared_order(module, inputs)
     }
     for path, name in arguments.weight_places(module, inputs).items():
-        tensors.setdefault(name, partial(_held, *arguments.holder_of(module, path)))
+        tensors.setdefault(name, partial(held, *arguments.holder_of(module, path)))
     absent = arguments.absent_weights(module, inputs)
     return Offer(tensors, absent, arguments.defaults_of(module), attribute)
 
 
-def _held(holder: dict[str, Any], key: str, _given: object) -> Any:
+def held(holder: dict[str, Any], key: str, _given: object) -> Any:
     return holder[key]
 
 

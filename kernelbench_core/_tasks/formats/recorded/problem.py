@@ -1,6 +1,9 @@
 """A folder of recorded calls, as a task."""
 
+import contextlib
 import functools
+import importlib
+import pickle
 import sys
 from collections.abc import Callable
 from dataclasses import replace
@@ -57,6 +60,9 @@ def _problem(
         """Pickles name its classes and functions."""
         if recording.model_file:
             load_resized(project, parse_case(call.sizes) if call.sizes else {})
+        for module, values in pickle.loads(call.globals).items() if call.globals else ():
+            with contextlib.suppress(ImportError):  # its code went by value, with its globals
+                vars(importlib.import_module(module)).update(values)
 
     if any(TASK_MODULE.encode() in each for each in call.skeletons):
         load_model()
@@ -116,7 +122,7 @@ def _draw(block: Block, floats: torch.dtype | None) -> torch.Tensor:
     like = torch.empty(0, dtype=getattr(torch, block.dtype), device="meta")
     dtype = floats if floats and is_wide_float(like) else like.dtype
     if block.low == block.high:
-        return torch.full(block.shape, block.low).to(dtype).view(-1)
+        return torch.full(block.shape, block.low, dtype=torch.float64).to(like.dtype).view(-1)
     if not (like.is_floating_point() or like.is_complex()):
         return torch.randint(int(block.low), int(block.high) + 1, block.shape).to(dtype).view(-1)
     working = dtype if dtype.itemsize > 1 else torch.float32

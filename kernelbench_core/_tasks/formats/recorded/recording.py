@@ -1,10 +1,12 @@
 """Taking down one call of a module or a function, so that it can be made again elsewhere."""
 
 import contextlib
+import inspect
 import io
 import pickle
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import partial
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 from unittest import mock
@@ -13,11 +15,16 @@ import cloudpickle
 import torch
 from torch import nn
 
+from ...._device.current import device_in_use
 from ...._device.tensors import outputs
 from ...._device.tensors.bundle import Bundle
 from ...._device.tensors.tiles import same_bits
 from . import arguments
+from .replaying import rms_of_first
 from .schema import Call, Replay, is_literal
+
+_OF_EVERY_MODULE = vars(nn.Module()).keys() - {"training"}
+_MAX_DEPTH_DESCRIBED = 4
 
 
 @dataclass(frozen=True)
@@ -46,13 +53,13 @@ class Invocation:
 
     @property
     def settings(self) -> dict[str, str]:
-        """A module's plain attributes and its children's classes, by dotted path."""
+        """A module's attributes and its children's classes, by dotted path."""
         found = {}
         for path, module in self.target.named_modules() if self.is_module else ():
             found[path] = type(module).__name__
             for name, value in vars(module).items():
-                if is_literal(value) and not name.startswith("_"):
-                    found[f"{path}.{name}".lstrip(".")] = repr(value)
+                if name not in _OF_EVERY_MODULE and not isinstance(value, torch.Tensor):
+                    found[f"{path}.{name}".lstrip(".")] = _described(value)
         return found
 
     @property
@@ -69,7 +76,9 @@ class Recorded:
     before: Bundle  # parameters are the module's own; all else is a copy
     modules: set[str]  # those that its pickles name
     has_code: bool  # pickled by value
-    _tracked: list[str] = field(default_factory=list)
+    _given: dict[str, Any]
+    _tracked: list[str]
+    _generators: list[bytes]
 
     @classmethod
     def start(cls, invocation: Invocation) -> "Recorded":
@@ -107,22 +116,41 @@ class Recorded:
         call = Call.model_validate({"replay": replay, "skeletons": live.skeletons, "views": views})
         modules = pickler.modules | {type(each).__module__ for each in inputs.values()}
         tracked = [name for name, each in values.items() if _needs_gradient(each)]
-        return cls(invocation, call, before, modules, pickler.has_code, tracked)
+        return cls(
+            invocation,
+            call,
+            before,
+            modules,
+            pickler.has_code,
+            values,
+            tracked,
+            _generator_states(),
+        )
 
     def finish(self, result: Any, *, backward: bool) -> None:
-        values = self.invocation.inputs | self.invocation.weights
-        pairs = zip(values.items(), self.before.unpack(), strict=False)
-        for (name, now), then in pairs:
-            if not _is_parameter(now) and _differs(now, then):
-                is_plain = isinstance(now, torch.Tensor)
-                (self.call.in_place if is_plain else self.call.replay.updated_objects).append(name)
-        inputs = frozenset(range(len(self.call.replay.inputs)))
-        floats = (self.before.blocks[at] for at in self.before.blocks_of(inputs))
-        self.call.varies_weights = not any(each.is_floating_point() for each in floats)
+        call, replay = self.call, self.call.replay
+        now = self.invocation.inputs | self.invocation.weights
+        leaves = list(outputs.flatten(result).values())
+        for (name, given), then in zip(self._given.items(), self.before.unpack(), strict=True):
+            is_replaced = now.get(name, given) is not given
+            if not is_replaced and (_is_parameter(given) or not _differs(given, then)):
+                continue
+            if is_replaced or not isinstance(given, torch.Tensor):
+                replay.updated_objects.append(name)
+            elif name in replay.inputs and any(each is given for each in leaves):
+                replay.overwritten.append(name)
+            elif backward and name in self._tracked:
+                replay.overwritten.append(name)
+                replay.updated_objects.append(name)
+            else:
+                call.in_place.append(name)
+        inputs = frozenset(range(len(replay.inputs)))
+        blocks = (self.before.blocks[at] for at in self.before.blocks_of(inputs))
+        call.varies_weights = not any(each.is_floating_point() for each in blocks)
         if backward and _needs_gradient(result):
-            self.call.differentiable = [
-                each for each in self._tracked if each not in self.call.in_place
-            ] or self._tracked
+            call.differentiable = self._tracked
+        if self._generators == _generator_states():
+            call.result_rms = rms_of_first(result)
 
 
 @contextlib.contextmanager
@@ -157,6 +185,30 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             self.modules.add(str(value.__module__))
         self.has_code |= isinstance(value, CodeType)
         return (list(value.shape), value.dtype) if id(value) in self._weights else None
+
+
+def _described(value: Any, depth: int = _MAX_DEPTH_DESCRIBED) -> str:
+    """Equal for settings that are alike, such as two layers' copies of one config."""
+    if is_literal(value):
+        return repr(value)
+    if isinstance(value, torch.Tensor | nn.Module | ModuleType) or not depth:
+        return type(value).__name__
+    parts: Any = getattr(value, "__dict__", None)
+    if isinstance(value, FunctionType):
+        cells = inspect.getclosurevars(value).nonlocals if value.__closure__ else {}
+        parts = [id(value.__code__), value.__defaults__, cells]
+    elif isinstance(value, partial):
+        parts = [value.func, value.args, value.keywords]
+    elif isinstance(value, Mapping | tuple | list):
+        items = value.items() if isinstance(value, Mapping) else enumerate(value)
+        return str({key: _described(each, depth - 1) for key, each in items})
+    if parts is None or isinstance(value, type):
+        return repr(value)
+    return f"{type(value).__name__}{_described(parts, depth)}"
+
+
+def _generator_states() -> list[bytes]:
+    return [each.get_state().numpy().tobytes() for each in device_in_use().generators()]
 
 
 def _is_parameter(value: Any) -> bool:

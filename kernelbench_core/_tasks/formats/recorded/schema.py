@@ -29,7 +29,9 @@ class Replay(_Stored):
     attributes: list[str] = []
     literals: bytes  # two pickled dicts: the defaults of its parameters, and its plain attributes
     places: dict[str, str]  # each weight's name, by every dotted path that holds it
-    updated_objects: list[str] = []  # inputs like a cache, whose tensors then count as outputs
+    # A cache that it extends, or a buffer that it replaces. Their tensors count as outputs.
+    updated_objects: list[str] = []
+    overwritten: list[str] = []  # inputs that it returns its result in, as a kernel need not
     autocast: str | None = None
 
     @property
@@ -58,6 +60,8 @@ class Call(_Stored):
     structural: list[str] = []  # masks, positions and tables, which the data have no part in
     varies_weights: bool = False  # in timing too, as nothing else would change its answer
     differentiable: list[str] = []  # empty where there is no backward pass
+    globals: bytes = b""  # pickled: the plain ones of the project's modules, by module
+    result_rms: float | None = None  # where the same inputs must give it again
     sizes: str = ""  # the case of the model's file that made it
 
 

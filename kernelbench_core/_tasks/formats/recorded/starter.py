@@ -29,6 +29,7 @@ class Starter:
         self._calls = 0
         self._inputs, self._weights = Counter[str](), Counter[str]()  # how many calls have each
         self._settings: dict[str, set[str]] = defaultdict(set)
+        self._globals: dict[str, set[str]] = defaultdict(set)
         self._varying: set[str] = set()
         self._places: dict[str, str] = {}
 
@@ -40,6 +41,10 @@ class Starter:
         self._weights.update(list(invocation.weights))
         self._places |= weight_places(self._target, inputs)
         self._varying |= set(varying)
+        function = getattr(type(self._target), "forward", self._target)
+        for name, value in getattr(function, "__globals__", {}).items():
+            if is_literal(value):
+                self._globals[name].add(repr(value))
         for name, value in invocation.settings.items():
             self._settings[name].add(value)
 
@@ -86,12 +91,22 @@ class Starter:
             raise _CannotStandAlone
         known = {*stored, *declared, *self._weights, *rewriter.extras}
         used = {each.id for each in ast.walk(body) if isinstance(each, ast.Name)}
-        imports = {_import_of(name, function) for name in used - known} - {""} | {"import torch"}
+        fixed = {name: each for name, each in self._globals.items() if len(each) == 1}
+        constants = [
+            f"{name} = {min(fixed[name])}" for name in sorted(used - known) if name in fixed
+        ]
+        if any("inf" in each or "nan" in each for each in constants):
+            raise _CannotStandAlone
+        imports = {_import_of(name, function) for name in used - known - fixed.keys()} - {""} | {
+            "import torch"
+        }
         lines = [self._unpassed(name, tree, declared) for name in declared if name in used]
-        ordered = sorted(
-            imports, key=lambda line: (not line.startswith("import"), "=" in line, line)
+        ordered = sorted(imports, key=lambda line: (not line.startswith("import"), line))
+        return (
+            [*ordered, *[""] * bool(constants), *constants],
+            rewriter.extras,
+            "\n".join([*filter(None, lines), code]),
         )
-        return ordered, rewriter.extras, "\n".join([*filter(None, lines), code])
 
     def _unpassed(self, name: str, tree: ast.FunctionDef, declared: list[str]) -> str:
         if tree.args.kwarg and name == tree.args.kwarg.arg:
@@ -111,7 +126,7 @@ class Starter:
             return None
         if path in self._target._parameters or path in self._target._buffers:
             return "None", False
-        if path not in vars(self._target) or path not in self._settings:
+        if not is_literal(vars(self._target).get(path, self)) or path not in self._settings:
             return None
         if path in self._varying or len(self._settings[path]) > 1:
             return None if path in self._inputs else (path, True)

@@ -4,6 +4,8 @@ import contextlib
 import hashlib
 import inspect
 import math
+import pickle
+import sys
 import textwrap
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
@@ -20,14 +22,25 @@ from ...sources.cases import case_name
 from . import FIRST_LINE
 from .problem import PYTHON
 from .recording import Recorded, dtype_name
-from .schema import CALLS_FILE, PROJECT_FOLDER, TASK_FILE, TENSORS_FILE, Block, Call, Recording
-from .starter import Starter
+from .schema import (
+    CALLS_FILE,
+    PROJECT_FOLDER,
+    TASK_FILE,
+    TENSORS_FILE,
+    Block,
+    Call,
+    Recording,
+    is_literal,
+)
+from .starter import Starter, is_installed
 
 # The rest is kept for tensors that cannot be drawn, and that a later call may bring.
 _OPTIONAL_SHARE = 0.75
 _HEADER_BYTES_A_TENSOR = 200
 _SMALL_WEIGHT_ELEMENTS, _MAX_SMALL_WEIGHTS_BYTES = 1 << 14, 1 << 20
 _MAX_SOURCE_CHARS = 6000
+_MAX_GLOBAL_CHARS = 1000
+_INTEGERS = (torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
 
 
 class TooLarge(Exception):
@@ -57,6 +70,9 @@ class TaskWriter:
             self._block(recorded.before, at, tensors, at in structural, at in weights)
             for at in range(len(recorded.before.blocks))
         ]
+        if not all(each.key or each.low == each.high for each in call.blocks):
+            call.result_rms = None
+        call.globals = pickle.dumps(_plain_globals(recorded.modules))
         self._tensors, self._target = tensors, recorded.invocation.target
         self.modules |= recorded.modules
         self._has_code |= recorded.has_code
@@ -147,12 +163,28 @@ class TaskWriter:
         )
 
 
+def _plain_globals(modules: Collection[str]) -> dict[str, dict[str, Any]]:
+    """A program may have set them since their modules were imported."""
+    loaded = {name: sys.modules[name] for name in modules if name in sys.modules}
+    return {
+        name: {
+            key: value
+            for key, value in vars(module).items()
+            if is_literal(value)
+            and not key.startswith("__")
+            and len(repr(value)) < _MAX_GLOBAL_CHARS
+        }
+        for name, module in loaded.items()
+        if name != "__main__" and not is_installed(module)
+    }
+
+
 def _described(values: torch.Tensor, shape: list[int]) -> Block | None:
     """None where no draw could stand for it."""
     block = Block(dtype=dtype_name(values.dtype), shape=shape)
     if not len(values):
         return block
-    if values.is_complex() or (values.is_floating_point() and not is_wide_float(values)):
+    if not (is_wide_float(values) or values.dtype in _INTEGERS):
         return None
     low, high = extremes(values.view(torch.uint8) if values.dtype == torch.bool else values)
     if not (math.isfinite(low) and math.isfinite(high)) or max(-low, high) > 2**24:

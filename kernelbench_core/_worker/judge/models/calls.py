@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Collection, Iterator
+from functools import partial
 from typing import Any
 
 import torch
@@ -25,16 +26,17 @@ def record_calls(
     def around(own: CallId, invocation: Invocation, call: Callable[[], Any]) -> Any:
         if own not in wanted:
             return call()
-        try:
-            with torch.no_grad():
-                recorded = Recorded.start(invocation)
-        except torch.OutOfMemoryError:
-            raise
-        except Exception as error:
-            refuse(own, describe_error(error))
-            return call()
+        recorded = None
+        with _refusing(partial(refuse, own)), torch.no_grad():
+            recorded = Recorded.start(invocation)
         result = call()
-        with _outside_the_model():
+        if recorded and finish(own, recorded, result):
+            with _outside_the_model():
+                take(own, recorded)
+        return result
+
+    def finish(own: CallId, recorded: Recorded, result: Any) -> bool:
+        with _refusing(partial(refuse, own)), torch.no_grad():
             recorded.finish(result, backward=model_pass.tracked is not None)
             recorded.call.structural = survey.structural.get(own, [])
             if own in survey.makes_structure:  # or a kernel could return a constant
@@ -42,10 +44,21 @@ def record_calls(
                 recorded.call.structural = [
                     each for each in recorded.call.structural if each not in weights
                 ]
-            take(own, recorded)
-        return result
+            return True
+        return False
 
     model_pass.watched(around, forward_only=True)
+
+
+@contextlib.contextmanager
+def _refusing(refuse: Callable[[str], object]) -> Iterator[None]:
+    """A module, an input or a result may hold what cannot be pickled."""
+    try:
+        yield
+    except torch.OutOfMemoryError:
+        raise
+    except Exception as error:
+        refuse(describe_error(error))
 
 
 @contextlib.contextmanager
@@ -54,5 +67,8 @@ def _outside_the_model() -> Iterator[None]:
         torch.inference_mode(False),
         torch.no_grad(),
         torch.autocast(device().place.type, enabled=False),
+        torch.autograd.graph.saved_tensors_hooks(
+            torch.Tensor.detach, lambda kept: kept
+        ),  # not a checkpoint's
     ):
         yield

@@ -63,6 +63,7 @@ class WithSwaps(ByReference):
         # A copy, so that the reference's state stays in step with the runners'.
         model_pass = Pass(copy_of(reference.model), inputs, reference.tracked_views(inputs))
         with context.blaming_task("The model"):
+            model_pass.wall_us()  # in which modules make the tables that they keep
             survey = Survey.of(model_pass)
         self._called |= set(survey.timeline.classes.values())
         wanted = {call for call, name in survey.timeline.classes.items() if name in self._names}
