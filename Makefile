@@ -11,7 +11,7 @@ install: $(INSTALLED)
 $(INSTALLED): pyproject.toml
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/pip install --no-compile --editable '.[dev]'
-	$(BIN)/python -W ignore -m compileall -qq -j 0 -x '/tests/|/ray/' .venv/lib kernelbench_core server || true
+	$(BIN)/python -W ignore -m compileall -qq -j 0 -x '/tests/|/ray/|/transformers/' .venv/lib kernelbench_core server || true
 	touch $@
 
 demo: $(INSTALLED)

@@ -66,17 +66,17 @@ COMPARE = """\
 Check up to 16 kernels for one task and time the right ones in one interleaved run. Returns \
 ranking, fastest first, with each one's speedup over the baseline, and the winners of each of \
 cases. Equal rank is a tie: the difference is within the noise. A failed kernel is listed without \
-a rank, with the reason. Kernels sent as text are named kernels[0], kernels[1] and so on."""
+a rank, with the reason."""
 
 PROFILE = """\
-Check a kernel, then say why it is slow. findings has likely causes with evidence and a remedy, \
-likeliest first. timeline has each GPU kernel's time, grid, resources and occupancy, and the gaps \
+Check a kernel, then say why it is slow. findings has likely causes, each with a \
+remedy. timeline has each GPU kernel's time, grid, resources and occupancy, and the gaps \
 between launches.
 
 tool="ncu" (about 30 s) adds Nsight Compute's counters, which find uncoalesced access, bank \
 conflicts and stalls. tool="sanitizer" gives the line of an out-of-bounds access or a \
 shared-memory race: use it on a crash, or on errors that come and go. code=true keeps the PTX and \
-SASS for get_run. It looks at the slowest case; choose another with cases."""
+SASS for get_run. It takes the slowest of cases."""
 
 TUNE = """\
 Search for the fastest right values of a kernel's constants, such as block sizes, warps and \

@@ -175,6 +175,7 @@ def test_the_light_build_refuses_each_mistake(cpu_server, mistake):
     expect(cpu_server.check(DOUBLE, source_with("", LIGHT_ONLY, f"{mistake}\n")), "build_error")
 
 
+@pytest.mark.slow
 def test_a_macro_that_could_change_the_real_headers_gets_them(cpu_server):
     expect(cpu_server.check(DOUBLE, source_with("", f"{LIGHT_ONLY}\n#define MY_TILE 4")), "passed")
     verdict = cpu_server.check(DOUBLE, source_with("", f"{LIGHT_ONLY}\n#define N 4"))

@@ -74,7 +74,7 @@ CASES = [
         "no abs before an index full of ties",
         problem("x.abs().argmax(1)", "torch.rand(64, 4096)"),
         kernel("x.argmax(1)"),
-        "negative inputs",  # with mixed signs, it picks one of the tied maxima
+        "own inputs passed",  # with mixed signs it mostly picks a tied maximum, so the trial varies
         options={"dtype": "bf16"},
     ),
     wrong(

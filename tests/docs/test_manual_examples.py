@@ -166,7 +166,7 @@ def test_commands_that_need_a_gpu_or_a_cluster_are_understood(python):
     lines = commands("sh gpu") + unrun("kernelbench-mcp")
     ours = [arguments for program, *arguments in lines if program == "kernelbench-mcp"]
     finished = python("-c", ASK_FOR_HELP, json.dumps(ours))
-    understood = re.findall(r"Usage: kernelbench-mcp (\w+)", finished.stdout)
+    understood = re.findall(r"Usage: kernelbench-mcp ([\w-]+)", finished.stdout)
     assert understood == [arguments[0] for arguments in ours], finished.stderr
     for program, script, *_ in lines:
         assert program == "kernelbench-mcp" or (ROOT / script).is_file()

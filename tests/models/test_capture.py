@@ -103,6 +103,7 @@ def test_only_a_capture_is_overwritten_and_only_by_a_whole_one(tmp_path):
         pass
 
 
+@pytest.mark.slow
 def test_state_outside_the_arguments_is_recorded_or_refused(server, python, tmp_path):
     (tmp_path / "ops.py").write_text(
         "SCALE, TABLE = 1.0, {}\n"

@@ -29,6 +29,7 @@ def folder_with(folder, config):
     return str(folder)
 
 
+@pytest.mark.slow
 def test_a_llama_goes_from_its_config_to_a_checked_swap(server, tmp_path):
     cases = ["batch=2,length=8", "length=8,phase=decode"]
     model = {"model": folder_with(tmp_path, LLAMA), "cases": cases, "dtype": "bf16"}

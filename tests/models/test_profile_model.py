@@ -61,6 +61,7 @@ def test_hotspots_are_the_classes_that_ran_largest_first(hotspots):
     assert all(1 <= each["ceiling"] <= 1.01 / (1 - each["share"]) for each in hotspots)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("backward", "early", "late"), [(False, 1, 0), (True, 0.25, 0.75)])
 def test_each_pass_is_charged_to_the_module_that_made_it(cpu_server, backward, early, late):
     model = model_of("Early(), Late()", classes=SLEEPY)
@@ -93,6 +94,7 @@ def test_a_task_takes_inputs_and_then_weights_at_the_real_shapes(server, hotspot
     assert "No call was recorded" in server.error("benchmark", task=task, cases=["x=3"])
 
 
+@pytest.mark.slow
 def test_a_task_works_in_the_other_tools(server, hotspots):
     task = by_name(hotspots)["RMSNorm"]["task"]
     assert server.finish("benchmark", task=task, kernel=norm(), samples=5)["measurements"]
@@ -179,6 +181,7 @@ def test_a_model_may_import_its_project_and_load_its_weights(server, tmp_path):
     assert server.test(task, function("return x * w", "x, w"))["status"] == "passed"
 
 
+@pytest.mark.slow
 def test_a_model_may_load_a_file_as_it_is_constructed(server, tmp_path):
     import torch
 
@@ -189,6 +192,7 @@ def test_a_model_may_load_a_file_as_it_is_constructed(server, tmp_path):
     assert server.finish("test_model", model=str(path), swaps=swaps)["status"] == "passed"
 
 
+@pytest.mark.slow
 def test_a_module_that_cannot_be_copied_is_listed_without_a_task(server):
     locked = """
         import threading
@@ -239,6 +243,7 @@ def test_it_says_when_the_host_is_the_bottleneck(server):
     assert 2 < both["cases"][0]["device_us"] / profile["cases"][0]["device_us"] < 4
 
 
+@pytest.mark.slow
 def test_the_commands_go_the_whole_way(cli, tmp_path):
     (tmp_path / "model.py").write_text(MODEL)
     (tmp_path / "norm.py").write_text(norm())

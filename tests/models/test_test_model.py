@@ -36,6 +36,7 @@ def test_a_failure_names_the_one_layer_that_meets_it(server):
     assert swapped(server, model, RMSNorm=norm("eps", arguments="h, w, eps"))["status"] == "passed"
 
 
+@pytest.mark.slow
 def test_each_call_is_checked_on_the_values_that_it_meets(server):
     shift = "\nclass Shift(torch.nn.Module):\n    def forward(self, x):\n        return x * 0 + 7\n"
     model = model_of("nn.ReLU(), Shift(), nn.ReLU(), nn.Tanh()", classes=shift)
@@ -59,6 +60,7 @@ def test_a_kernel_that_is_right_call_by_call_can_still_break_the_model(server):
     assert (verdict["status"], "in ReLU" in verdict["summary"]) == ("incorrect", False)
 
 
+@pytest.mark.slow
 def test_each_swap_gets_the_time_that_it_saved(cpu_server):
     slow = """
         import time
@@ -81,6 +83,7 @@ def test_each_swap_gets_the_time_that_it_saved(cpu_server):
     assert "tested a model" in again
 
 
+@pytest.mark.slow
 def test_an_error_is_put_down_to_its_own_swap(server):
     broken = function("return undefined", "x, w, b=None")
     verdict = swapped(server, Linear=broken, RMSNorm=norm())
@@ -96,6 +99,7 @@ def test_a_swap_that_is_never_called_is_an_error(server, name, words):
     assert "never called" in verdict["summary"] and words in verdict["summary"]
 
 
+@pytest.mark.slow
 def test_a_swap_inside_another_counts_only_if_that_calls_it(server):
     model, tanh = model_of("nn.Tanh()"), function("return x.tanh()")
     assert "another swap" in swapped(server, model, Model=tanh, Tanh=tanh)["summary"]

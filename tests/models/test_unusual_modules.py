@@ -104,6 +104,7 @@ MODULES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", MODULES)
 def test_the_task_and_the_swap_tell_right_from_wrong(server, kind):
     classes, layers, backward, right, wrong = MODULES[kind]

@@ -89,6 +89,7 @@ def drifting(clock, drift, length, *, on_gpu):
     return "import os, time\n" + function(f"{wait.format(length, factor)}\nreturn x + x")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("is_slow_at_first", "on_host", "on_device", "standing"),
     [

@@ -92,6 +92,7 @@ def test_a_crash_changes_no_other_verdict_and_its_own_stands(shared):
         assert AGAIN not in shared.log(run_id)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("body", "status"),
     [("raise torch.OutOfMemoryError", "runtime_error"), ("import time\ntime.sleep(9)", "timeout")],
@@ -118,6 +119,7 @@ def test_another_server_is_not_kept_waiting_by_jobs_that_overlap(shared, home):
         shared.call("cancel_run", run_id=second)
 
 
+@pytest.mark.slow
 def test_no_worker_is_left_once_it_has_been_idle(home):
     with start_server(home, KERNELBENCH_IDLE_S="2") as server:
         expect(server.test(DOUBLE, RIGHT), "passed")

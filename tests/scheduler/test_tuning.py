@@ -61,6 +61,7 @@ def test_a_winner_is_reused_without_searching(server, found, space):
     assert again["speedup"] and "searching" not in server.log(again["run_id"])
 
 
+@pytest.mark.slow
 def test_with_no_space_the_fastest_of_all_winners_is_reused(server, found):
     expect(tune(server, MOODY, ["MOOD=30"]), "passed")
     assert tune(server, MOODY)["winner"] == found["winner"]

@@ -33,6 +33,7 @@ def test_a_measurement_describes_the_whole_distribution(server):
     assert (own["speedup"], baseline["speedup"]) == (result["speedup"], None)
 
 
+@pytest.mark.slow
 def test_a_larger_budget_buys_more_samples_and_warm_up_calls_are_extra(server):
     kernel = function("print('called')\nimport time\ntime.sleep(0.004)\nreturn x * 2")
     short, long = (benchmark(server, kernel=kernel, budget_s=each) for each in (0.001, 0.6))
@@ -181,6 +182,7 @@ def test_every_size_is_compiled_and_only_once(server, home):
     assert "hits 2 misses 0" in log_of_a_run()  # as the same worker imports the task again
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("body", "status"), [("1 / 0", "runtime_error"), ("time.sleep(120)", "timeout")]
 )

@@ -167,6 +167,7 @@ def test_a_project_s_state_does_not_outlast_a_job(confined, project):
         expect(confined.check(task, RIGHT), "passed")
 
 
+@pytest.mark.slow
 def test_a_kernel_whose_project_was_edited_is_other_code(confined, project):
     def standing(kernel, wait):
         (project / "pace.py").write_text(f"import time\ndef wait(): {wait}")

@@ -86,6 +86,7 @@ def test_a_tolerance_that_passes_anything_is_named(server):
     assert "weak_task" in codes(expect(as_published, "passed"))
 
 
+@pytest.mark.slow
 def test_weights_that_saturate_the_output_are_drawn_again(server):
     layers = "self.bias = nn.Parameter(torch.randn(()))"
     forward = "(x.tanh() + self.bias.sign() * 9).relu()"
@@ -179,6 +180,7 @@ def test_the_task_is_blamed_when_both_sides_fail(server):
     expect(server.finish("benchmark", task=broken), "bad_task")
 
 
+@pytest.mark.slow
 def test_a_case_that_is_slower_is_named_whatever_the_mean(server):
     waits = "import time\ndef wait(x, rows, wait_s):\n"
     waits += "    if len(x) == rows: time.sleep(wait_s)\n    return x * 2\n"
