@@ -168,18 +168,12 @@ class Scoring(Model):
     cases: list[str]
 
 
-class Use(Model):
-    calls: int
-    share: float  # of the pass's wall time
-
-
 class PassUsage(Model):
     """What one pass of a model spends on each case of a task that was recorded from it."""
 
     device: str
-    wall_us: float
     is_host_bound: bool
-    cases: dict[str, Use]
+    shares: dict[str, float]  # of the pass's wall time
 
 
 class Profiling(Model):

@@ -75,7 +75,8 @@ def test_a_starter_is_the_modules_own_code_and_passes(server, hotspots, name):
     task = by_name(hotspots)[name]["task"]
     verdict = server.test(task, starter_of(server, task))
     assert verdict["status"] == "passed", verdict
-    assert verdict["model_speedup"] > 0
+    # On a GPU, so small a model waits for the host.
+    assert ("model_speedup" in verdict) == (verdict["executed_on"] == "cpu")
     assert not codes(verdict) & {"fixed_inputs", "weak_task"}
 
 

@@ -33,6 +33,14 @@ def test_a_measurement_describes_the_whole_distribution(server):
     assert (own["speedup"], baseline["speedup"]) == (result["speedup"], None)
 
 
+def test_on_a_cpu_timed_outputs_take_no_new_pages(cpu_server):
+    """A warm baseline has touched its heap, so page faults would count against the kernel."""
+    body = "y = x + x\nprint('lies at', y.data_ptr())\nreturn y"
+    verdict = cpu_server.finish("benchmark", task=DOUBLE, kernel=function(body), samples=100)
+    lines = cpu_server.log(verdict["run_id"]).splitlines()
+    assert len({line for line in lines if line.startswith("lies at")}) < 50
+
+
 @pytest.mark.slow
 def test_a_larger_budget_buys_more_samples_and_warm_up_calls_are_extra(server):
     kernel = function("print('called')\nimport time\ntime.sleep(0.004)\nreturn x * 2")

@@ -14,7 +14,8 @@ def model_speedup(findings: Findings, kernel: JudgedCandidate) -> float | None:
     pairs = {case: (theirs[case], own) for case, own in kernel.estimates.items() if case in theirs}
     if kernel.failure or not (is_alike and pairs and job.usage):
         return None
-    if any(each.device != findings.fields["device"] for each in job.usage):
+    # Host times differ from one process to the next by more than a kernel changes them.
+    if any(each.is_host_bound or each.device != findings.fields["device"] for each in job.usage):
         return None
     left = [1 - _saved_share(each, pairs) for each in job.usage]
     return rounded(1 / geometric_mean(left)) if min(left) > 0 else None
@@ -22,14 +23,7 @@ def model_speedup(findings: Findings, kernel: JudgedCandidate) -> float | None:
 
 def _saved_share(usage: PassUsage, pairs: dict[str, tuple[Estimate, Estimate]]) -> float:
     """By the ratio of the times, since inside the model the caches are warmer for both."""
-    saved = 0.0
-    for case, use in usage.cases.items():
-        if case in pairs:
-            reference, kernel = pairs[case]
-            if usage.is_host_bound:
-                saved += (
-                    use.calls * (reference.timing.host_us - kernel.timing.host_us) / usage.wall_us
-                )
-            else:
-                saved += use.share * (1 - kernel.median_us / reference.median_us)
-    return saved
+    return sum(
+        usage.shares.get(case, 0) * (1 - kernel.median_us / reference.median_us)
+        for case, (reference, kernel) in pairs.items()
+    )

@@ -41,8 +41,12 @@ class TaskCase:
         with context.blaming_task("Constructing the reference"):
             try:
                 self.model = self._construct()
-            except Exception:
-                if self.built_on_host or not device().is_gpu:
+            except Exception as error:
+                # A task may fit once it is cast. A model would only fill the host's memory too.
+                is_too_large = isinstance(error, torch.OutOfMemoryError) and (
+                    context.job.setup.use != "task" or not floats
+                )
+                if self.built_on_host or is_too_large or not device().is_gpu:
                     raise
                 self.built_on_host = True
                 self.model = self._construct()

@@ -183,7 +183,8 @@ class Caller:
 
     def _hold_last_outputs(self) -> None:
         """Make the next ones land elsewhere. One page can be 0.1 us slower than another."""
-        if not self._last:
+        if not (self._last and device().is_gpu):  # on a CPU, a new runner would pay page faults
+            self._last = None
             return
         results, self._last = [tensor for tensor, _ in self._last.probes], None
         with _without_hooks():

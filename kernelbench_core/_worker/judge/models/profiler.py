@@ -16,7 +16,6 @@ from ...._contracts.job import (
     ModuleWork,
     Outcome,
     PassUsage,
-    Use,
 )
 from ...._contracts.models import MAX_HOTSPOTS
 from ...._contracts.requests import MAX_CASES
@@ -144,20 +143,19 @@ class Profiler(Evaluator):
                 return refuse(call, str(error))
             like = members[name][survey.kinds[call]]
             share = sum(times_us[each] for each in like) / max(found.wall_us, found.busy_us)
-            uses[name][task.cases[kind]] = Use(calls=len(like), share=share)
+            uses[name][task.cases[kind]] = share
 
         def refuse(call: CallId, cause: str) -> None:
             self._omitted[timeline.classes[call]] = cause
 
-        uses: dict[str, dict[str, Use]] = defaultdict(dict)
+        uses: dict[str, dict[str, float]] = defaultdict(dict)
         record_calls(model_pass, survey, wanted, take, refuse)
         gpu = device().describe()
         for name, cases in uses.items():
             usage = PassUsage(
                 device=gpu.name if gpu else "cpu",
-                wall_us=found.wall_us,
                 is_host_bound=bool(gpu) and found.busy_us < HOST_BOUND_BELOW * found.wall_us,
-                cases=cases,
+                shares=cases,
             )
             self._tasks[name].usage.append(usage)
 
@@ -170,7 +168,7 @@ class Profiler(Evaluator):
         by_time = sorted(self._tasks.items(), key=lambda each: -self._own_us(each[0]))
         for name, task in by_time:
             if task.writer.cases and re.fullmatch(r"\w+", name):
-                unused = task.usage[0].model_copy(update={"cases": {}, "is_host_bound": False})
+                unused = task.usage[0].model_copy(update={"shares": {}, "is_host_bound": False})
                 usage = task.usage + [unused] * (len(self._passes) - len(task.usage))
                 headline = f"{name}, as the model calls it."
                 files = task.writer.files(headline, model.files if model else {}, model, usage)
