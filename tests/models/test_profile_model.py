@@ -2,9 +2,12 @@
 
 import json
 
+import anyio
 import pytest
 from small_models import MODEL, by_name, model_of, norm
 from support import code, codes, function
+
+from kernelbench_core import Engine, RequestError, on_behalf_of
 
 SLEEPY = """
     import time
@@ -104,6 +107,23 @@ def test_a_task_works_in_the_other_tools(server, hotspots):
     tuned = server.finish("tune", task=task, kernel=f"EPS = 1\n{norm('EPS')}", space=["EPS=1,1e-6"])
     assert "EPS = 1e-6" in tuned["source"]
     assert server.call("history", task=task)["best"]
+    assert server.test(task, norm(), baseline="compile")["speedup"]
+
+
+@pytest.mark.slow
+def test_a_caller_with_no_paths_can_use_a_hotspot_but_not_the_cache(home, monkeypatch):
+    monkeypatch.setenv("KERNELBENCH_HOME", str(home))
+
+    async def go():
+        async with Engine() as engine:
+            with on_behalf_of("remote", []):
+                task = (await engine.profile_model(MODEL)).hotspots[0].task
+                verdict = await engine.build_and_test(task, (await engine.get_task(task)).starter)
+                assert verdict.status == "passed"
+                with pytest.raises(RequestError, match=r"reads no paths|needs transformers"):
+                    await engine.profile_model("hf:someone/private")
+
+    anyio.run(go)
 
 
 def test_a_mask_is_the_models_own(server, hotspots):

@@ -121,6 +121,16 @@ def test_a_bad_swap_is_refused(server, swaps, words):
 
 
 @pytest.mark.slow
+def test_a_swap_may_be_written_in_cpp(cpu_server):
+    source = "#include <torch/extension.h>\n"
+    source += "torch::Tensor kernel_function(torch::Tensor x) { return x.tanh(); }\n"
+    verdict = swapped(
+        cpu_server, model_of("nn.Tanh(), nn.ReLU()"), Tanh=source, ReLU=function("return x.relu()")
+    )
+    assert verdict["status"] == "passed", verdict
+
+
+@pytest.mark.slow
 def test_the_compiled_model_is_a_further_baseline(server):
     kernel = function("return x.tanh()")
     verdict = swapped(server, model_of("nn.Tanh()"), {"baselines": ["compile"]}, Tanh=kernel)

@@ -57,9 +57,10 @@ def verdict(findings: Findings) -> Verdict:
         **dict(speedup),
         **findings.fields,
     )
-    if result.model_speedup:
+    differs = not (result.speedup_low or 1) <= 1 <= (result.speedup_high or 1)
+    if differs and result.model_speedup:
         result.summary += f" Its model should run {result.model_speedup:.4g}x as fast with it."
-    elif result.speedup and any(each.is_host_bound for each in findings.job.usage):
+    elif differs and any(each.is_host_bound for each in findings.job.usage):
         result.summary += " Its model waits for the host, so may gain nothing: try test_model."
     if result.score_s:
         result.summary += f" Its score is {result.score_s:.4g} s."
