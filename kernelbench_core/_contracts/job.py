@@ -36,7 +36,7 @@ BuiltInBaseline = Literal["reference", "compile", "max-autotune"]
 NATIVE_SUFFIXES = (".cu", ".cpp", ".cc", ".cxx", ".sycl")
 MAX_KERNELS_NOTED = 64
 MAX_BINDING_CHARS = 1000
-HOST_BOUND_BELOW = 0.7  # the share of a model's wall time in which its GPU is at work
+_HOST_BOUND_BELOW = 0.7  # the share of a model's wall time in which its GPU is at work
 
 
 def _require_inside(path: str) -> str:
@@ -331,6 +331,10 @@ class ModuleWork(Model):
     time_us: float
     calls: int
     work: Work  # of one of them
+
+
+def waits_for_host(device_us: float, wall_us: float) -> bool:
+    return device_us < _HOST_BOUND_BELOW * wall_us
 
 
 class ModelPass(Model):

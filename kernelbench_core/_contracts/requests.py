@@ -26,6 +26,9 @@ MAX_WAIT_S = 86_400.0
 MAX_SEED = 2**32 - 1
 MAX_CASES, MAX_MODEL_CASES = 32, 8
 MAX_SAMPLES = 2000
+SOURCE_ARGUMENTS = frozenset(
+    {"task", "folder_path", "model", "kernel", "kernels", "swaps", "baseline", "baselines"}
+)
 
 _TASK = "A name from list_tasks, a file or folder, or source text."
 _KERNEL = (

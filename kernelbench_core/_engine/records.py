@@ -6,6 +6,7 @@ from typing import Any
 
 from .._contracts import statistics
 from .._contracts.job import Candidate
+from .._contracts.requests import SOURCE_ARGUMENTS
 from .._contracts.results import Result
 from .._contracts.runs import RunSummary
 from .._contracts.statistics import rounded
@@ -73,17 +74,9 @@ def _role(candidate: Candidate, main: JudgedCandidate | None) -> Role:
 
 def _options(command: Command) -> dict[str, Any]:
     """Sources are kept apart, under their labels."""
-    sources = {
-        "task",
-        "folder_path",
-        "model",
-        "kernel",
-        "kernels",
-        "swaps",
-        "baseline",
-        "baselines",
+    return command.request.model_dump(exclude={*SOURCE_ARGUMENTS, "wait_s"}) | {
+        "seed": command.job.seed
     }
-    return command.request.model_dump(exclude={*sources, "wait_s"}) | {"seed": command.job.seed}
 
 
 def _figures(findings: Findings, main: JudgedCandidate, time: statistics.Ratio) -> Figures:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from .._contracts.errors import RequestError
 from .._contracts.job import Candidate, Job
-from .._contracts.requests import AnyRequest, TaskRequest
+from .._contracts.requests import SOURCE_ARGUMENTS, AnyRequest, TaskRequest
 from .._contracts.results import Row
 from .._contracts.runs import Tool
 from .._results.verdicts.findings import Findings, JudgedCandidate
@@ -15,10 +15,7 @@ from .._results.verdicts.measurements import measure
 from .._tasks.sources.cases import case_name, parse_case
 from .tasks import stored_name
 
-_WRITTEN_APART = {
-    *("task", "model", "kernel", "kernels", "swaps", "baseline", "baselines"),
-    *("cases", "sweep", "seed"),
-}
+_WRITTEN_APART = {*SOURCE_ARGUMENTS, "cases", "sweep", "seed"}
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ import torch
 
 from ..._contracts.messages.protocol import OutputKind
 from ..current import device
+from .values import dtype_name
 
 _PROBE_ELEMENTS = 256
 _MAX_DIMENSIONS = 64
@@ -81,7 +82,7 @@ def store(leaves: dict[str, Any], wanted: Mapping[str, bool], inputs: range) -> 
 def kind_of(value: Any) -> OutputKind:
     if not is_plain_tensor(value):
         return OutputKind(type=type(value).__name__[:100])
-    dtype = str(value.dtype).removeprefix("torch.")
+    dtype = dtype_name(value.dtype)
     return OutputKind(dtype=dtype, shape=list(value.shape), device=value.device.type)
 
 

@@ -6,8 +6,13 @@ import numpy as np
 import torch
 
 from ..current import device
+from ..interface import Device
 
 _CASTS = {"fp32": torch.float32, "tf32": torch.float32, "fp16": torch.half, "bf16": torch.bfloat16}
+
+
+def generator_states(of: Device) -> list[bytes]:
+    return [each.get_state().numpy().tobytes() for each in of.generators()]
 
 
 def seed_generators(seed: int) -> None:

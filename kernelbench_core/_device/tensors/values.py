@@ -8,6 +8,10 @@ from ..interface import POISON_BYTE
 SAMPLED_ELEMENTS = 4096
 
 
+def dtype_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
 def is_wide_float(tensor: torch.Tensor) -> bool:
     """8-bit floats have few operators, and are left as they are."""
     return tensor.is_floating_point() and tensor.itemsize > 1

@@ -2,7 +2,7 @@
 
 from statistics import fmean
 
-from ..._contracts.job import HOST_BOUND_BELOW, ModelPass
+from ..._contracts.job import ModelPass, waits_for_host
 from ..._contracts.models import (
     MAX_HOTSPOTS,
     Hotspot,
@@ -95,7 +95,7 @@ def _case(found: ModelPass, *, has_gpu: bool) -> ModelCase:
         name=found.case,
         wall_us=rounded(found.wall_us),
         device_us=rounded(found.busy_us) if has_gpu else None,
-        host_bound=has_gpu and found.busy_us < HOST_BOUND_BELOW * found.wall_us,
+        host_bound=has_gpu and waits_for_host(found.busy_us, found.wall_us),
     )
 
 

@@ -37,7 +37,7 @@ class Roofline:
         rate = self.measured.tflop_per_s.get(work.precision or "")
         if work.bytes_moved is None or (work.flops and not rate):
             return None
-        compute_us = work.flops / rate / 1e6 if work.flops and rate else 0
+        compute_us = self._compute_us(work)
         memory_us, launch_us = self._copy_us(work.bytes_moved), self._copy_us(0)
         parts_us: dict[Bound, float] = {
             "launch": launches * launch_us,
@@ -49,9 +49,9 @@ class Roofline:
 
     def least_us(self, work: Work) -> float:
         """What is unknown counts as nothing."""
-        rate = self.measured.tflop_per_s.get(work.precision or "")
-        compute_us = work.flops / rate / 1e6 if work.flops and rate else 0
-        return max(compute_us, self._copy_us(work.bytes_moved) if work.bytes_moved else 0)
+        return max(
+            self._compute_us(work), self._copy_us(work.bytes_moved) if work.bytes_moved else 0
+        )
 
     def impossible_below_us(self, work: Work) -> float:
         """A kernel may use faster arithmetic than the reference, and leave data in L2."""
@@ -64,6 +64,10 @@ class Roofline:
     @property
     def _bytes_per_us(self) -> float:
         return self.measured.copy_bytes[-1] / self.measured.cold_copy_us[-1]
+
+    def _compute_us(self, work: Work) -> float:
+        rate = self.measured.tflop_per_s.get(work.precision or "")
+        return work.flops / rate / 1e6 if work.flops and rate else 0
 
     def _copy_us(self, size_bytes: float) -> float:
         """A curve, not one rate: small copies pay for latency, and middling ones gain by L2."""

@@ -1,7 +1,9 @@
 """The one task type that every format is read into, and the interfaces of a format."""
 
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from inspect import Parameter
 from pathlib import Path
 from types import ModuleType
 from typing import Any, Protocol
@@ -111,6 +113,13 @@ class SeveralFiles(Format, Protocol):
         """The file that makes a task of `path`, a file or folder, if it is one of these."""
 
     def read(self, key_file: Path) -> Source: ...
+
+
+def parameters_of(function: Callable[..., Any]) -> list[Parameter]:
+    try:
+        return list(inspect.signature(function).parameters.values())
+    except (TypeError, ValueError):  # a C++ function
+        return [Parameter("args", Parameter.VAR_POSITIONAL)]
 
 
 def as_imported(task: ModuleType) -> dict[str, ModuleType]:

@@ -4,7 +4,6 @@ The function owns no weights, so it gets those of a `Model` built as the referen
 `docs/reference/formats.md` gives the rules. They guess only where one guess is possible.
 """
 
-import inspect
 from collections.abc import Callable, Sequence
 from inspect import Parameter
 from typing import Any, NoReturn
@@ -13,12 +12,11 @@ from torch import nn
 
 from ..._contracts.errors import shorten
 from ..._contracts.job import MAX_BINDING_CHARS, Source
-from .base import BindingError, Kernel
+from .base import BindingError, Kernel, parameters_of
 from .supply import Supply, Value, setting
 
 _OUTPUT_NAMES = ("out", "output", "y", "dst")
 _STATE_NAMES = (["params"], ["weights"], ["state_dict"])
-_NO_SIGNATURE = [Parameter("args", Parameter.VAR_POSITIONAL)]  # a C++ function's
 
 
 def with_weights_of(
@@ -51,10 +49,7 @@ def with_weights_of(
 class _Binding:
     def __init__(self, function: Kernel, supply: Supply) -> None:
         self._function, self._supply = function, supply
-        try:
-            parameters = list(inspect.signature(function).parameters.values())
-        except (TypeError, ValueError):
-            parameters = _NO_SIGNATURE
+        parameters = parameters_of(function)
         kinds = {each.kind for each in parameters}
         self._has_varargs = Parameter.VAR_POSITIONAL in kinds
         self._parameters = [

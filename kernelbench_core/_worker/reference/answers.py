@@ -13,7 +13,7 @@ from ..._device.tensors import gradients, outputs
 from ..._device.tensors.bundle import Bundle
 from ..._device.tensors.constant_weights import Constants, construct_varied
 from ..._device.tensors.dispatch import OperatorMode
-from ..._device.tensors.settings import seed_generators
+from ..._device.tensors.settings import generator_states, seed_generators
 from ..._device.tensors.tiles import same_bits
 from ..._device.tensors.weights import checkpoint_of, weights_of
 from ..task.case import ForwardPass, TaskCase, copy_of
@@ -147,10 +147,10 @@ class Reference(TaskCase):
         own = inputs.map(torch.clone) if self._may_change_inputs else inputs
         versions = [block._version for block in own.blocks]
         seed_generators(seeded.call_seed)
-        states = _generator_states()
+        states = generator_states(device())
         with self._context.blaming_task("The reference"), _applied(mode):
             call = _Call(*self._forward(self.model, own, tracked))
-        if _generator_states() != states:
+        if generator_states(device()) != states:
             self._is_random = True
             self._context.warn(
                 "random_reference",
@@ -246,10 +246,6 @@ def _state_of(model: state.Model, names: Mapping[str, str]) -> Tensors:
 
 def _settled(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.detach().to(device().place).resolve_conj().resolve_neg().contiguous()
-
-
-def _generator_states() -> list[bytes]:
-    return [generator.get_state().numpy().tobytes() for generator in device().generators()]
 
 
 def _widened(tensor: torch.Tensor) -> torch.Tensor:

@@ -18,6 +18,7 @@ from ..._contracts.job import Work
 from ..._device.tensors import outputs
 from ..._device.tensors.bundle import Bundle
 from ..._device.tensors.dispatch import Operation, OperatorMode
+from ..._device.tensors.values import dtype_name
 from .answers import Reference
 from .fresh_inputs import FreshInputs
 
@@ -184,7 +185,7 @@ def _product_precision(operator: str, dtype: torch.dtype) -> str:
 
 
 def _precision_name(dtype: torch.dtype) -> str:
-    return _PRECISIONS.get(dtype, str(dtype).removeprefix("torch."))
+    return _PRECISIONS.get(dtype, dtype_name(dtype))
 
 
 def tensors_in(tree: object) -> list[torch.Tensor]:

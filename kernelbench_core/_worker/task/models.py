@@ -8,6 +8,13 @@ import torch
 from ..._device.current import device
 from ..._device.tensors.settings import seed_generators
 from ..._tasks.formats.base import Problem
+from .context import bad_task
+
+
+def require_module(model: object) -> torch.nn.Module:
+    if not isinstance(model, torch.nn.Module):
+        raise bad_task("Model is not a class of torch.nn.Module, so it has no modules.")
+    return model
 
 
 def construct(

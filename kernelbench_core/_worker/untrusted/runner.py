@@ -142,10 +142,8 @@ class Runner:
         self._loaded.turn_to(order.case)
         self._caller.forget_call()
         replay = Replay.model_validate_json(order.replay)
-        self._model, self._varied = (
-            Replayer(replay).with_kernel(self._loaded.swaps[order.name]),
-            None,
-        )
+        self._model = Replayer(replay).with_kernel(self._loaded.swaps[order.name])
+        self._varied = None
 
     def _time_swaps(self, order: p.TimeSwaps) -> p.SwapTimes:
         self._caller.forget_call()

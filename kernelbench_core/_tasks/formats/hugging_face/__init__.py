@@ -42,11 +42,11 @@ def read_name(argument: str) -> Source:
 def read_folder(folder: Path) -> Source:
     _require_transformers()
     text = read_source(folder / CONFIG_FILE)
-    if not isinstance(_document(folder / CONFIG_FILE), dict):
+    if not isinstance(_document(text, folder / CONFIG_FILE), dict):
         raise RequestError(f"{folder / CONFIG_FILE} is not a Hugging Face config: a JSON object.")
     names = {_WEIGHTS_FILE}
     if (index := folder / f"{_WEIGHTS_FILE}.index.json").is_file():
-        shards = _document(index)
+        shards = _document(read_source(index), index)
         places = shards.get("weight_map", {}) if isinstance(shards, dict) else {}
         names = {Path(str(each)).name for each in places.values()}
     is_whole = all((folder / name).is_file() for name in names)
@@ -89,8 +89,8 @@ def _require_transformers() -> None:
         )
 
 
-def _document(path: Path) -> object:
+def _document(text: str, path: Path) -> object:
     try:
-        return json.loads(read_source(path))
+        return json.loads(text)
     except ValueError as error:
         raise RequestError(f"{path} is not valid JSON: {error}.") from None

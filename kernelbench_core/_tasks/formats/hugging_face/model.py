@@ -68,10 +68,8 @@ class Model(nn.Module):
         self.model = (model.get_encoder() if model.config.is_encoder_decoder else model).train()
         self._cache_name = _cache_parameter(type(self.model))
         takes = inspect.signature(self.model.forward).parameters
-        self._input_name, self._options = (
-            input_name,
-            {"use_cache": False} if "use_cache" in takes else {},
-        )
+        self._input_name = input_name
+        self._options = {"use_cache": False} if "use_cache" in takes else {}
 
     def forward(self, main_input: torch.Tensor, cache: Any = None) -> dict[str, torch.Tensor]:
         options = self._options if cache is None else {self._cache_name: cache, "use_cache": True}

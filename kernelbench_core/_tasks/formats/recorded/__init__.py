@@ -38,10 +38,8 @@ def read(key_file: Path) -> Source:
         CALLS_FILE: read_source(key_file, MAX_PROJECT_BYTES),
     }
     source = Source(main=TASK_FILE, files=files)
-    recording, may_read = (
-        _recording(source),
-        data_files.for_task(Settings.read().paths_in("readable")),
-    )
+    recording = _recording(source)
+    may_read = data_files.for_task(Settings.read().paths_in("readable"))
     for name in map(_in_project, recording.project):
         text = read_source(folder / name)
         if name.endswith(".py") or may_read((folder / name).resolve(), text):

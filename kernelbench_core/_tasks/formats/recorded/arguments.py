@@ -1,25 +1,18 @@
 """Names for what a call of a module or a function is given: its inputs, and its weights."""
 
-import inspect
 from collections.abc import Callable, Collection, Iterator
 from functools import partial
-from inspect import Parameter
 from typing import Any
 
 import torch
 from torch import nn
 
+from ..base import parameters_of
+
 
 def original_of(target: Any) -> Callable[..., Any]:
     """Without the module's hooks, which stay around whatever takes its place."""
     return partial(type(target).forward, target) if isinstance(target, nn.Module) else target
-
-
-def parameters_of(function: Callable[..., Any]) -> list[Parameter]:
-    try:
-        return list(inspect.signature(function).parameters.values())
-    except (TypeError, ValueError):  # a C++ function
-        return [Parameter("args", Parameter.VAR_POSITIONAL)]
 
 
 def input_names(target: Any, positional: int, keywords: Collection[str]) -> list[str]:
@@ -34,10 +27,11 @@ def input_names(target: Any, positional: int, keywords: Collection[str]) -> list
 
 
 def in_declared_order(target: Any, names: Collection[str]) -> list[str]:
-    declared = [each.name for each in parameters_of(original_of(target))]
-    keywords = [name for name in names if name in declared]
-    if any(each.kind == each.VAR_POSITIONAL for each in parameters_of(original_of(target))):
+    parameters = parameters_of(original_of(target))
+    if any(each.kind == each.VAR_POSITIONAL for each in parameters):
         return list(names)
+    declared = [each.name for each in parameters]
+    keywords = [name for name in names if name in declared]
     return [
         *sorted(keywords, key=declared.index),
         *(each for each in names if each not in declared),

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 from torch import nn
 
 from ...._contracts.errors import shorten
-from ..base import BindingError, Kernel
+from ..base import BindingError, Kernel, parameters_of
 from . import arguments
 
 MODULE_PARAMETER = "module"
@@ -35,7 +35,7 @@ def bind(kernel: Kernel, offer: Offer) -> Getter:
             "The kernel is a class or a module, where a function is needed.",
             "Define kernel_function with the inputs and then the weights. get_task has a starter.",
         )
-    parameters = arguments.parameters_of(kernel)
+    parameters = parameters_of(kernel)
     own = {each.name: each for each in parameters if each.kind not in _VARIADIC}
     unpassed = dict.fromkeys(offer.absent_weights) | dict(offer.defaults)
     queue = [get for name, get in offer.tensors.items() if name not in own]

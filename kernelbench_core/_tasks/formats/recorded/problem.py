@@ -123,10 +123,9 @@ def _draw(block: Block, floats: torch.dtype | None) -> torch.Tensor:
     dtype = floats if floats and is_wide_float(like) else like.dtype
     if block.low == block.high:
         return torch.full(block.shape, block.low, dtype=torch.float64).to(like.dtype).view(-1)
-    if not (like.is_floating_point() or like.is_complex()):
+    if not like.is_floating_point():
         return torch.randint(int(block.low), int(block.high) + 1, block.shape).to(dtype).view(-1)
-    working = dtype if dtype.itemsize > 1 else torch.float32
-    values = torch.randn(block.shape, dtype=working).mul_(block.std).add_(block.mean)
-    if block.low >= 0 and not like.is_complex():  # it may be a variance, or a probability
-        values = values.abs_().clamp_(block.low, block.high)
-    return values.to(dtype).view(-1)
+    values = torch.randn(block.shape, dtype=dtype).mul_(block.std).add_(block.mean)
+    if block.low >= 0:  # it may be a variance, or a probability
+        values.abs_().clamp_(block.low, block.high)
+    return values.view(-1)

@@ -6,7 +6,7 @@ import io
 import pickle
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 from unittest import mock
@@ -18,7 +18,9 @@ from torch import nn
 from ...._device.current import device_in_use
 from ...._device.tensors import outputs
 from ...._device.tensors.bundle import Bundle
+from ...._device.tensors.settings import generator_states
 from ...._device.tensors.tiles import same_bits
+from ...._device.tensors.values import dtype_name
 from . import arguments
 from .replaying import rms_of_first
 from .schema import Call, Replay, is_literal
@@ -35,7 +37,7 @@ class Invocation:
     args: Sequence[Any]
     kwargs: Mapping[str, Any]
 
-    @property
+    @cached_property
     def inputs(self) -> dict[str, Any]:
         names = arguments.input_names(self.target, len(self.args), self.kwargs)
         return dict(zip(names, (*self.args, *self.kwargs.values()), strict=True))
@@ -124,7 +126,7 @@ class Recorded:
             pickler.has_code,
             values,
             tracked,
-            _generator_states(),
+            generator_states(device_in_use()),
         )
 
     def finish(self, result: Any, *, backward: bool) -> None:
@@ -149,7 +151,7 @@ class Recorded:
         call.varies_weights = not any(each.is_floating_point() for each in blocks)
         if backward and _needs_gradient(result):
             call.differentiable = self._tracked
-        if self._generators == _generator_states():
+        if self._generators == generator_states(device_in_use()):
             call.result_rms = rms_of_first(result)
 
 
@@ -163,10 +165,6 @@ def watching_modules(around: Callable[[Invocation, Callable[[], Any]], Any]) -> 
 
     with mock.patch.object(nn.Module, "__call__", watched):
         yield
-
-
-def dtype_name(dtype: torch.dtype) -> str:
-    return str(dtype).removeprefix("torch.")
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -205,10 +203,6 @@ def _described(value: Any, depth: int = _MAX_DEPTH_DESCRIBED) -> str:
     if parts is None or isinstance(value, type):
         return repr(value)
     return f"{type(value).__name__}{_described(parts, depth)}"
-
-
-def _generator_states() -> list[bytes]:
-    return [each.get_state().numpy().tobytes() for each in device_in_use().generators()]
 
 
 def _is_parameter(value: Any) -> bool:

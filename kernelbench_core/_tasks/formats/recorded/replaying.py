@@ -31,11 +31,8 @@ class Replayer:
         self._replay, self._prepare = replay, prepare
 
     def original(self) -> Callable[..., Any]:
-        replay, forward, with_weights = (
-            self._replay,
-            original_of(self._target),
-            self._with_weights(),
-        )
+        replay = self._replay
+        forward, with_weights = original_of(self._target), self._with_weights()
         count, keywords = replay.positional, replay.inputs[replay.positional :]
 
         def call(arguments: Sequence[Any]) -> Any:

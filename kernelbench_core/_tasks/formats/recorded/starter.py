@@ -14,7 +14,8 @@ from typing import Any
 from torch import nn
 
 from ...sources import import_path
-from .arguments import defaults_of, in_declared_order, parameters_of, weight_places
+from ..base import parameters_of
+from .arguments import defaults_of, in_declared_order, weight_places
 from .calling import MODULE_PARAMETER
 from .recording import Invocation
 from .schema import is_literal

@@ -17,11 +17,11 @@ from torch import nn
 
 from ...._contracts.job import PassUsage, Source
 from ...._device.tensors.bundle import Bundle
-from ...._device.tensors.values import extremes, holds_fractions, is_wide_float, sample
+from ...._device.tensors.values import dtype_name, extremes, holds_fractions, is_wide_float, sample
 from ...sources.cases import case_name
 from . import FIRST_LINE
 from .problem import PYTHON
-from .recording import Recorded, dtype_name
+from .recording import Recorded
 from .schema import (
     CALLS_FILE,
     PROJECT_FOLDER,
@@ -147,10 +147,8 @@ class TaskWriter:
         return next(name for name in names if name not in self.cases)
 
     def _task_text(self, headline: str) -> str:
-        code, source = (
-            type(self._target) if isinstance(self._target, nn.Module) else self._target,
-            "",
-        )
+        code = type(self._target) if isinstance(self._target, nn.Module) else self._target
+        source = ""
         with contextlib.suppress(OSError, TypeError):  # it was typed in, or is built in
             source = textwrap.dedent(inspect.getsource(code))
             if len(source) > _MAX_SOURCE_CHARS and isinstance(self._target, nn.Module):

@@ -10,12 +10,12 @@ import torch
 
 from ...._contracts.failures import JobFailed
 from ...._contracts.job import (
-    HOST_BOUND_BELOW,
     Failure,
     ModelPass,
     ModuleWork,
     Outcome,
     PassUsage,
+    waits_for_host,
 )
 from ...._contracts.models import MAX_HOTSPOTS
 from ...._contracts.requests import MAX_CASES
@@ -27,8 +27,8 @@ from ...._tasks.formats.recorded.recording import Recorded
 from ...._tasks.formats.recorded.writing import TaskWriter, TooLarge
 from ...reference.survey import Survey
 from ...task.case import TaskCase
-from ...task.context import bad_task
 from ...task.cpu_limits import too_large_for_cpu
+from ...task.models import require_module
 from ...task.passes import CallId, Pass, Timeline
 from ..candidate import RemoteCandidate
 from ..context import JudgeContext
@@ -104,10 +104,9 @@ class Profiler(Evaluator):
             summary = f"The model does not fit on this machine: {reason}."
             raise JobFailed(Failure(status="unavailable", summary=summary, next_step=next_step))
         task = TaskCase(context, problem, None, floats)
-        if not isinstance(task.model, torch.nn.Module):
-            raise bad_task("Model is not a class of torch.nn.Module, so it has no modules.")
+        model = require_module(task.model)
         inputs = task.generator.draw(context.seed_for("draw", case.name))
-        return Pass(task.model, inputs, task.tracked_views(inputs))
+        return Pass(model, inputs, task.tracked_views(inputs))
 
     def _record(
         self, case: Case, model_pass: Pass, survey: Survey, timeline: Timeline, found: ModelPass
@@ -154,7 +153,7 @@ class Profiler(Evaluator):
         for name, cases in uses.items():
             usage = PassUsage(
                 device=gpu.name if gpu else "cpu",
-                is_host_bound=bool(gpu) and found.busy_us < HOST_BOUND_BELOW * found.wall_us,
+                is_host_bound=bool(gpu) and waits_for_host(found.busy_us, found.wall_us),
                 shares=cases,
             )
             self._tasks[name].usage.append(usage)

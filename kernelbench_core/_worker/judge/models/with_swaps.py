@@ -9,7 +9,7 @@ import torch
 
 from ...._contracts.errors import quote, suggest
 from ...._contracts.failures import JobFailed
-from ...._contracts.job import HOST_BOUND_BELOW, CaseOutcome, Failure
+from ...._contracts.job import CaseOutcome, Failure, waits_for_host
 from ...._contracts.messages.protocol import Done, PrepareSwap, SwapTimes, TimeSwaps
 from ...._device.current import device
 from ...._tasks.formats.base import Case
@@ -18,7 +18,7 @@ from ...._tasks.formats.recorded.replaying import problem_for
 from ...reference.answers import Reference
 from ...reference.survey import Survey
 from ...task.case import copy_of
-from ...task.context import bad_task
+from ...task.models import require_module
 from ...task.passes import CallId, Pass
 from ..by_reference import ByReference
 from ..candidate import Dropped, RemoteCandidate, for_each
@@ -51,9 +51,7 @@ class WithSwaps(ByReference):
         self, index: int, case: Case, reference: Reference, criteria: Criteria
     ) -> None:
         context, kernel = self._context, self._kernel
-        if not isinstance(reference.model, torch.nn.Module):
-            raise bad_task("Model is not a class of torch.nn.Module, so it has no modules.")
-        classes = {type(each).__name__ for each in reference.model.modules()}
+        classes = {type(each).__name__ for each in require_module(reference.model).modules()}
         for name in (each for each in self._names if each not in classes):
             raise _never_called(
                 name, "the model has no module of that class", suggest(name, classes)
@@ -149,7 +147,7 @@ _HOST_BOUND = (
 
 def _is_host_bound(model_pass: Pass) -> bool:
     wall_us = min(model_pass.wall_us() for _ in range(3))
-    return sum(model_pass.timed(1, on_device=True).own_us.values()) < HOST_BOUND_BELOW * wall_us
+    return waits_for_host(sum(model_pass.timed(1, on_device=True).own_us.values()), wall_us)
 
 
 def _never_called(name: str, cause: str, choices: str) -> JobFailed:
