@@ -2,7 +2,7 @@
 
 import pytest
 from small_models import MODEL, by_name, model_of, norm
-from support import function
+from support import codes, function
 
 
 def swapped(server, model=MODEL, options=(), **kernels):
@@ -97,6 +97,13 @@ def test_a_swap_that_is_never_called_is_an_error(server, name, words):
     verdict = swapped(server, **{name: function("return x.tanh()")})
     assert (verdict["status"], verdict["speedup"]) == ("bad_task", None)
     assert "never called" in verdict["summary"] and words in verdict["summary"]
+
+
+def test_a_model_with_fixed_inputs_is_checked_and_not_timed(server):
+    model = model_of("nn.Embedding(9, 8), nn.Tanh()", "torch.arange(9)")
+    verdict = swapped(server, model, Tanh=function("return x.tanh()"))
+    assert (verdict["status"], verdict["swaps"][0]["hits"]) == ("passed", 1), verdict
+    assert (verdict["speedup"], "fixed_inputs" in codes(verdict)) == (None, True)
 
 
 @pytest.mark.slow

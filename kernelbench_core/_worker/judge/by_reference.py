@@ -135,14 +135,13 @@ class ByReference(Evaluator):
         if case.timed and job.method and any(map(can_be_timed, self._under_test)):
             active = list(filter(can_be_timed, self._candidates))
             inputs = FreshInputs(context, reference, case.name, is_weak=checker.strength.is_weak)
-            if inputs.are_fixed and kernels:
-                return
-            enter([each for each in active if not each.case])
-            rounds = Rounds(context, reference, criteria, active, case.name, inputs)
-            CaseTimer(rounds).run()
-            work, dtype = describe_work(reference, inputs, context.seed_for("work"))
-            for outcome in (each.case for each in active if each.case):
-                outcome.work, outcome.dtype = work, dtype
+            if not (inputs.are_fixed and kernels):
+                enter([each for each in active if not each.case])
+                rounds = Rounds(context, reference, criteria, active, case.name, inputs)
+                CaseTimer(rounds).run()
+                work, dtype = describe_work(reference, inputs, context.seed_for("work"))
+                for outcome in (each.case for each in active if each.case):
+                    outcome.work, outcome.dtype = work, dtype
         self._after_timing(case, reference)
 
     # What a model adds.
