@@ -161,10 +161,25 @@ def test_a_task_needs_one_case_that_this_machine_can_run():
     assert statuses([RIGHT] * 2, [with_a_small_case, too_large]) == ["passed", "unscored"]
 
 
-def test_a_task_that_no_kernel_could_match_is_unscored(caplog):
-    task = DOUBLE.replace("x * 2", f"x * (1 + {NUMPY}.random.default_rng().random() * 1e3)")
-    assert statuses([RIGHT], task) == ["unscored"]
+def with_drifting_answers(is_far):
+    """`is_far` is an expression in `count`, the number of calls so far on the same inputs."""
+    return DOUBLE.replace("x * 2", "x * factor(x)") + textwrap.dedent(f"""
+        calls = []
+        def factor(x):
+            calls.append((x.dtype, x[0, 0].item()))
+            count = calls.count(calls[-1])
+            return 500 + count * (100 if {is_far} else 0.1)
+    """)
+
+
+@pytest.mark.parametrize("is_far", ["count > 1", "count > 3"])
+def test_a_task_that_no_kernel_could_match_is_unscored(caplog, is_far):
+    assert statuses([RIGHT], with_drifting_answers(is_far)) == ["unscored"]
     assert "another answer to the same inputs" in caplog.text
+
+
+def test_one_stray_answer_does_not_excuse_a_wrong_kernel():
+    assert statuses([RIGHT], with_drifting_answers("count == 2")) == ["incorrect"]
 
 
 def test_a_task_that_needs_a_gpu_is_not_waited_for(monkeypatch):

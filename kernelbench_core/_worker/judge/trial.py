@@ -27,6 +27,7 @@ from .context import JudgeContext
 # TF32's step. The task's own inputs allow about a hundred steps of float32.
 _ADDED_STEP, _OWN_STEP = 2.0**-11, 2.0**-16
 _TF32_FRACTION_BITS, _BFLOAT16_FRACTION_BITS = 10, 7
+_DECIDING_REPEATS = 3
 
 
 @dataclass(frozen=True)
@@ -125,6 +126,19 @@ class Trial:
         """From the same state of its module. If not, the call has put it out of step."""
         return self._again[0]
 
+    def answer_varies(self) -> bool:
+        """By a majority: random answers can lie close by chance, and atomic sums far apart."""
+        first, close, far = Sketch.of(self.answer.outputs.values()), 0, 0
+        while max(close, far) < _DECIDING_REPEATS:
+            again = self._sketch_outputs(self.answer_aside())
+            if again.equals(first):
+                return False
+            if again.passes_for(first, Rule()):
+                close += 1
+            else:
+                far += 1
+        return far > close
+
     def next_answer_differs(self) -> bool:
         if self.answer.model_before is self.reference.model:
             return False
@@ -168,8 +182,10 @@ class Trial:
         return self._passes_for_answer(self.answer_aside(), first), Branches()
 
     def _passes_for_answer(self, other: Tensors, first: Sketch) -> bool:
-        outputs = (other[name] for name in self.answer.outputs if name in other)
-        return Sketch.of(outputs).passes_for(first, Rule())
+        return self._sketch_outputs(other).passes_for(first, Rule())
+
+    def _sketch_outputs(self, other: Tensors) -> Sketch:
+        return Sketch.of(other[name] for name in self.answer.outputs if name in other)
 
     @cached_property
     def _seeded(self) -> SeededInputs:

@@ -264,9 +264,9 @@ class CaseChecker:
 
 
 def _note_if_unrepeatable(trial: Trial) -> None:
-    """It takes a call that no kernel makes, so it is only for when none is left."""
+    """It takes calls that no kernel makes, so it is only for when none is left."""
     with contextlib.suppress(torch.OutOfMemoryError):
-        if not trial.reference_repeats_itself():
+        if trial.answer_varies():
             trial.context.warn(
                 "stateful_reference",
                 "The reference gives another answer to the same inputs, which no kernel may be "
