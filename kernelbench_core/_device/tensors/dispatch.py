@@ -34,6 +34,10 @@ class Operation:
         aliases = ((each.name, each.alias_info) for each in self.operator._schema.arguments)
         return {name for name, alias in aliases if alias and alias.is_write}
 
+    @property
+    def reads_only_shapes(self) -> bool:
+        return self.name.endswith("_like") or self.name.startswith("new_")
+
     def run(self, changed: dict[str, Any] | None = None) -> Any:
         if not changed:
             return self.operator(*self.positional, **self.keywords)

@@ -86,9 +86,7 @@ def is_product(name: str) -> bool:
 
 
 def is_exact(operation: Operation) -> bool:
-    name = operation.name
-    only_reads_shape = name.endswith("_like") or name.startswith("new_")
-    return name in _EXACT or only_reads_shape or operation.operator.is_view
+    return operation.name in _EXACT or operation.reads_only_shapes or operation.operator.is_view
 
 
 def is_discrete(dtype: torch.dtype) -> bool:

@@ -126,7 +126,7 @@ class _Flow(OperatorMode):
             "empty" in operation.name
             or torch.Tag.nondeterministic_seeded in operation.operator.tags
         )
-        if not (operation.name.endswith("_like") or operation.name.startswith("new_")):
+        if not operation.reads_only_shapes:
             is_data |= any(self._is_data[storage_of(each)] for each in operands)
         for storage in map(storage_of, tensors_in(result)):
             self._is_data[storage] = is_data

@@ -133,8 +133,7 @@ class Tally:
         func, args, kwargs = operation.operator, operation.positional, operation.keywords
         name, operands = func.overloadpacket.__name__, tensors_in([args, kwargs])
         self.is_triangular |= name in _TRIANGULAR
-        only_shapes_matter = name.endswith("_like") or name.startswith("new_")
-        if operands and not (func.is_view or only_shapes_matter):
+        if operands and not (func.is_view or operation.reads_only_shapes):
             self._note_traffic(name, operands, tensors_in(result))
             if count := _product_flops(operation, result):
                 self.flops[_product_precision(name, operands[0].dtype)] += count
