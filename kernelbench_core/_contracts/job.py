@@ -14,6 +14,7 @@ from .requests import (
     DEFAULT_ARCH,
     MAX_SAMPLES,
     BuildChoice,
+    BuiltInBaseline,
     CacheState,
     Dtype,
     ProfileTool,
@@ -32,7 +33,6 @@ from .results import (
 )
 from .space import Configuration
 
-BuiltInBaseline = Literal["reference", "compile", "max-autotune"]
 NATIVE_SUFFIXES = (".cu", ".cpp", ".cc", ".cxx", ".sycl")
 MAX_KERNELS_NOTED = 64
 MAX_BINDING_CHARS = 1000

@@ -17,6 +17,7 @@ from .space import parse_space
 Dtype = Literal["task", "fp32", "tf32", "fp16", "bf16"]
 ToleranceName = Literal["guarded", "slack", "strict", "origin"]
 BuildChoice = Literal["auto", "full"]
+BuiltInBaseline = Literal["reference", "compile", "max-autotune"]
 CacheState = Literal["cold", "warm"]
 ProfileTool = Literal["trace", "ncu", "sanitizer"]
 
@@ -287,7 +288,7 @@ class _Swapping(BaseModel):
         max_length=16,
         description="Each is NAME=KERNEL: a hotspot's name, and a kernel for its task.",
     )
-    baselines: list[Literal["reference", "compile", "max-autotune"]] = Field(
+    baselines: list[BuiltInBaseline] = Field(
         [], max_length=3, description="Also time the model's torch.compile."
     )
     """The speedup is always over `reference`: the model as it is, run eagerly."""

@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import get_args
 
 from .._contracts.errors import RequestError, nearest, quote, shorten, shorten_path
-from .._contracts.job import BuiltInBaseline, Candidate, Source
+from .._contracts.job import Candidate, Source
+from .._contracts.requests import BuiltInBaseline
 from .._contracts.settings import Settings
 from .._tasks.checkers import KernelOrigins, checker_of
 from .._tasks.formats import definition
