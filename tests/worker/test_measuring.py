@@ -38,7 +38,7 @@ def test_on_a_cpu_timed_outputs_take_no_new_pages(cpu_server):
     body = "y = x + x\nprint('lies at', y.data_ptr())\nreturn y"
     verdict = cpu_server.finish("benchmark", task=DOUBLE, kernel=function(body), samples=100)
     lines = cpu_server.log(verdict["run_id"]).splitlines()
-    assert len({line for line in lines if line.startswith("lies at")}) < 50
+    assert 0 < len({line for line in lines if line.startswith("lies at")}) < 50
 
 
 @pytest.mark.slow
