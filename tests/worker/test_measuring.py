@@ -246,18 +246,23 @@ def test_compare_names_the_winner_of_each_case(server):
     expect(result, "passed", "choosing by size")
 
 
-def test_a_rehearsals_answer_is_of_no_use_to_the_timed_call(server):
-    kernel = code("""
-        answers = {}
+@pytest.mark.parametrize("calls_since_rehearsal", ["== 1", "> 1"])
+def test_a_kernel_that_is_wrong_at_one_place_in_a_turn_is_always_found(
+    server, calls_since_rehearsal
+):
+    kernel = code(f"""
+        seen, since = set(), None
         def kernel_function(x):
-            key = x[0, 0].item()
-            if key in answers:  # only a rehearsal repeats inputs
-                answers["just rehearsed"] = answers[key]
-                return answers[key]
-            answers[key] = answers.pop("just rehearsed", x * 2)
-            return answers[key]
+            global since
+            if (key := tuple(x.flatten().tolist())) in seen:  # only a rehearsal repeats inputs
+                since = 0
+            elif since is not None:
+                since += 1
+            seen.add(key)
+            return x * (3 if since and since {calls_since_rehearsal} else 2)
     """)
-    expect(benchmark(server, kernel=kernel), "incorrect")
+    for seed in range(6):  # the seed does not decide which calls are checked
+        expect(benchmark(server, kernel=kernel, seed=seed), "incorrect", "in a timed call")
 
 
 @pytest.mark.parametrize("parity", [0, 1])

@@ -37,6 +37,8 @@ _MAX_REHEARSED_BYTES = 256 << 20  # since the inputs are then held twice more
 # A turn may end at any call, so that none can tell whether it is the last, and may be checked.
 _CHANCE_OF_ENDING_TURN = 0.25
 _MAX_CALLS_IN_TURN = 8
+# Left to chance, the checks could all miss the call after a rehearsal, or all the later ones.
+_CHECKED_TURN_LENGTHS = (2, 1)
 _TURN_MEMORY_SHARE = 1 / 128
 _MAX_TINY_BYTES = 8 << 20  # a few microseconds' worth
 # A runner that sleeps between calls wakes on a cold core, where a Triton launch takes 110 us
@@ -145,6 +147,10 @@ class Rounds:
 
     def affordable(self, results: Pass, budget_share: float) -> int:
         """How many samples. A pilot fixes that, so that no result can decide when to stop."""
+        if self.calls_in_turn > 1 and results.rounds <= 1:  # a pass has one pilot
+            for count in _CHECKED_TURN_LENGTHS:
+                if self._can_go_on(results):
+                    self._take_turns(results, count, "always")
         for count in self._turn_lengths(1 + PILOT_ROUNDS - results.rounds):
             if self._can_go_on(results):
                 self._take_turns(results, count, "if fast")
