@@ -246,23 +246,23 @@ def test_compare_names_the_winner_of_each_case(server):
     expect(result, "passed", "choosing by size")
 
 
-@pytest.mark.parametrize("calls_since_rehearsal", ["== 1", "> 1"])
-def test_a_kernel_that_is_wrong_at_one_place_in_a_turn_is_always_found(
-    server, calls_since_rehearsal
-):
+@pytest.mark.parametrize("place", ["== 0", "> 0"])
+def test_a_kernel_that_is_wrong_at_one_place_in_a_turn_is_always_found(server, place):
     kernel = code(f"""
-        seen, since = set(), None
+        import sys
         def kernel_function(x):
-            global since
-            if (key := tuple(x.flatten().tolist())) in seen:  # only a rehearsal repeats inputs
-                since = 0
-            elif since is not None:
-                since += 1
-            seen.add(key)
-            return x * (3 if since and since {calls_since_rehearsal} else 2)
+            frame = sys._getframe()
+            while frame and frame.f_code.co_name != "take_turn":
+                frame = frame.f_back
+            if frame and "number" in frame.f_locals and frame.f_locals["number"] {place}:
+                print("gave a bad answer")
+                return x * 3
+            return x * 2
     """)
-    for seed in range(6):  # the seed does not decide which calls are checked
-        expect(benchmark(server, kernel=kernel, seed=seed), "incorrect", "in a timed call")
+    # A stall can make a call seem too long for turns, and then this kernel is never wrong.
+    verdicts = [benchmark(server, kernel=kernel) for _ in range(6)]
+    wrong = [each for each in verdicts if "gave a bad answer" in server.log(each["run_id"])]
+    assert {each["status"] for each in wrong} == {"incorrect"}
 
 
 @pytest.mark.parametrize("parity", [0, 1])
