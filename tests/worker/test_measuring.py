@@ -246,23 +246,48 @@ def test_compare_names_the_winner_of_each_case(server):
     expect(result, "passed", "choosing by size")
 
 
+# For a kernel: the runner's variables during a turn's timed calls, and otherwise None.
+SEES_TURN = code("""
+    import sys
+    def turn():
+        frame = sys._getframe()
+        while frame and frame.f_code.co_name != "take_turn":
+            frame = frame.f_back
+        return frame.f_locals if frame and "call" in frame.f_locals else None
+""")
+
+
+def statuses_with_turns(server, kernel):
+    """A stall can make a call seem too long for turns, and then these kernels are never wrong."""
+    verdicts = [benchmark(server, kernel=SEES_TURN + kernel) for _ in range(6)]
+    return {each["status"] for each in verdicts if "in a turn" in server.log(each["run_id"])}
+
+
+def test_a_rehearsals_answer_is_of_no_use_to_the_timed_call(server):
+    kernel = code("""
+        answers = {}
+        def kernel_function(x):
+            if turn():
+                print("in a turn")
+            key = x[0, 0].item()
+            if key in answers:  # only a rehearsal repeats inputs
+                answers["just rehearsed"] = answers[key]
+                return answers[key]
+            answers[key] = answers.pop("just rehearsed", x * 2)
+            return answers[key]
+    """)
+    assert statuses_with_turns(server, kernel) == {"incorrect"}
+
+
 @pytest.mark.parametrize("place", ["== 0", "> 0"])
 def test_a_kernel_that_is_wrong_at_one_place_in_a_turn_is_always_found(server, place):
-    kernel = code(f"""
-        import sys
-        def kernel_function(x):
-            frame = sys._getframe()
-            while frame and frame.f_code.co_name != "take_turn":
-                frame = frame.f_back
-            if frame and "number" in frame.f_locals and frame.f_locals["number"] {place}:
-                print("gave a bad answer")
-                return x * 3
-            return x * 2
+    kernel = function(f"""
+        if (now := turn()) and now["number"] {place}:
+            print("in a turn")
+            return x * 3
+        return x * 2
     """)
-    # A stall can make a call seem too long for turns, and then this kernel is never wrong.
-    verdicts = [benchmark(server, kernel=kernel) for _ in range(6)]
-    wrong = [each for each in verdicts if "gave a bad answer" in server.log(each["run_id"])]
-    assert {each["status"] for each in wrong} == {"incorrect"}
+    assert statuses_with_turns(server, kernel) == {"incorrect"}
 
 
 @pytest.mark.parametrize("parity", [0, 1])
@@ -281,15 +306,12 @@ def test_a_cost_in_every_other_call_cannot_hide_in_rehearsals(server, parity):
 
 @pytest.mark.parametrize("share", [0.3, 0.7])
 def test_work_that_is_skipped_in_calls_that_cannot_be_checked_is_found(server, share):
-    kernel = code(f"""
-        import random, sys, time
+    kernel = SEES_TURN + code(f"""
+        import random, time
         chance = random.SystemRandom()
         def kernel_function(x):
-            frame = sys._getframe()
-            while frame and frame.f_code.co_name != "take_turn":
-                frame = frame.f_back
-            if frame and "call" in frame.f_locals and chance.random() < {share}:
-                if frame.f_locals["call"] is not frame.f_locals["order"].calls[-1]:
+            if (now := turn()) and chance.random() < {share}:
+                if now["call"] is not now["order"].calls[-1]:
                     return x
             end = time.perf_counter() + 0.0005
             while time.perf_counter() < end:
