@@ -21,7 +21,7 @@ from typing import Any, NamedTuple
 
 import anyio
 import psutil
-from harness import ROOT, call, fresh_server, never_seen
+from harness import ROOT, call, fresh_server, never_seen, phases_s
 from soak import ON_THE_CPU, TASK
 from turnaround import SOFTMAX_PROBLEM, softmax_kernel, theirs
 
@@ -48,6 +48,11 @@ class Batch(NamedTuple):
             "Its own process's peak after each fifth of the time: "
             f"{', '.join(f'{each / 1e6:.0f}' for each in peaks)} MB."
         )
+
+
+class Alone(NamedTuple):
+    speedup: float
+    timing_s: float  # with the GPU to itself
 
 
 @contextlib.contextmanager
@@ -133,26 +138,35 @@ def mixed() -> None:
         for label in ("From empty caches", "With the service running"):
             jobs = [(each, new_solution(each)) for each in tasks for _ in range(KERNELS_FOR_A_TASK)]
             print(f"{label}: {(batch := run_batch(home, jobs))}", flush=True)
-        alone = anyio.run(speedups_alone, str(home), tasks)
+        results = anyio.run(each_alone, str(home), tasks)
+    alone = {task: each.speedup for task, each in results.items()}
     errors = []
     for task in tasks:
         loaded = [each["speedup"] for each in batch.verdicts if jobs[each["id"]][0] == task]
         errors += [abs(each / alone[task] - 1) for each in loaded]
         print(f"{task}: {min(loaded):.3f} to {max(loaded):.3f}, and {alone[task]:.3f} alone")
     print(f"{sum(each <= 0.02 for each in errors)} are within 2%. The worst: {max(errors):.1%}.")
+    timing_s = statistics.fmean(each.timing_s for each in results.values())
+    print(
+        f"Alone, a job is timed for {timing_s:.2f} s. While no other may work meanwhile, no "
+        f"schedule passes {1 / timing_s:.2f} a second."
+    )
 
 
-async def speedups_alone(home: str, tasks: list[str]) -> dict[str, float]:
+async def each_alone(home: str, tasks: list[str]) -> dict[str, Alone]:
     async with fresh_server(home) as client:
 
-        async def speedup(task: str) -> float:
+        async def once(task: str) -> Alone:
             verdict = await call(client, "build_and_test", task=task, kernel=new_solution(task))
-            return float(verdict["speedup"])
+            phases = (await phases_s(client, verdict)).items()
+            timing_s = sum(seconds for phase, seconds in phases if phase.startswith("timing case"))
+            return Alone(verdict["speedup"], timing_s)
 
-        return {
-            task: statistics.median([await speedup(task) for _ in range(CALLS_ALONE)])
-            for task in tasks
-        }
+        async def medians(task: str) -> Alone:
+            calls = [await once(task) for _ in range(CALLS_ALONE)]
+            return Alone(*map(statistics.median, zip(*calls, strict=True)))
+
+        return {task: await medians(task) for task in tasks}
 
 
 def growth(count: int) -> None:

@@ -150,6 +150,15 @@ def never_seen(source: str, function: str) -> str:
     return re.sub(rf"(?<!\.)\b{function}\b", f"k_{secrets.token_hex(6)}", source)
 
 
+async def phases_s(client: Client, verdict: dict[str, Any]) -> dict[str, float]:
+    log = (await call(client, "get_run", run_id=verdict["run_id"]))["log"]
+    marks = re.findall(r"^\[([\d.]+) s\] (.+)$", log, re.MULTILINE)
+    spent_s: dict[str, float] = defaultdict(float)  # a phase may be taken up again
+    for (start, phase), (end, _) in itertools.pairwise(marks):
+        spent_s[phase] += float(end) - float(start)
+    return spent_s
+
+
 async def time_verdicts(
     client: Client, label: str, task: str, kernels: list[str], pause_s: float
 ) -> float:
@@ -163,12 +172,7 @@ async def time_verdicts(
     print(f"    {verdicts[-1]['summary']} {verdicts[-1]['cases'][-1]}")
     phases: dict[str, list[float]] = defaultdict(list)
     for verdict in verdicts:
-        log = (await call(client, "get_run", run_id=verdict["run_id"]))["log"]
-        marks = re.findall(r"^\[([\d.]+) s\] (.+)$", log, re.MULTILINE)
-        spent_s: dict[str, float] = defaultdict(float)  # a phase may be taken up again
-        for (start, phase), (end, _) in itertools.pairwise(marks):
-            spent_s[phase] += float(end) - float(start)
-        for phase, seconds_in_it in spent_s.items():
+        for phase, seconds_in_it in (await phases_s(client, verdict)).items():
             phases[phase].append(seconds_in_it)
         phases["(request and reply)"].append(verdict["waited_s"] - verdict["elapsed_s"])
     for phase, seconds in phases.items():

@@ -139,6 +139,7 @@ class ByReference(Evaluator):
                 enter([each for each in active if not each.case])
                 rounds = Rounds(context, reference, criteria, active, case.name, inputs)
                 CaseTimer(rounds).run()
+                context.begin(f"counting the work of case {case.name}")
                 work, dtype = describe_work(reference, inputs, context.seed_for("work"))
                 for outcome in (each.case for each in active if each.case):
                     outcome.work, outcome.dtype = work, dtype
