@@ -21,7 +21,7 @@ from ._contracts.requests import (
     TestModelRequest,
     TuneRequest,
 )
-from ._contracts.results import BenchmarkVerdict, Comparison, Row, Verdict
+from ._contracts.results import BenchmarkVerdict, CaseSpeedup, Comparison, Row, Verdict
 from ._contracts.runs import History, RunReport, RunSummary
 from ._contracts.tuning import Tuning
 from ._engine.callers import on_behalf_of
@@ -37,6 +37,7 @@ __all__ = [
     "BenchmarkRequest",
     "BenchmarkVerdict",
     "BuildAndTestRequest",
+    "CaseSpeedup",
     "CompareRequest",
     "Comparison",
     "Device",

@@ -368,6 +368,7 @@ class CandidateOutcome(Model):
     attributions: list[Attribution] = []
     cases: list[CaseOutcome] = []
     skipped: list[SkippedCase] = []
+    untimeable: list[str] = []  # timed cases on which a remembered result would look fast
     tests_passed: int = 0  # of a package
     test_log: str = ""
     needs_reference: bool = False  # a package's verdict stands only beside its reference's

@@ -8,7 +8,7 @@ field's description; its docstring adds to that in the reference only.
 from typing import Annotated, Any, Literal, Self, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
-from pydantic.json_schema import SkipJsonSchema
+from pydantic.json_schema import SkipJsonSchema, WithJsonSchema
 
 from .errors import RequestError, quote, suggest
 from .results import TimerName
@@ -32,10 +32,7 @@ SOURCE_ARGUMENTS = frozenset(
 )
 
 _TASK = "A name from list_tasks, a file or folder, or source text."
-_KERNEL = (
-    "Python, CUDA or C++ text, a path, path::name, run:ID or git:REV. It defines "
-    "kernel_function, or ModelNew for a KernelBench problem."
-)
+_KERNEL = "Python, CUDA or C++ text, a path, path::name, run:ID or git:REV."
 _BASELINE = "'reference', its torch.compile as 'compile' or 'max-autotune', or any kernel"
 
 
@@ -44,11 +41,15 @@ class Request(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
-    dtype: Dtype = Field(
-        "task", description="Precision of floating inputs and weights, on both sides."
+    # A string can hold one or several, so the schema needs no union. A list is taken too.
+    dtype: Annotated[Dtype | list[Dtype], WithJsonSchema({"type": "string"})] = Field(
+        "task",
+        description="Of floating inputs and weights: task, fp32, tf32, fp16 or bf16. Several, "
+        "like 'fp16,bf16', get a run each.",
     )
-    """`fp32` turns TF32 off and `tf32` turns it on. `task` keeps torch's defaults: on for
-    convolutions only."""
+    """They may also be a list, and the verdict [reports each](results.md#several-dtypes). A dtype
+    applies to both sides. `fp32` turns TF32 off and `tf32` turns it on. `task` keeps torch's
+    defaults: on for convolutions only."""
     seed: Annotated[int, Field(ge=0, le=MAX_SEED)] | SkipJsonSchema[None] = Field(
         None, description="Repeats an earlier run's inputs. Default: fresh."
     )
@@ -72,6 +73,31 @@ class Request(BaseModel):
         for name in arguments.keys() - cls.model_fields.keys():
             raise ValueError(f"Unknown argument {quote(name)}. {suggest(name, cls.model_fields)}")
         return arguments
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_dtypes(cls, arguments: dict[str, Any]) -> dict[str, Any]:
+        """One dtype is always a string, however it was given, and is stored as one."""
+        if "dtype" not in arguments:
+            return arguments
+        given, known = arguments["dtype"], get_args(Dtype)
+        entries = given if isinstance(given, list | tuple) else [given]
+        names = [*dict.fromkeys(name.strip() for each in entries for name in str(each).split(","))]
+        if not names:
+            raise ValueError("dtype is an empty list. Name a dtype, or leave it out.")
+        for name in (each for each in names if each not in known):
+            raise ValueError(f"Unknown dtype {quote(name)}. {suggest(name, known)}")
+        if len(names) > 1 and issubclass(cls, _InOneDtype):
+            raise ValueError(
+                "This takes one dtype, so call it once for each. build_and_test, benchmark and "
+                "test_model take several."
+            )
+        return arguments | {"dtype": names if len(names) > 1 else names[0]}
+
+    @property
+    def dtypes(self) -> list[Dtype]:
+        """Those that `dtype` names, in order."""
+        return self.dtype if isinstance(self.dtype, list) else [self.dtype]
 
     @classmethod
     def parse(cls, arguments: dict[str, Any]) -> Self:
@@ -99,6 +125,13 @@ def _literal_values(annotation: Any) -> list[str]:
     if get_origin(annotation) is Literal:
         return list(get_args(annotation))
     return [value for member in get_args(annotation) for value in _literal_values(member)]
+
+
+class _InOneDtype(Request):
+    """For the calls whose results have no place for several."""
+
+    dtype: Dtype = Field("task", description="Of floating inputs and weights.")
+    """It takes only one. Each means what it does in `build_and_test`."""
 
 
 class _Checking(BaseModel):
@@ -147,7 +180,11 @@ class BuildAndTestRequest(TaskRequest):
 
     task: str = Field("", description=_TASK)
     folder_path: str = Field("", description="Another name for task.")
-    kernel: str = Field("", description=f"{_KERNEL} Leave out if the task's folder holds it.")
+    kernel: str = Field(
+        "",
+        description=f"{_KERNEL} It defines kernel_function, or ModelNew for a KernelBench problem. "
+        "Leave out if the task's folder holds it.",
+    )
     baseline: str = Field("reference", description=f"What to time against: {_BASELINE}.")
     timed: bool = Field(True, description="False: check only.")
 
@@ -212,14 +249,14 @@ class BenchmarkRequest(MeasuringRequest):
     """It stays `incorrect`, with no speedup."""
 
 
-class CompareRequest(MeasuringRequest):
+class CompareRequest(_InOneDtype, MeasuringRequest):
     """The arguments of `compare`."""
 
     kernels: list[str] = Field(min_length=1, max_length=16, description=f"Each is: {_KERNEL}")
-    baseline: str = Field("reference", description=f"What speedups are over: {_BASELINE}.")
+    baseline: str = Field("reference", description=f"What to time against: {_BASELINE}.")
 
 
-class ProfileRequest(TaskRequest):
+class ProfileRequest(_InOneDtype, TaskRequest):
     """The arguments of `profile`."""
 
     kernel: str = Field(description=_KERNEL)
@@ -232,10 +269,11 @@ class ProfileRequest(TaskRequest):
     torch's caching allocator off, and takes kernels that are wrong or crash."""
     code: bool = Field(False, description="Also keep its PTX and SASS, to read with get_run.")
     """The files are `kernel.ptx` and `kernel.sass`. This needs no GPU."""
-    baseline: str = Field("reference", description=f"What to trace beside it: {_BASELINE}.")
+    baseline: str = Field("reference", description=f"What to time against: {_BASELINE}.")
+    """It is traced too."""
 
 
-class TuneRequest(TaskRequest):
+class TuneRequest(_InOneDtype, TaskRequest):
     """The arguments of `tune`."""
 
     kernel: str = Field(description=_KERNEL)
@@ -278,7 +316,7 @@ class _OnModel(BaseModel):
     backward: bool = Field(False, description="Training: both passes.")
 
 
-class ProfileModelRequest(Request, _OnModel):
+class ProfileModelRequest(_InOneDtype, _OnModel):
     """The arguments of `profile_model`."""
 
 

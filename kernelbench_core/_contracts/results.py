@@ -289,9 +289,23 @@ class RuntimeStats(Model):
     """The baseline's mean, and the speedup over it."""
 
 
+class DtypeResult(Model):
+    """One of the dtypes of a call that had several."""
+
+    dtype: str
+    status: Status
+    summary: str
+    speedup: float | None = None
+    """The dtype, and how its run went. The summary is cut to 300 characters."""
+    run_id: str
+    """Its own run, which has its whole verdict."""
+
+
 class Verdict(Speedup, Result):
     """Whether a kernel is right, how much faster it is, and what to try next."""
 
+    dtypes: _IfAny[list[DtypeResult]] = None
+    """Present only with [several dtypes](#several-dtypes)."""
     limits: list[Limit] = []
     """Where a pass ends. `benchmark` probes for all of them; `build_and_test` finds only `state`
     and `default_stream`."""
@@ -440,6 +454,17 @@ class Comparison(Result):
     """Every kernel. If none passed, the comparison's `status` is the first kernel's."""
     cases: list[CaseWinners] = []
     """The timed cases."""
+
+
+class CaseSpeedup(Speedup):
+    """A kernel against the first baseline, on one case that was to be timed."""
+
+    case: str
+    kernel_us: float | None = None
+    baseline_us: float | None = None
+    """The case, and the median time of a call."""
+    why_missing: str | None = None
+    """Why there is no speedup. Null where there is one."""
 
 
 class Row(Model):

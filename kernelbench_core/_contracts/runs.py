@@ -22,6 +22,10 @@ RESULTS: dict[Tool, type[AnyResult]] = {
 }
 
 
+def advice_to_wait(run_id: str) -> str:
+    return f"Call get_run with run_id '{run_id}' to wait, or cancel_run to stop it."
+
+
 class RunReport(Model):
     """A run as it stands, with one page of its log or of another of its files."""
 

@@ -172,5 +172,8 @@ def _shortened(value: Any, limit_chars: int) -> Any:
     if isinstance(value, list):
         return [_shortened(item, limit_chars) for item in value]
     if isinstance(value, dict):
-        return {name: _shortened(item, limit_chars) for name, item in value.items()}
+        return {
+            name: item if name == "run_id" else _shortened(item, limit_chars)
+            for name, item in value.items()
+        }
     return value

@@ -31,7 +31,7 @@ from .._contracts.requests import (
     TestModelRequest,
     TuneRequest,
 )
-from .._contracts.results import BenchmarkVerdict, Comparison, Row, Verdict
+from .._contracts.results import BenchmarkVerdict, CaseSpeedup, Comparison, Row, Verdict
 from .._contracts.runs import AnyResult, History, RunReport, Tool
 from .._contracts.settings import Settings
 from .._contracts.tuning import Tuning
@@ -42,14 +42,14 @@ from .._results.verdicts.traces import traces
 from .._results.verdicts.tuning import tuning
 from .._results.verdicts.verdict import benchmark_verdict, verdict
 from .._scheduler.executor import outcome_of_bug
-from . import callers, tasks
+from . import callers, dtypes, tasks
 from .compact import fill_page, fit_environment, fit_history, fit_page, fit_result, fit_tasks
 from .environment import add_devices, describe_environment
 from .jobs import JobMaker
 from .recorder import Recorder, kernel_of_run, read_text
 from .repro import Command
 from .run_store import RunStore
-from .runs import AnyRun, ProgressCallback, R, Run, Runs
+from .runs import AnyRun, ProgressCallback, R, Run, Runs, wait_for_all
 from .saved_sources import digest
 from .searches import plan_search
 from .services import Sharing, describe_service, join_service
@@ -238,10 +238,7 @@ class Engine(anyio.AsyncContextManagerMixin):
         """Wait for a run or read it again, with the page of `file` that starts at `log_offset`."""
         if not 0 <= wait_s <= MAX_WAIT_S or log_offset < 0:
             raise RequestError(f"wait_s must be 0 to {MAX_WAIT_S:g}, and log_offset 0 or more.")
-        if run := self._runs.find(run_id):
-            result, log = await run.wait(wait_s, progress), run.log.text
-        else:
-            result, log = await self._wait_for_stored(run_id, wait_s)
+        result, log = await self._wait(dtypes.ids_in(run_id), wait_s, progress)
         read = partial(read_text, self._recorder.reader, run_id, file)
         text = None if file == "log" else await anyio.to_thread.run_sync(read)
         if self._compact:
@@ -252,10 +249,11 @@ class Engine(anyio.AsyncContextManagerMixin):
 
     async def cancel_run(self, run_id: str) -> RunReport:
         """Stop a run and its processes. A finished run stays as it is."""
-        if run := self._runs.find(run_id):
+        own = [run for each in dtypes.ids_in(run_id) if (run := self._runs.find(each))]
+        for run in own:
             run.scope.cancel()
-        report = await self.get_run(run_id, DEFAULT_WAIT_S if run else 0)
-        if report.status == "running" and not run:
+        report = await self.get_run(run_id, DEFAULT_WAIT_S if own else 0)
+        if report.status == "running" and not own:
             raise RequestError(f"Run {report.run_id} is another server's. Cancel it there.")
         return report
 
@@ -277,12 +275,18 @@ class Engine(anyio.AsyncContextManagerMixin):
 
     def rows(self, run_id: str) -> list[Row]:
         """A finished run as a table: a row for each kernel or baseline on each timed case."""
-        return self._runs.get(run_id).rows
+        return [row for each in dtypes.ids_in(run_id) for row in self._runs.get(each).rows]
+
+    def speedups(self, run_id: str) -> list[CaseSpeedup]:
+        """A finished run's speedup on each case, in one dtype. Empty unless one kernel passed."""
+        if len(dtypes.ids_in(run_id)) > 1:
+            raise RequestError("Each dtype has its own speedups. Use a run_id from `dtypes`.")
+        return self._runs.get(run_id).speedups
 
     def traces(self, run_id: str) -> list[dict[str, Any]]:
         """A finished run on a definition, as FlashInfer's and SOL-ExecBench's trace lines."""
-        findings = self._runs.get(run_id).findings
-        return traces(findings) if findings else []
+        kept = (self._runs.get(each).findings for each in dtypes.ids_in(run_id))
+        return [line for findings in kept if findings for line in traces(findings)]
 
     async def environment(self) -> Environment:
         """The hardware and toolchains, with a fix for whatever is missing."""
@@ -345,18 +349,30 @@ class Engine(anyio.AsyncContextManagerMixin):
         report: Callable[[Findings], R],
         progress: ProgressCallback | None,
     ) -> R:
-        """Start a run, or join the caller's unfinished one with the same content."""
+        """Start a run for each dtype, or join the caller's unfinished one with the same content."""
         asked = callers.client.get(), tool, request.seed, request.tag
-        key = await anyio.to_thread.run_sync(
-            lambda: digest(repr(asked) + job.model_dump_json(exclude={"seed"}))
+        commands = await anyio.to_thread.run_sync(
+            lambda: {
+                digest(repr(asked) + own.model_dump_json(exclude={"seed"})): Command(tool, one, own)
+                for one, own in dtypes.split(request, job)
+            }
         )
-        if not (run := cast("Run[R] | None", self._runs.unfinished(key))):
-            run = Run(key, Command(tool, request, job), report, self._recorder)
-            self._runs.add(run)
-            with anyio.CancelScope(shield=True):
+        runs = {key: run for key in commands if (run := self._runs.unfinished(key))}
+        seed = next((run.job.seed for run in runs.values()), job.seed)  # one repro repeats them all
+        new = []
+        for key, command in commands.items():
+            if key not in runs:
+                command.job.seed = seed
+                runs[key] = Run(key, command, report, self._recorder)
+                new.append(runs[key])
+        if new:
+            self._runs.add(new)
+        with anyio.CancelScope(shield=True):
+            for run in new:
                 await self._tasks.start(self._execute, run)
-        result = await run.wait(request.wait_s, progress)
-        return fit_result(result, run.log.text) if self._compact else result
+        whole, log = await self._wait([runs[key].id for key in commands], request.wait_s, progress)
+        result = cast("R", whole)
+        return fit_result(result, log) if self._compact else result
 
     async def _execute(self, run: AnyRun, task_status: TaskStatus[None]) -> None:
         """It has started once it is stored, so that any run_id which a caller has is there."""
@@ -376,13 +392,27 @@ class Engine(anyio.AsyncContextManagerMixin):
             if not run.finished:
                 await run.finish(Outcome(failure=_CANCELLED))
 
-    async def _wait_for_stored(self, run_id: str, wait_s: float) -> tuple[AnyResult, str]:
-        """Another server may be running it."""
+    async def _wait(
+        self, ids: Sequence[str], wait_s: float, progress: ProgressCallback | None
+    ) -> tuple[AnyResult, str]:
+        """The result and the log of one call's runs."""
         deadline = anyio.current_time() + wait_s
+        own = {each: run for each in ids if (run := self._runs.find(each))}
+        await wait_for_all([*own.values()], wait_s, progress)
+        found = [
+            dtypes.DtypeRun(run.job.setup.dtype, run.result(), run.log.text)
+            if (run := own.get(each))
+            else await self._wait_for_stored(each, deadline)
+            for each in ids
+        ]
+        return dtypes.combine(found)
+
+    async def _wait_for_stored(self, run_id: str, deadline: float) -> dtypes.DtypeRun:
+        """Another server may be running it."""
         while True:
-            result, log = await anyio.to_thread.run_sync(self._recorder.recall, run_id)
-            if result.status != "running" or anyio.current_time() >= deadline:
-                return result, log
+            run = await anyio.to_thread.run_sync(self._recorder.recall, run_id)
+            if run.result.status != "running" or anyio.current_time() >= deadline:
+                return run
             await anyio.sleep(_STORE_POLL_S)
 
 

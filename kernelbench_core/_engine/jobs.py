@@ -88,7 +88,7 @@ def _setup(request: AnyRequest, task: FoundTask, outline: Outline) -> Setup:
         task=task.source,
         format=task.format.NAME,
         cases=cases,
-        dtype=request.dtype,
+        dtype=request.dtypes[0],  # the job is copied for any others
         **_given(request, "arch", "build"),
     )
 

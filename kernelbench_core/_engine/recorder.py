@@ -11,14 +11,13 @@ from pathlib import Path
 from .._contracts.errors import RequestError, quote, suggest
 from .._contracts.job import Source
 from .._contracts.results import Notice
-from .._contracts.runs import AnyResult
 from .._results.store import winners
 from .._results.store.database import Database, StoreError
 from .._results.store.reading import Filter, Reader
 from .._results.store.records import Record
 from .._results.store.writing import Writer, settle_orphans
 from .._results.verdicts.findings import Findings
-from . import best_so_far
+from . import best_so_far, dtypes
 from .best_so_far import Best, Match
 
 _MAX_UNWRITTEN = 256
@@ -48,11 +47,9 @@ class Recorder:
         except StoreError as error:
             return str(error)
 
-    def recall(self, run_id: str) -> tuple[AnyResult, str]:
-        """A run's result and log."""
+    def recall(self, run_id: str) -> dtypes.DtypeRun:
         settle_orphans(self.database)
-        run = self.reader.run(run_id)
-        return self.reader.result(run), self.reader.log(run)
+        return dtypes.stored(self.reader, run_id)
 
     def close_rival(self, record: Record) -> Best | None:
         """The best so far, if only timing the two together can tell which is faster."""
@@ -111,7 +108,7 @@ def _remember_winner(connection: sqlite3.Connection, record: Record, findings: F
 
 
 def kernel_of_run(reader: Reader, argument: str) -> Source:
-    run = reader.run(argument)
+    run = reader.run(dtypes.ids_in(argument)[0])  # a call's runs all have the same sources
     name = f"run:{run.summary.run_id}"
     if run.summary.status == "running" and run.summary.tool in ("compare", "tune"):
         raise RequestError(
@@ -128,8 +125,11 @@ def kernel_of_run(reader: Reader, argument: str) -> Source:
 def read_text(reader: Reader, run_id: str, file: str) -> str:
     from .._contracts.messages.examination import TOOL_REPORT  # it would slow every command's start
 
-    run = reader.run(run_id)
+    first, *others = ids = dtypes.ids_in(run_id)
+    run = reader.run(first)
     texts = {"log": reader.log(run)}
+    if others:
+        _, texts["log"] = dtypes.combine([dtypes.stored(reader, each) for each in ids])
     for part in reader.parts(run):
         if part.role in ("task", "kernel"):
             texts[part.role] = part.text

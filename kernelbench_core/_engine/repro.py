@@ -50,7 +50,7 @@ class Command:
         ]
 
     def _rows_of(self, findings: Findings, candidate: JudgedCandidate) -> list[Row]:
-        spec, dtype = candidate.spec, self.request.dtype
+        spec, dtype = candidate.spec, self.job.setup.dtype
         baselines = [each.spec for each in findings.baselines[:1]]
         verb, candidates = (
             ("benchmark", [spec]) if spec.is_baseline else (self.verb, [spec, *baselines])

@@ -18,7 +18,7 @@ from .._results.store.database import Database
 from .._results.store.reading import Filter, Reader, StoredRun
 from .._results.store.writing import settle_orphans
 from .._tasks.sources.resolve import is_source_text
-from . import saved_sources
+from . import dtypes, saved_sources
 from .recorder import read_text
 from .tasks import find_task, stored_name
 
@@ -58,7 +58,9 @@ class RunStore:
 
     def result(self, run_id: str) -> AnyResult:
         """What the run's tool returned, uncut."""
-        return self._reader.result(self._run(run_id))
+        settle_orphans(self._database)
+        runs = [dtypes.stored(self._reader, each) for each in dtypes.ids_in(run_id)]
+        return dtypes.combine(runs)[0]
 
     def read(self, run_id: str, file: str = "log") -> str:
         """A run's `log`, its `kernel` or `task` as it was run, or a text file in its `files`."""
@@ -88,13 +90,14 @@ class RunStore:
         self._clear_cache(with_builds=bool(deleted))
         return deleted
 
-    def delete(self, run_id: str) -> None:
-        """Delete one finished run, even the best."""
-        run = self._run(run_id).summary
-        if run.status == "running":
+    def delete(self, run_id: str) -> int:
+        """Delete a finished run, even the best, or a call's in several dtypes. Returns how many."""
+        runs = [each.summary for each in self._runs(run_id)]
+        for run in (each for each in runs if each.status == "running"):
             raise RequestError(f"Run {run.run_id} is still going. Cancel it first.")
-        pruning.delete(self._database, [run.run_id])
+        pruning.delete(self._database, [each.run_id for each in runs])
         self._clear_cache(with_builds=True)
+        return len(runs)
 
     def report(self, task: str, tag: str = "") -> str:
         """A page of HTML that needs no other file. It needs matplotlib."""
@@ -102,7 +105,7 @@ class RunStore:
 
     def plot(self, run_id: str, name: str) -> bytes:
         """A PNG of the run's task: `speedup`, `scaling` or `roofline`. It needs matplotlib."""
-        return reports.plot(self._reader, Filter(task=self._run(run_id).summary.task), name)
+        return reports.plot(self._reader, Filter(task=self._runs(run_id)[0].summary.task), name)
 
     def _clear_cache(self, *, with_builds: bool) -> None:
         """Of what it holds of runs that are gone."""
@@ -117,9 +120,9 @@ class RunStore:
 
             drop_users_builds(self._cache)
 
-    def _run(self, run_id: str) -> StoredRun:
+    def _runs(self, run_id: str) -> list[StoredRun]:
         settle_orphans(self._database)
-        return self._reader.run(run_id)
+        return [self._reader.run(each) for each in dtypes.ids_in(run_id)]
 
     def _filter(self, task: str, tag: str, status: str) -> Filter:
         if status and status not in get_args(Status):

@@ -3,9 +3,10 @@
 import math
 import secrets
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import partial
 from typing import Generic, TypeVar
 
 import anyio
@@ -13,10 +14,11 @@ import anyio.to_thread
 
 from .._contracts.errors import RequestError, quote
 from .._contracts.job import Failure, Job, Outcome
-from .._contracts.results import Row
-from .._contracts.runs import AnyResult
+from .._contracts.results import CaseSpeedup, Row
+from .._contracts.runs import AnyResult, advice_to_wait
 from .._results.store.reading import bare_id
 from .._results.store.records import Record
+from .._results.verdicts.case_speedups import case_speedups
 from .._results.verdicts.findings import Findings, JudgedCandidate
 from .._results.verdicts.traces import has_traces
 from .._scheduler.executor import Observer, Unobserved
@@ -68,6 +70,7 @@ class Run(Generic[R]):
         self.scope = anyio.CancelScope()
         self.log = Log()
         self.rows: list[Row] = []
+        self.speedups: list[CaseSpeedup] = []
         self.findings: Findings | None = None  # kept only where trace lines can be made of it
         self._command, self._report, self._recorder = command, report, recorder
         self._started = time.monotonic()
@@ -108,7 +111,9 @@ class Run(Generic[R]):
             if main.failure:
                 return await self.finish(outcome, execute)
         with anyio.CancelScope(shield=True):
-            self.rows = await anyio.to_thread.run_sync(self._command.rows, findings)
+            self.rows, self.speedups = await anyio.to_thread.run_sync(
+                lambda: (self._command.rows(findings), case_speedups(findings))
+            )
             self.findings = findings if has_traces(self.job) and not outcome.files else None
             whole.elapsed_s = round(self.elapsed_s, 3)
             self.log.close(f"[{whole.elapsed_s:.3f} s] {whole.status}\n")
@@ -117,14 +122,15 @@ class Run(Generic[R]):
         self._ending = whole
         self._announce()
 
-    async def wait(self, wait_s: float, progress: ProgressCallback | None) -> R:
-        with anyio.move_on_after(wait_s):
-            while not self.finished:
-                changed = self._changed
-                if progress:
-                    await progress(self.elapsed_s, self._phase)
-                with anyio.move_on_after(_HEARTBEAT_S):
-                    await changed.wait()
+    async def wait(self, tell_phase: Callable[[str], Awaitable[None]]) -> None:
+        while not self.finished:
+            changed = self._changed
+            await tell_phase(self._phase)
+            with anyio.move_on_after(_HEARTBEAT_S):
+                await changed.wait()
+
+    def result(self) -> R:
+        """As it stands."""
         return self._ending or self._report(self._findings(self._so_far()))
 
     def _sum_up(self, outcome: Outcome) -> tuple[Findings, R, Record]:
@@ -156,7 +162,7 @@ class Run(Generic[R]):
         running = Failure(
             status="running",
             summary=f"Still {self._phase} after {self.elapsed_s:.0f} s.",
-            next_step=f"Call get_run with run_id '{self.id}' to wait, or cancel_run to stop it.",
+            next_step=advice_to_wait(self.id),
         )
         return Outcome(failure=running)
 
@@ -181,17 +187,40 @@ class Run(Generic[R]):
 AnyRun = Run[AnyResult]
 
 
+async def wait_for_all(
+    runs: Sequence[AnyRun], wait_s: float, progress: ProgressCallback | None
+) -> None:
+    """Progress is by the first run's clock throughout, since it may only move forward."""
+
+    async def tell(run: AnyRun, phase: str) -> None:
+        dtype = f" in {run.job.setup.dtype}" if len(runs) > 1 else ""
+        if progress:
+            await progress(runs[0].elapsed_s, phase + dtype)
+
+    with anyio.move_on_after(wait_s):
+        for run in runs:
+            await run.wait(partial(tell, run))
+
+
 class Runs:
     def __init__(self, max_unfinished: int, time_for_s: Callable[[int], float]) -> None:
         self.max_unfinished, self._time_for_s = max_unfinished, time_for_s
         self._runs: dict[str, AnyRun] = {}
 
-    def add(self, run: AnyRun) -> None:
+    def add(self, runs: Sequence[AnyRun]) -> None:
+        """One call's, so either all are added or none is."""
+        client = callers.client.get()
+        allowed = self.max_unfinished // 2 if client else self.max_unfinished
+        if len(runs) > allowed:
+            raise RequestError(
+                f"Each dtype is a run, and you may have only {allowed} unfinished. Send fewer "
+                "dtypes, or raise KERNELBENCH_MAX_RUNS."
+            )
         finished = [each for each in self._runs.values() if each.finished]
         clients = [each.client for each in self._runs.values() if not each.finished]
-        has_its_half = run.client and clients.count(run.client) >= self.max_unfinished // 2
-        if has_its_half or len(clients) >= self.max_unfinished:
-            whose = f"{clients.count(run.client)} of your" if has_its_half else len(clients)
+        has_its_half = client and clients.count(client) + len(runs) > allowed
+        if has_its_half or len(clients) + len(runs) > self.max_unfinished:
+            whose = f"{clients.count(client)} of your" if has_its_half else len(clients)
             wait_s = math.ceil(self._time_for_s(max(1, len(clients) // 4)))
             raise RequestError(
                 f"The queue is full: {whose} runs are unfinished. Retry in {wait_s} s, or cancel "
@@ -199,7 +228,7 @@ class Runs:
             )
         for old in finished[:-MAX_KEPT_RUNS]:
             del self._runs[old.id]
-        self._runs[run.id] = run
+        self._runs |= {run.id: run for run in runs}
 
     def unfinished(self, key: str) -> AnyRun | None:
         candidates = (run for run in self._runs.values() if run.key == key)

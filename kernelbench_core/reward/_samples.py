@@ -45,7 +45,10 @@ class Task:
         arguments = json.loads(self.text)
         for name in arguments.keys() - _OPTIONS:
             raise RequestError(f"Unknown option {quote(name)}. {suggest(name, _OPTIONS)}")
-        return BuildAndTestRequest.parse(arguments)
+        request = BuildAndTestRequest.parse(arguments)
+        if len(request.dtypes) > 1:
+            raise RequestError("A reward is for one dtype. Give each dtype a task of its own.")
+        return request
 
 
 @dataclass(frozen=True)

@@ -87,8 +87,7 @@ def prune(
     """Delete old runs. The best kernel of each task, size and device is kept."""
     store, deleted = RunStore(), 0
     if run is not None:
-        store.delete(run)
-        deleted += 1
+        deleted += store.delete(run)
     if run is None or (older_than_days, max_gib) != (None, None):
         deleted += store.prune(older_than_days, max_gib)
     kept = store.history(limit=0).total

@@ -58,15 +58,13 @@ kernel in a repository, baseline="git:HEAD" times it against its last commit."""
 BENCHMARK = """\
 Check a kernel, then measure it in depth against several baselines in one interleaved run. Use it \
 on a kernel worth keeping, or with sweep to see how it scales. measurements has times, launches, \
-peak memory, rates and roofline_share; near 1, there is little left to gain. \
-limits lists inputs outside the task on which the kernel fails, such as other strides or sizes. \
-With no kernel it measures the baselines, which gives the times to beat."""
+peak memory, rates and roofline_share; near 1, little is left to gain. limits lists inputs outside \
+the task on which it fails, such as other strides or sizes."""
 
 COMPARE = """\
 Check up to 16 kernels for one task and time the right ones in one interleaved run. Returns \
 ranking, fastest first, with each one's speedup over the baseline, and the winners of each of \
-cases. Equal rank is a tie: the difference is within the noise. A failed kernel is listed without \
-a rank, with the reason."""
+cases. Equal ranks are within the noise. A failed kernel has no rank, and says why."""
 
 PROFILE = """\
 Check a kernel, then say why it is slow. findings has likely causes, each with a \
@@ -99,8 +97,8 @@ Read a task before writing a kernel for it: its source, its cases, the calling c
 starter kernel to edit."""
 
 ENVIRONMENT = """\
-Describe the GPU (architecture, memory, L2, multiprocessors), the torch and Triton versions and \
-the compilers, with a fix for anything missing."""
+Describe the GPU (architecture, memory, L2, multiprocessors), torch, Triton and the compilers, \
+with a fix for anything missing."""
 
 GET_RUN = """\
 Wait for a run that answered "running", or read a finished one again. result is what the original \

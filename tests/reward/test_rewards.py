@@ -256,10 +256,11 @@ def test_a_completion_cannot_get_itself_left_out(caplog):
         ("sofmax", "", "Did you mean 'softmax'"),
         (None, RIGHT, "Missing argument 'task'"),
         ({"task": DOUBLE, "kernel": "answer.py"}, "", "Unknown option 'kernel'"),
+        ({"task": DOUBLE, "dtype": ["fp16", "bf16"]}, "", "for one dtype"),
         (DOUBLE.replace("x * 2", "1 / 0"), "", "ZeroDivisionError"),
         (DOUBLE.replace("x * 2", "x * 0 + 1"), kernel("return times(x, 0.0).fill_(1)"), "constant"),
     ],
-    ids=["unknown", "missing", "option", "raises", "constant"],
+    ids=["unknown", "missing", "option", "dtypes", "raises", "constant"],
 )
 def test_a_bad_task_is_never_a_zero(task, completion, cause):
     with pytest.raises(Unscored, match=cause):

@@ -135,7 +135,10 @@ class ByReference(Evaluator):
         if case.timed and job.method and any(map(can_be_timed, self._under_test)):
             active = list(filter(can_be_timed, self._candidates))
             inputs = FreshInputs(context, reference, case.name, is_weak=checker.strength.is_weak)
-            if not (inputs.are_fixed and kernels):
+            if inputs.are_fixed and kernels:
+                for candidate in kernels:
+                    candidate.outcome.untimeable.append(case.name)
+            else:
                 enter([each for each in active if not each.case])
                 rounds = Rounds(context, reference, criteria, active, case.name, inputs)
                 CaseTimer(rounds).run()

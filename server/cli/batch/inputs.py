@@ -32,7 +32,7 @@ class BadLine(NamedTuple):
 
 def read(path: Path, problems: Path | None, defaults: dict[str, Any]) -> Iterator[Line | BadLine]:
     defaults = {name: value for name, value in defaults.items() if name != "wait_s"}
-    BuildAndTestRequest.parse({"task": "any"} | defaults)
+    _request({"task": "any"} | defaults)
     try:
         if path.is_dir():
             yield from _run_folder(path, problems, defaults)
@@ -83,9 +83,16 @@ def _parsed(place: str, text: bytes, defaults: dict[str, Any]) -> Line | BadLine
 
 def _checked(place: str, line_id: str | int, arguments: dict[str, Any]) -> Line | BadLine:
     try:
-        return Line(place, line_id, arguments, Digests.of(BuildAndTestRequest.parse(arguments)))
+        return Line(place, line_id, arguments, Digests.of(_request(arguments)))
     except RequestError as error:
         return BadLine(place, str(error))
+
+
+def _request(arguments: dict[str, Any]) -> BuildAndTestRequest:
+    request = BuildAndTestRequest.parse(arguments)
+    if len(request.dtypes) > 1:  # the totals take one speedup from a line
+        raise RequestError("A line of a batch has one dtype. Give each dtype a line of its own.")
+    return request
 
 
 def _run_folder(

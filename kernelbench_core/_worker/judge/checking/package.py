@@ -44,6 +44,7 @@ def hold_to_reference(candidate: RemoteCandidate, own: PackageRun, reference: Pa
             )
         elif response == "slower":
             outcome.cases = [each for each in outcome.cases if each.name != test]
+            outcome.untimeable.append(test)
             candidate.warn(
                 "fixed_inputs",
                 f"{test} gives no time. It repeats its inputs, and the kernel takes over twice as "
