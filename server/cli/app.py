@@ -21,17 +21,19 @@ from kernelbench_core import (
 
 from .. import garbage
 from ..output.display import print_result
-from . import lists, stored
+from . import lists, reports, stored
 from .batch.command import batch
 from .clients import Client, configuration
-from .invocations import BAD_REQUEST, OUR_SIDE, VERBS, Invocation, run_all
-from .options import Csv, Json, Log, Ray, signature_for
+from .exit_codes import BAD_REQUEST, OUR_SIDE
+from .invocations import VERBS, Invocation, name_of, run_all
+from .options import Csv, Json, Junit, Log, Markdown, MaxSlowdown, Ray, signature_for
 
 T = TypeVar("T")
 
 app = typer.Typer(
     help="Build, check and benchmark GPU kernels, for coding agents and for people.",
-    epilog="Exit codes: 0 passed, 1 the kernel failed, 2 bad request or task, 3 unavailable here.",
+    epilog="Exit codes: 0 passed, 1 the kernel failed or is too slow, 2 bad request or task, "
+    "3 unavailable here.",
     no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,
@@ -101,9 +103,9 @@ async def _serve_stdio(ray: str | None) -> None:
 
 def _add_evaluating_command(verb: str) -> None:
     def command(**parameters: Any) -> None:
-        _evaluate(lambda: [Invocation.of(verb, parameters)])
+        _evaluate(lambda: [Invocation.of(verb, parameters)], name_of(verb, parameters), parameters)
 
-    signature = signature_for(VERBS[verb].request)
+    signature = signature_for(VERBS[verb].request, has_gate=VERBS[verb].has_gate)
     command.__annotations__ = {name: each.annotation for name, each in signature.parameters.items()}
     vars(command)["__signature__"] = signature
     app.command(verb, help=VERBS[verb].help)(command)
@@ -117,6 +119,9 @@ for _verb in VERBS:
 def run(
     file: Annotated[str, typer.Argument(metavar="LIST", help="One command a line; # comments.")],
     tag: Annotated[str | None, typer.Option(help="For the lines that give none.")] = None,
+    max_slowdown: MaxSlowdown = None,
+    junit: Junit = None,
+    markdown: Markdown = None,
     csv: Csv = None,
     log: Log = False,
     as_json: Json = False,
@@ -124,7 +129,8 @@ def run(
     """Run a list of evaluating commands, such as test and benchmark, on one set of workers."""
     commands = vars(typer.main.get_command(app))["commands"]
     defaults = {"tag": tag, "csv": csv, "log": log, "as_json": as_json}
-    _evaluate(lambda: lists.read(file, commands, defaults))
+    defaults |= {"max_slowdown": max_slowdown, "junit": junit, "markdown": markdown}
+    _evaluate(lambda: lists.read(file, commands, defaults), f"run {file}", defaults)
 
 
 @app.command()
@@ -210,10 +216,11 @@ def config(client: Annotated[Client, typer.Argument(case_sensitive=False)]) -> N
     print(found.text)
 
 
-def _evaluate(read: Callable[[], list[Invocation]]) -> NoReturn:
+def _evaluate(read: Callable[[], list[Invocation]], name: str, options: dict[str, Any]) -> NoReturn:
     try:
         invocations = read()
     except RequestError as error:
+        reports.write_refusal(options, name, error)
         _refuse(error)
     raise typer.Exit(_run(run_all, invocations))
 

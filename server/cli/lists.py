@@ -17,12 +17,13 @@ _MAX_LIST_BYTES = 1 << 20
 def read(file: str, commands: Any, defaults: dict[str, Any]) -> list[Invocation]:
     """`commands` are the command line's own, by name. A line's options win over `defaults`."""
     invocations = []
+    given = {name: each for name, each in defaults.items() if each is not None}
     for number, line in enumerate(_text_of(at_home(file)).split("\n"), start=1):
         place = f"{file}, line {number}"
         try:
             if words := _words(line):
                 verb, parameters = _parse(words, commands)
-                unset = {name: value for name, value in defaults.items() if not parameters[name]}
+                unset = {name: each for name, each in given.items() if not parameters.get(name)}
                 invocations.append(Invocation.of(verb, parameters | unset, place))
         except ValueError as error:
             raise RequestError(f"{place}: {error}") from None

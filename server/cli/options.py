@@ -17,11 +17,28 @@ Trace = Annotated[
     str | None,
     typer.Option(metavar="FILE", help="For a definition, add its trace lines to this file."),
 ]
+MaxSlowdown = Annotated[
+    str | None,
+    typer.Option(
+        metavar="PERCENT",
+        help="Exit with 1 if any case is slower than the baseline by more than this, with its "
+        "whole interval.",
+    ),
+]
+Junit = Annotated[
+    str | None, typer.Option(metavar="FILE", help="Write a JUnit XML report, for CI systems.")
+]
+Markdown = Annotated[
+    str | None, typer.Option(metavar="FILE", help="Write a Markdown report, for pull requests.")
+]
 Ray = Annotated[
     str | None, typer.Option(metavar="ADDRESS", help="Run jobs on this Ray cluster's GPUs.")
 ]
 
 _OUTPUTS = (
+    ("max_slowdown", MaxSlowdown, None),
+    ("junit", Junit, None),
+    ("markdown", Markdown, None),
     ("csv", Csv, None),
     ("trace", Trace, None),
     ("log", Log, False),
@@ -38,22 +55,27 @@ _POSITIONAL = {
 _REPEATED_FLAGS = {"cases": "--case", "baselines": "--baseline", "space": "--space"}
 
 
-def signature_for(request: type[BaseModel]) -> Signature:
+def signature_for(request: type[BaseModel], *, has_gate: bool) -> Signature:
     """Every option defaults to None, which leaves its real default to the engine."""
     parameters = [
         _parameter(name, field)
         for name, field in request.model_fields.items()
         if name not in ("wait_s", "folder_path")
     ]
-    for name, kind, default in _OUTPUTS:
-        if name == "trace" and "task" not in request.model_fields:
-            continue
-        parameters.append(Parameter(name, Parameter.KEYWORD_ONLY, default=default, annotation=kind))
+    applies = {"trace": "task" in request.model_fields, "max_slowdown": has_gate}
+    parameters += [
+        Parameter(name, Parameter.KEYWORD_ONLY, default=default, annotation=kind)
+        for name, kind, default in _OUTPUTS
+        if applies.get(name, True)
+    ]
     return Signature(parameters)
 
 
 def _parameter(name: str, field: FieldInfo) -> Parameter:
     kind = _plain_type(field.annotation)
+    metavar = "REPEATABLE" if kind == list[str] else None
+    if name == "dtype":  # where only one is taken, a second is then refused and not dropped
+        kind, metavar = list[str], metavar or "TEXT"
     if name in _POSITIONAL:
         declared = typer.Argument(help=_POSITIONAL[name])
     else:
@@ -65,7 +87,7 @@ def _parameter(name: str, field: FieldInfo) -> Parameter:
         declared = typer.Option(
             flag,
             help=f"{field.description}{default}",
-            metavar="REPEATABLE" if name in _REPEATED_FLAGS else None,
+            metavar=metavar,
             show_default=False,
         )
     is_required = field.is_required() or name == "task"
@@ -79,6 +101,6 @@ def _plain_type(annotation: Any) -> Any:
     origin = get_origin(annotation)
     if origin is Literal:
         return str
-    if origin is list:
+    if list in (origin, *map(get_origin, get_args(annotation))):
         return list[str]
     return annotation if origin is None else _plain_type(get_args(annotation)[0])

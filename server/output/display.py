@@ -1,8 +1,9 @@
 """Results as people read them."""
 
+import json
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from pydantic import BaseModel
@@ -25,6 +26,7 @@ from kernelbench_core import (
 
 from .details import show_history, show_profile, show_tuning
 from .models import show_hotspots, show_swaps
+from .outcomes import AnyResult, Gate, Outcome
 from .pipes import LastingConsole, print_line
 from .tables import Cell, duration, interval, number, plain, print_table, status_text
 
@@ -51,14 +53,54 @@ _FIGURES: dict[str, Callable[[Any], Cell]] = {
 }
 
 
+def print_outcomes(
+    result: BaseModel, outcomes: Sequence[Outcome], gate: Gate | None, *, as_json: bool
+) -> None:
+    """A command's result, with each of its dtypes in full, and what its gate found."""
+    if as_json:
+        if not gate:
+            return print_result(result, as_json=True)
+        fields = result.model_dump(mode="json") | {"gate": _as_json(gate)}
+        print_line(json.dumps(fields, ensure_ascii=False, separators=(",", ":")))
+        console: Console = LastingConsole(stderr=True, highlight=False)
+    else:
+        console = _console()
+        for outcome in outcomes:
+            assert outcome.result
+            if len(outcomes) > 1:
+                console.print(plain(f"In {outcome.dtype}:", "bold underline"))
+            _show(console, outcome.result)
+        if isinstance(result, Verdict):
+            _show_dtypes(console, result)
+    if gate:
+        style = "bold green" if gate.status == "passed" else "bold red"
+        heading = plain(f"Gate {gate.status.replace('_', ' ')}:", style)
+        console.print(heading, plain(gate.summary), soft_wrap=True)
+
+
+def _as_json(gate: Gate) -> dict[str, Any]:
+    return {
+        "status": gate.status,
+        "summary": gate.summary,
+        "max_slowdown_percent": gate.limit_percent,
+        "cases": [
+            {"dtype": each.dtype, "status": each.status, **each.speedup.model_dump()}
+            for each in gate.cases
+        ],
+    }
+
+
 def print_result(result: BaseModel, *, as_json: bool) -> None:
     if as_json:
         print_line(result.model_dump_json())
     else:
-        # A pipe has no width, and its reader may look for a word that folding would split.
-        has_width = sys.stdout.isatty() or "COLUMNS" in os.environ
-        width = None if has_width else _UNLIMITED_COLUMNS
-        _show(LastingConsole(highlight=False, width=width), result)
+        _show(_console(), result)
+
+
+def _console() -> Console:
+    # A pipe has no width, and its reader may look for a word that folding would split.
+    has_width = sys.stdout.isatty() or "COLUMNS" in os.environ
+    return LastingConsole(highlight=False, width=None if has_width else _UNLIMITED_COLUMNS)
 
 
 def _show(console: Console, result: BaseModel) -> None:
@@ -84,9 +126,7 @@ def _show(console: Console, result: BaseModel) -> None:
             _show_environment(console, result)
 
 
-def _show_result(
-    console: Console, result: Verdict | Comparison | Profile | Tuning | ModelProfile
-) -> None:
+def _show_result(console: Console, result: AnyResult) -> None:
     console.print(status_text(result.status), plain(result.summary))
     for diagnostic in () if isinstance(result, Comparison) else result.diagnostics:
         place = f"{diagnostic.file}:{diagnostic.line}: " if diagnostic.line else ""
@@ -109,6 +149,8 @@ def _show_result(
             _show_cases(console, result)
     if isinstance(result, BenchmarkVerdict):
         _show_measurements(console, result)
+    if isinstance(result, Verdict):
+        _show_dtypes(console, result)
     for limit in result.limits if isinstance(result, Verdict) else ():
         words = f"{limit.message} Shown by {limit.input}."
         console.print(plain(f"Limit ({limit.code}):", "yellow"), plain(words))
@@ -117,6 +159,14 @@ def _show_result(
     console.print(plain("Next:", "bold"), plain(result.next_step))
     facts = (result.device, result.tolerance, f"seed {result.seed}", f"{result.elapsed_s:.1f} s")
     console.print(plain(", ".join([*filter(None, facts), f"run:{result.run_id}"]), "dim"))
+
+
+def _show_dtypes(console: Console, verdict: Verdict) -> None:
+    rows = (
+        (each.dtype, status_text(each.status), number(each.speedup), f"run:{each.run_id}")
+        for each in verdict.dtypes or ()
+    )
+    print_table(console, ["dtype", "status", "speedup>", "run"], rows)
 
 
 def _show_cases(console: Console, verdict: Verdict) -> None:

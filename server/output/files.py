@@ -1,13 +1,26 @@
-"""Adding results to the end of a file that several runs may share."""
+"""Writing results to a file, which several runs may share."""
 
 import fcntl
 import os
+import re
 from collections.abc import Callable
 from pathlib import Path
 
 from kernelbench_core import RequestError
 
 _MAX_FILE_BYTES = 256 << 20
+# Control characters but for tabs and line breaks, and the others that XML has no way to hold.
+_UNWRITABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+
+
+def visible(text: str) -> str:
+    """With what a terminal would obey, or a parser refuse, written like `\\x1b`."""
+
+    def escape(found: re.Match[str]) -> str:
+        code = ord(found[0])
+        return f"\\x{code:02x}" if code < 256 else f"\\u{code:04x}"
+
+    return _UNWRITABLE.sub(escape, text)
 
 
 def at_home(file: str | Path) -> Path:
@@ -34,6 +47,15 @@ def contents(file: str, flag: str) -> bytes:
         return path.read_bytes()
     except OSError as error:
         raise RequestError(f"Cannot use {path} for {flag}: {error.strerror}.") from None
+
+
+def replace(file: str, data: bytes) -> None:
+    """In place, since the file may be a link, or one that a CI system has mounted."""
+    path = at_home(file)
+    try:
+        path.write_bytes(data)
+    except OSError as error:
+        raise RequestError(f"Cannot write {path}: {error.strerror}.") from None
 
 
 def append(file: str, make_more: Callable[[bytes], bytes]) -> None:

@@ -18,9 +18,6 @@ _FIGURES = ("median_us", "spread", "tflop_per_s", "tb_per_s")
 _SEPARATORS = ",;\t|"
 _MAX_LINES_BEFORE_HEADER = 20
 _FORMULA = re.compile(r"\s*[=+@-]|[\t\n]")
-_CONTROL_CHARACTERS = {
-    code: f"\\x{code:02x}" for code in {*range(32), *range(127, 160)} - {ord("\n"), ord("\t")}
-}
 
 
 @dataclass(frozen=True)
@@ -42,7 +39,7 @@ class _Table:
             return str(value).replace(".", self.decimal_mark)
         if not isinstance(value, str):
             return value
-        text = value.translate(_CONTROL_CHARACTERS)
+        text = files.visible(value)
         return f"'{text}" if _FORMULA.match(text) else text
 
 

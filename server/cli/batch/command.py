@@ -19,7 +19,8 @@ from ... import garbage
 from ...output.files import at_home
 from ...output.pipes import LastingConsole, print_line
 from ...output.tables import plain
-from ..invocations import BAD_REQUEST, OUR_SIDE, UNTIL_DONE_S
+from ..exit_codes import BAD_REQUEST, OUR_SIDE
+from ..invocations import UNTIL_DONE_S
 from ..options import Json, Ray
 from . import inputs, scores
 from .digests import with_sources
