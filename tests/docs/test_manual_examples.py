@@ -99,7 +99,7 @@ class Reader:
     def commit(self, name, text):
         (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
         (self.folder / name).write_text(text)
-        self.run(f"git init && git add {name}")
+        self.run(f"git init -b main && git add {name}")
         self.run("git -c user.name=reader -c user.email=reader@example.com commit -m example")
 
     @contextlib.contextmanager
