@@ -13,12 +13,12 @@ from .c_syntax import blanking_comments
 from .parsing import apart_if_large
 from .syntax import parse
 
-_C_SUFFIXES = (*NATIVE_SUFFIXES, ".c", ".h", ".hpp", ".cuh")
+_C_SUFFIXES = (*NATIVE_SUFFIXES, ".c", ".h", ".hh", ".hpp", ".hxx", ".cuh", ".inl", ".inc")
 # A value that holds one of `{}$%` is filled in by Python, whose own constant is the one to set.
 _DEFINE = re.compile(
     r"#[ \t]*define[ \t]+(?P<name>\w+)[ \t]+(?P<value>[^\n{}$%\\\"']++)(?![{}$%]|\\[^n])"
 )
-_FLAG = re.compile(r"""(?<=["' ])-D(?P<name>\w+)=(?P<value>[\w.:+-]++)(?=["' ])""")
+_FLAG = re.compile(r"""(?<=["' ])-D(?P<name>\w+)=(?P<value>[\w.:+-]++)(?=["' ]|$)""", re.MULTILINE)
 _DECLARATION = re.compile(r"\b(?P<kind>constexpr|const)\b[\w \t:]{1,200}=[^;{}]{1,1000};")
 _DECLARATOR = re.compile(r"\b(?P<name>\w+)\s*=\s*(?P<value>(?:[^,;()$%]|\([^()]*\))++)(?=[,;])")
 _C_WORDS = {"True": "true", "False": "false"}
@@ -35,16 +35,7 @@ class _Place(NamedTuple):
 class Constants:
     def __init__(self, source: Source) -> None:
         self._source = source
-        places = {
-            file: list(_in_c(text, 0)) if file.endswith(_C_SUFFIXES) else _in_python(text)
-            for file, text in source.files.items()
-        }
-        # Another file's constant of the same name is not the main file's.
-        own = {each.name for each in places[source.main]}
-        self._places = {
-            file: [each for each in found if file == source.main or each.name not in own]
-            for file, found in places.items()
-        }
+        self._places = _in_blocks(source) if source.blocks else _in_project(source)
 
     def values_of(self, names: list[str]) -> Configuration:
         """As they were sent. Raises `RequestError` for a name that is not a constant."""
@@ -54,11 +45,14 @@ class Constants:
             for name, start, end, _ in places:
                 line = text.count("\n", 0, start) + 1 if name in names else 0
                 found.setdefault(name, {}).setdefault(text[start:end], f"{file} line {line}")
+        inside = " of an EVOLVE block" if self._source.blocks else ""
         for name in names:
             if name not in found:
+                self._refuse_if_outside_blocks(name)
                 raise RequestError(
-                    f"The kernel has no constant {name}. Set it at the top level, as `{name} = 1`, "
-                    f"`#define {name} 1` or `constexpr int {name} = 1;`. {suggest(name, found)}"
+                    f"The kernel has no constant {name}. Set it at the top level{inside}, as "
+                    f"`{name} = 1`, `#define {name} 1` or `constexpr int {name} = 1;`. "
+                    f"{suggest(name, found)}"
                 )
             if len(found[name]) > 1:
                 first, second, *_ = found[name].values()
@@ -83,6 +77,47 @@ class Constants:
             lines = text.split("\n")
             numbers = {text.count("\n", 0, each.start) for each in places if each.name in names}
             yield from (lines[number] for number in sorted(numbers))
+
+    def _refuse_if_outside_blocks(self, name: str) -> None:
+        for file, text in self._source.files.items() if self._source.blocks else ():
+            for place in (each for each in _in_package_file(file, text) if each.name == name):
+                raise RequestError(
+                    f"{name} is set at {file} line {_line_of(place, text)}, outside the EVOLVE "
+                    "blocks, so a kernel cannot change it. Move it into one, or leave it out."
+                )
+
+
+def _in_project(source: Source) -> dict[str, list[_Place]]:
+    places = {
+        file: list(_in_c(text, 0)) if file.endswith(_C_SUFFIXES) else _in_python(text)
+        for file, text in source.files.items()
+    }
+    # Another file's constant of the same name is not the main file's.
+    own = {each.name for each in places[source.main]}
+    return {
+        file: [each for each in found if file == source.main or each.name not in own]
+        for file, found in places.items()
+    }
+
+
+def _in_blocks(package: Source) -> dict[str, list[_Place]]:
+    """The rest of a package is its tests, whose sizes and tolerances no search may move."""
+    places: dict[str, list[_Place]] = {}
+    for block in package.blocks:
+        text = package.files[block.file]
+        found = _in_package_file(block.file, text)
+        inside = [each for each in found if _line_of(each, text) in range(*block.lines)]
+        places.setdefault(block.file, []).extend(inside)
+    return places
+
+
+def _in_package_file(file: str, text: str) -> list[_Place]:
+    """A block may lie in a build script too, among its `-D` flags."""
+    return _in_python(text) if file.endswith(".py") else list(_in_c(text, 0))
+
+
+def _line_of(place: _Place, text: str) -> int:
+    return text.count("\n", 0, place.start) + 1
 
 
 @apart_if_large
