@@ -31,6 +31,15 @@ def internal_error(cause: str) -> Failure:
     )
 
 
+def no_benchmark() -> Failure:
+    return Failure(
+        status="bad_task",
+        summary="The package has no benchmark, so there is no call to profile or to tune by.",
+        next_step="Mark a test with pytest.mark.performance, and have it pass the kernel to the "
+        "fixture measure_runtime_torch.",
+    )
+
+
 def describe_exit(ending: Ending) -> str:
     if ending.excess:
         return f"was killed for {ending.excess}"

@@ -17,7 +17,7 @@ from .._contracts.requests import (
 )
 from .._tasks.checkers import checker_of
 from .._tasks.formats.base import Outline
-from .._tasks.sources.cases import parse_case, swept
+from .._tasks.sources.cases import swept
 from .candidates import CandidateReader
 from .saved_sources import SavedSources
 from .tasks import FoundTask, find_model, find_task
@@ -74,11 +74,12 @@ def _job(
 
 
 def _setup(request: AnyRequest, task: FoundTask, outline: Outline) -> Setup:
-    checker_of(task.source).require_supported(request)
+    checker = checker_of(task.source)
+    checker.require_supported(request)
     cases = list(dict.fromkeys(request.cases))
     if isinstance(request, MeasuringRequest) and request.sweep:
         cases = swept(cases, request.sweep)
-    parsed, known = list(map(parse_case, cases)), outline.size_names
+    parsed, known = list(map(checker.sizes_in, cases)), outline.size_names
     for name in (name for case in parsed for name in case):
         if known is not None and name not in known:
             role = "task" if isinstance(request, TaskRequest) else "model"

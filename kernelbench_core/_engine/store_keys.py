@@ -6,7 +6,6 @@ from pathlib import Path
 from .._contracts.job import Job, Source
 from .._results.store.records import Conditions
 from .._tasks.checkers import checker_of
-from .._tasks.sources.cases import parse_case
 from .external_files import content_digest, digest_of_outside
 from .saved_sources import digest
 
@@ -25,7 +24,7 @@ def contest_key(conditions: Conditions) -> str:
 def subject_key(job: Job, kernel: Source, device: str | None) -> str:
     """One kernel, put to one test. Unlike a contest, it is known before the run."""
     setup = job.setup
-    cases = sorted(repr(sorted(parse_case(each).items())) for each in setup.cases)
+    cases = sorted(map(checker_of(setup.task).case_identity, setup.cases))
     test = [cases, setup.dtype, job.tolerance, job.rtol, job.backward, device]
     return _key([task_key(setup.task, kernel), sorted(kernel.files.values()), kernel.entry, test])
 

@@ -5,13 +5,14 @@ This is the server's side of each. The judge has an `Evaluator` under the same n
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Any, Literal, Protocol
 
-from .._contracts.errors import RequestError
+from .._contracts.errors import RequestError, quote
 from .._contracts.job import Candidate, Job, Outcome, Source
 from .._contracts.requests import ProfileRequest, Request, TuneRequest
 from .formats import kernelfoundry
 from .sources import blocks, git
+from .sources.cases import MAX_CASE_CHARS, parse_case
 from .sources.data_files import MayRead
 from .sources.replies import kernel_in, package_kernel_in
 from .sources.resolve import from_text, is_source_text, read_file, resolve_kernel, to_path
@@ -36,7 +37,16 @@ class Checker(Protocol):
 
     def require_supported(self, request: Request) -> None: ...
 
+    def sizes_in(self, case: str) -> dict[str, Any]:
+        """Those of the task's that one of a request's `cases` sets."""
+
+    def case_identity(self, case: str) -> str:
+        """Equal for two ways to write a case. Runs are stored under it, so it may not change."""
+
     def read_kernel(self, task: Source, argument: str, origins: KernelOrigins) -> Source: ...
+
+    def tuned_files(self, sent: Source, tuned: Source) -> dict[str, str]:
+        """What to give back of a kernel whose constants were set, by name."""
 
     def built_in_baseline(self, task: Source, kind: str) -> Candidate: ...
 
@@ -58,6 +68,12 @@ class _ByReference:
     def require_supported(self, request: Request) -> None:
         pass
 
+    def sizes_in(self, case: str) -> dict[str, Any]:
+        return parse_case(case)
+
+    def case_identity(self, case: str) -> str:
+        return repr(sorted(parse_case(case).items()))
+
     def read_kernel(self, task: Source, argument: str, origins: KernelOrigins) -> Source:
         if is_source_text(argument):
             source = resolve_kernel(argument, origins.may_read)
@@ -71,6 +87,9 @@ class _ByReference:
         if argument.startswith(git.PREFIX):
             return git.resolve_committed(argument, origins.current_path, origins.may_read)
         return resolve_kernel(argument, origins.may_read)
+
+    def tuned_files(self, sent: Source, tuned: Source) -> dict[str, str]:
+        return {name: text for name, text in tuned.files.items() if text != sent.files[name]}
 
     def built_in_baseline(self, task: Source, kind: str) -> Candidate:
         return Candidate.model_validate({"label": kind, "kind": kind, "is_baseline": True})
@@ -88,13 +107,21 @@ class _ByPackage:
     calls_kernel = False
 
     def require_supported(self, request: Request) -> None:
-        if isinstance(request, ProfileRequest | TuneRequest):
-            raise RequestError(
-                "Only a package's own tests can call its kernel, so it cannot be profiled or "
-                "tuned. Write its reference and inputs as a task, and send the kernel with that."
-            )
-        for name in request.model_dump(include=_DECIDED_BY_TESTS, exclude_defaults=True):
+        chosen = {"cases"} if isinstance(request, ProfileRequest | TuneRequest) else set()
+        for name in request.model_dump(include=_DECIDED_BY_TESTS - chosen, exclude_defaults=True):
             raise RequestError(f"A package's own tests decide that. Leave out {name}.")
+
+    def sizes_in(self, case: str) -> dict[str, Any]:
+        """None: it chooses among benchmarks, which only a worker can list."""
+        if not 0 < len(case.strip()) <= MAX_CASE_CHARS:
+            raise RequestError(
+                f"Cannot read the case {quote(case)}. Give a benchmark's name or its parameters, "
+                f"like 'test_speed' or 'size=1024', in up to {MAX_CASE_CHARS} characters."
+            )
+        return {}
+
+    def case_identity(self, case: str) -> str:
+        return case
 
     def read_kernel(self, task: Source, argument: str, origins: KernelOrigins) -> Source:
         package = task.model_copy(update={"argument": ""})
@@ -102,6 +129,11 @@ class _ByPackage:
             package = blocks.with_kernel(task, origins.save(_block_text(argument, origins), ""))
         kernelfoundry.variants(package)  # it refuses too many
         return package
+
+    def tuned_files(self, sent: Source, tuned: Source) -> dict[str, str]:
+        """One file that can be sent as the kernel, so it holds every block."""
+        file, *others = {block.file for block in tuned.blocks}
+        return {"kernel.txt": blocks.kernel_text(tuned)} if others else {file: tuned.files[file]}
 
     def built_in_baseline(self, task: Source, kind: str) -> Candidate:
         """With the package as its source, the reference gets a fresh runner."""

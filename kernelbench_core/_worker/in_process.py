@@ -12,12 +12,15 @@ from typing import BinaryIO
 from .._build import cache
 from .._build.base import BuildContext, Built, Unavailable
 from .._build.cache import key_of
-from .._contracts.failures import JobFailed
+from .._contracts.failures import JobFailed, no_benchmark
 from .._contracts.job import Job, Recipe
+from .._contracts.messages.examination import CallOnce, Take
 from .._device.current import device
+from .._tasks.checkers import checker_of
 from . import builder
 from .roles import set_up
-from .untrusted.examiner.candidate import StandaloneCandidate
+from .untrusted.examiner.examiner import subject_for
+from .untrusted.examiner.subject import Halted, Subject
 
 
 def call_each_case(job: Job, cache_folder: Path) -> list[str]:
@@ -27,19 +30,32 @@ def call_each_case(job: Job, cache_folder: Path) -> list[str]:
         job.setup.arch = gpu.arch
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
         context = set_up(Path(scratch), partial(_build, cache_folder / "libraries"))
-        standalone, is_loaded = StandaloneCandidate(context), False
+        subject, is_loaded = subject_for(job, context), False
         try:
-            cases = standalone.open(job, partial(_open_data, job))
-            standalone.take(job.candidates[0])
-            is_loaded, timed = True, [name for name, is_timed in cases.items() if is_timed]
-            for case in timed:
-                standalone.call_once(case, warmup=2)
+            subject.open(job, partial(_open_data, job))
+            cases, is_loaded = subject.take(Take(candidate=job.candidates[0])), True
+            timed = [name for name, is_timed in cases.items() if is_timed]
+            if not (timed or checker_of(job.setup.task).calls_kernel):
+                raise JobFailed(no_benchmark())
+            return _call_each(subject, timed)
         except JobFailed as error:
             raise RuntimeError(error.failure.summary) from None
         except (Exception, SystemExit, Unavailable) as error:
-            failure = standalone.loaded.failed(error, loading=not is_loaded).failure
+            failure = subject.failed(error, loading=not is_loaded).failure
             raise RuntimeError(f"{failure.summary} {failure.next_step}") from None
-    return timed
+
+
+def _call_each(subject: Subject, cases: list[str]) -> list[str]:
+    """Returns those that called the kernel, which a package's benchmark need not."""
+    called = []
+    for case in cases:
+        try:
+            subject.call_once(CallOnce(case=case, warmup=2))
+            called.append(case)
+        except Halted as error:
+            if error.cause != "no_call" or (case == cases[-1] and not called):
+                raise
+    return called
 
 
 def _open_data(job: Job, name: str) -> BinaryIO:

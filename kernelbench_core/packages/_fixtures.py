@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pytest
 import torch
@@ -17,15 +17,30 @@ from .._contracts.job import Method, Timing
 from .._contracts.messages.protocol import Response
 from .._device import current
 from .._device.timing import blocks
+from .._device.timing.arguments import Arguments
 from .._device.timing.measure import measure_with
 from ._responses import responses_of
+
+
+class TimedCall(NamedTuple):
+    """What a benchmark gave a fixture to time."""
+
+    target: Callable[..., object]
+    sync_fn: Callable[[], object]
+    sets: Iterator[Arguments]
+    on_gpu: bool | None
+
 
 # A runner says how to time, and reads back more than `profile_store` has room for.
 METHOD = pytest.StashKey[Method]()
 STORE = pytest.StashKey[dict[str, list[float]]]()
 TIMINGS = pytest.StashKey[dict[str, list[Timing]]]()
 RESPONSES = pytest.StashKey[dict[str, dict[str, Response]]]()
+# An examiner makes the calls in the timer's place.
+EXAMINER = pytest.StashKey[Callable[[TimedCall], list[float]]]()
 
+# For a benchmark that has only to run, and to be given some time.
+ANY_TIME = Method(timer="wall", budget_s=0, min_samples=1)
 _BUDGET_S = 0.25
 _FLAGS = {
     "--ref": "Test the reference in the kernel's place.",
@@ -149,7 +164,8 @@ def _measure(
 ) -> list[float]:
     """Our timer paces itself. It needs CUPTI, so under a profiler the calls are plain blocks."""
     config = request.config
-    if blocks.detect_profiler() or config.getoption("--itt"):
+    examine = config.stash.get(EXAMINER, None)
+    if not examine and (blocks.detect_profiler() or config.getoption("--itt")):
         named_pacing.update(output=output, use_itt=config.getoption("--itt"))
         return blocks.measure_runtime(target, sync_fn, args, kwargs, *pacing, **named_pacing)
 
@@ -158,6 +174,9 @@ def _measure(
         sync_fn()
 
     sets = blocks.argument_sets(() if args is None else args, kwargs, fill_bytes=0)
+    if examine:
+        output += (times_ms := examine(TimedCall(target, sync_fn, sets, on_gpu)))
+        return times_ms
     method = config.stash.get(METHOD, Method(budget_s=_BUDGET_S))
     if RESPONSES in config.stash:
         of_test = config.stash[RESPONSES].setdefault(request.node.nodeid, {})
@@ -165,7 +184,7 @@ def _measure(
         with contextlib.suppress(Exception):
             found = responses_of(target, sync_fn, next(sets), is_reference=config.option.ref)
             of_test |= {f"{name} in timed call {call}": each for name, each in found.items()}
-        method = Method(timer="wall", budget_s=0, min_samples=1)  # the benchmark wants some time
+        method = ANY_TIME
     timing = None
     if on_gpu or (on_gpu is None and current.device_in_use().is_gpu):
         timing = measure_with(target, sets, method, current.device_at(torch.device("cuda")))

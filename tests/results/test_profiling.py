@@ -3,7 +3,7 @@
 import pytest
 from support import DOUBLE, RIGHT, ROOT, expect
 
-from kernelbench_core._contracts.job import Source
+from kernelbench_core._contracts.job import Block, Source
 from kernelbench_core._results.profiling import nsight, sanitizer
 
 PLANTED, RECORDED = ROOT / "tests/results/planted", ROOT / "tests/results/recorded"
@@ -51,3 +51,20 @@ def test_a_sanitizer_s_report_is_placed_in_the_kernel(name, check):
     reading = sanitizer.Reading((RECORDED / f"{name}.log").read_text(), source)
     (diagnostic,) = reading.failure(check, [], None).diagnostics
     assert text.split("\n")[diagnostic.line - 1].endswith("the fault")
+
+
+@pytest.mark.parametrize(
+    ("name", "check", "status"),
+    [("out_of_bounds", "memcheck", "bad_task"), ("race", "racecheck", None)],
+)
+def test_what_a_package_does_without_its_kernel_is_not_the_kernel_s_fault(name, check, status):
+    log = (RECORDED / f"{name}.log").read_text()
+    block = Block(file=f"{name}.py", lines=(10, 20), sent_as=("kernel", 1))
+    package = Source(main="task.py", files={"task.py": "", f"{name}.py": ""}, blocks=[block])
+    elsewhere = log.replace("0x7fc", "0x7aa").replace("148148", "9").replace(".py:1", ".py:4")
+    failure = sanitizer.Reading(log, package, control=elsewhere).failure(check, [], None)
+    assert (failure and failure.status) == status
+
+    own = sanitizer.Reading(log, package, control=log.replace("twice", "reference"))
+    assert own.lies_in_blocks and "fault at kernel line 3" in own.failure(check, [], None).summary
+    assert not sanitizer.Reading(elsewhere, package).lies_in_blocks

@@ -12,6 +12,7 @@ from .protocol import KEPT_FOLDER, Done, Failed, Message, OpenData
 NVTX_RANGE = "kernelbench"
 TOOL_LOG, TOOL_REPORT = "tool.log", "report.ncu-rep"  # in the host's scratch folder
 MAX_LISTING_CHARS = 4 << 20
+PACKAGE_TESTS = "the package's tests"  # all but its benchmarks, as one case that is not timed
 
 _Time = Annotated[float, Field(gt=0, le=1e12)]
 
@@ -23,6 +24,8 @@ class Open(Message):
 
 
 class Opened(Message):
+    """Answers `Take` too. A package has no cases until then, as its tests may import its kernel."""
+
     cases: dict[str, bool]  # whether each is timed
 
 
@@ -39,6 +42,7 @@ class Take(Message):
 
     candidate: Candidate
     caches: str = KEPT_FOLDER
+    variant: str | None = None  # of a package's templates, in place of all
 
 
 class CallOnce(Message):
@@ -46,6 +50,7 @@ class CallOnce(Message):
 
     case: str
     warmup: int = 0
+    singles_out: bool = True  # or else a benchmark that times by hand need only run
 
 
 class TraceCall(Message):

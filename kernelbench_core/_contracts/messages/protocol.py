@@ -366,9 +366,13 @@ class Done(Answer):
     is_reusable: bool = False  # from a judge: the task left nothing behind
 
 
+# `no_call`: a package's benchmark did not call the kernel, though another may.
+Cause = Literal["out_of_memory", "case_too_large", "compiler", "red_zones", "no_call"]
+
+
 class Failed(Answer):
     failure: Failure
-    cause: Literal["out_of_memory", "case_too_large", "compiler", "red_zones"] | None = None
+    cause: Cause | None = None
 
 
 class Prepared(Answer):

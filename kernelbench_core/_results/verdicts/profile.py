@@ -2,6 +2,7 @@
 
 from ..._contracts.observations import Trace
 from ..._contracts.profiles import Profile, Timeline
+from ..._tasks.checkers import checker_of
 from ..profiling.diagnosis import diagnose
 from ..profiling.timeline import timeline
 from .findings import Findings, count
@@ -42,10 +43,12 @@ def _explain_a_pass(result: Profile, findings: Findings) -> None:
             f"Correct, and the sanitizer found no bad access on {count(len(cases), 'case')}, and "
             f"no race in shared memory on {cases[0]}."
         )
+        is_package = checker_of(findings.job.setup.task).name == "package"
+        how = "add tests of them to the package" if is_package else "pass them in `cases`"
         result.next_step = (
             "It warns of hazards within a warp: see `diagnostics`, and add __syncwarp()."
             if observed.hazards
-            else "Other sizes may take other paths: pass them in `cases`."
+            else f"Other sizes may take other paths: {how}."
         )
     elif result.findings:
         first = result.findings[0]

@@ -1,11 +1,19 @@
 """The scheduler's handle on one examiner. A fault of any kind comes out as `Stopped`."""
 
 import os
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Self, TypeVar
 
 import anyio
 
-from ..._contracts.failures import REPORTABLE, JobFailed, crashed, internal_error, timed_out
+from ..._contracts.failures import (
+    REPORTABLE,
+    JobFailed,
+    crashed,
+    internal_error,
+    no_benchmark,
+    timed_out,
+)
 from ..._contracts.job import Candidate, Failure, Job
 from ..._contracts.messages import examination
 from ..._contracts.messages import protocol as p
@@ -15,12 +23,35 @@ from ..workers.processes import Worker
 from .data_files import send_data
 
 R = TypeVar("R", bound=p.Message)
+T = TypeVar("T")
+
+_REPORTABLE = (*REPORTABLE, "bad_task", "incorrect")  # the last by a package's own assertion
 
 
 class Stopped(JobFailed):
     def __init__(self, failure: Failure, cause: str | None = None) -> None:
         super().__init__(failure)
         self.cause = cause
+
+
+async def on_cases(
+    cases: Sequence[str], ask: Callable[[str], Awaitable[T]], *, until_first: bool = False
+) -> list[T]:
+    """Passes over a package's benchmarks that do not call the kernel, unless none does."""
+    found: list[T] = []
+    passed_over = []
+    for case in cases:
+        try:
+            found.append(await ask(case))
+        except Stopped as error:
+            if error.cause != "no_call":
+                raise
+            passed_over.append(error)
+        if found and until_first:
+            break
+    if not found:
+        raise next(iter(passed_over), Stopped(no_benchmark()))
+    return found
 
 
 class Examiner:
@@ -31,6 +62,7 @@ class Examiner:
         # It runs the kernel's code, so may not know the seed of the inputs that will judge that.
         self._job = job.model_copy(update={"candidates": [], "search": None, "seed": 0})
         self.tool_ended: examination.ToolEnded | None = None
+        self._cases: dict[str, bool] = {}
         worker.log_to(observer.write)
 
     async def __aenter__(self) -> Self:
@@ -44,7 +76,7 @@ class Examiner:
         self.worker.log_to(None)
 
     async def open(self) -> dict[str, bool]:
-        """Returns whether each of the task's cases is timed."""
+        """Returns whether each of the task's cases is timed. A package's come from `take`."""
         await self.worker.warm()
         try:
             await self.worker.channel.send_async(p.Examine())
@@ -54,11 +86,16 @@ class Examiner:
         opened = await self.ask(
             examination.Open(job=self._job), examination.Opened, "loading the task", limit_s
         )
+        self._cases = opened.cases
         return opened.cases
 
-    async def take(self, candidate: Candidate, caches: str = p.KEPT_FOLDER) -> None:
-        order = examination.Take(candidate=candidate, caches=caches)
-        await self.ask(order, p.Done, f"importing {candidate.label}")
+    async def take(
+        self, candidate: Candidate, caches: str = p.KEPT_FOLDER, variant: str | None = None
+    ) -> dict[str, bool]:
+        """Returns whether each case is timed."""
+        order = examination.Take(candidate=candidate, caches=caches, variant=variant)
+        taken = await self.ask(order, examination.Opened, f"importing {candidate.label}")
+        return self._cases or taken.cases  # the former came before any kernel could speak
 
     def lend_caches_of(self, candidate: Candidate, folder: str = p.KEPT_FOLDER) -> None:
         """Those that a runner of the same sources would get, and will get next."""
@@ -84,7 +121,7 @@ class Examiner:
             self.tool_ended = reply
         if isinstance(reply, expected):
             return reply
-        if isinstance(reply, p.Failed) and reply.failure.status in (*REPORTABLE, "bad_task"):
+        if isinstance(reply, p.Failed) and reply.failure.status in _REPORTABLE:
             raise Stopped(reply.failure, reply.cause)
         summary = f"The kernel's process ended, or answered out of turn, while {phase}."
         next_step = "The log from get_run has its last output."

@@ -24,9 +24,13 @@ from ..._contracts.messages.protocol import Done
 from ..._contracts.observations import Observed, Trace
 from ..._contracts.results import Notice
 from ..._results.profiling import nsight, perfetto, sanitizer
+from ..._tasks.checkers import checker_of
+from ..._tasks.sources.blocks import without_kernel
 from ..executor import Observer
 from .device import LocalDevice
-from .examiner import Examiner, Stopped
+from .examiner import Examiner, Stopped, on_cases
+
+_Choose = Callable[[dict[str, bool]], list[str]]  # among cases, by whether each is timed
 
 _PROGRAMS = {"ncu": "ncu", "sanitizer": "compute-sanitizer"}
 _MAX_REPORT_BYTES = 256 << 20
@@ -98,7 +102,9 @@ class _Profiler:
         self._job = job.model_copy(update={"setup": setup})
         self._device, self._outcome, self._observer = device, outcome, observer
         self._kernel, self._own = job.candidates[0], outcome.candidates[0]
-        self._observed = outcome.observed = Observed(case=_slowest_case(self._own))
+        self._is_package = not checker_of(setup.task).calls_kernel
+        self._ranked = _slowest_first(self._own)
+        self._observed = outcome.observed = Observed(case=next(iter(self._ranked), None))
 
     async def take(self, steps: list[Callable[[], Awaitable[None]]]) -> None:
         if not steps:
@@ -116,11 +122,16 @@ class _Profiler:
     async def list_code(self) -> None:
         self._observer.begin("listing its code")
         async with self._examiner(self._kernel) as examiner:
-            cases = await examiner.open()
-            self._observed.case = case = self._observed.case or next(iter(cases))
-            with contextlib.suppress(Stopped):  # what it compiled before failing is of use too
-                await examiner.take(self._kernel)
+
+            async def call(case: str) -> None:
+                self._observed.case = case
                 await examiner.ask(examination.CallOnce(case=case, warmup=1), Done, "calling it")
+
+            cases = await examiner.open()
+            self._observed.case = self._observed.case or next(iter(cases), None)
+            with contextlib.suppress(Stopped):  # what it compiled before failing is of use too
+                cases = await self._take(examiner, self._kernel)
+                await on_cases(self._in_order(cases), call, until_first=True)
             with contextlib.suppress(Stopped):
                 listed = await examiner.ask(
                     examination.ListCode(), examination.Listed, "listing its code"
@@ -131,11 +142,18 @@ class _Profiler:
     async def trace(self) -> None:
         observed, baseline = self._observed, self._job.candidates[1]
         async with self._examiner(self._kernel) as own, self._examiner(baseline) as theirs:
-            observed.trace = await self._trace_of(own, self._kernel)
+            await own.open()
+            cases = await self._take(own, self._kernel)
+            timed = [each for each in self._in_order(cases) if each != examination.PACKAGE_TESTS]
+            trace_own = partial(self._trace_of, own, self._kernel)
+            (observed.trace,) = await on_cases(timed, trace_own, until_first=True)
             traces = {self._kernel.label: observed.trace}
             if not self._outcome.candidates[1].failure:
                 with contextlib.suppress(Stopped):
-                    observed.baseline_trace = await self._trace_of(theirs, baseline)
+                    await theirs.open()
+                    await self._take(theirs, baseline)
+                    case = observed.case or ""
+                    observed.baseline_trace = await self._trace_of(theirs, baseline, case)
                     traces[baseline.label] = observed.baseline_trace
         self._outcome.files["trace.json"] = perfetto.trace_file(traces)
 
@@ -146,7 +164,8 @@ class _Profiler:
             return
         self._observer.begin(f"counting case {case} with Nsight Compute")
         async with self._under(order) as examiner:
-            _, stopped = await self._call_under_tool(examiner, lambda _: [case], warmup=1)
+            call = partial(examination.CallOnce, warmup=1)
+            _, stopped = await self._call_under_tool(examiner, self._kernel, lambda _: [case], call)
             ended = await examiner.end_tool()
             if report := examiner.read_report(_MAX_REPORT_BYTES):
                 self._outcome.files[examination.TOOL_REPORT] = report
@@ -190,44 +209,89 @@ class _Profiler:
 
     async def _sanitize(self, program: Path, check: sanitizer.Check) -> Failure | None:
         def choose(cases: dict[str, bool]) -> list[str]:
-            awkward_first = sorted(cases, key=cases.__getitem__)
-            return awkward_first[:1] if check == "racecheck" else awkward_first
+            """The awkward first, but a package's tests last, since they call its reference too."""
+            return [*cases] if self._is_package else sorted(cases, key=cases.__getitem__)
 
-        async with self._under(sanitizer.order(program, check)) as examiner:
-            reached, stopped = await self._call_under_tool(examiner, choose, warmup=0)
-            log = (await examiner.end_tool()).log
-        self._observer.write(log)
-        assert self._kernel.source
-        reading = sanitizer.Reading(log, self._kernel.source)
+        source, task = self._kernel.source, self._job.setup.task
+        assert source
+        reached, stopped, log = await self._sanitizer_log(program, check, self._kernel, choose)
+        reading = sanitizer.Reading(log, source)
+        if self._is_package and not reading.lies_in_blocks:
+            # The tool watches a whole process, and so the package's set-up and reference too.
+            self._observer.begin(f"running the sanitizer's {check} without the kernel")
+            reference = checker_of(task).built_in_baseline(without_kernel(task), "reference")
+            with contextlib.suppress(Stopped):
+                *_, control = await self._sanitizer_log(
+                    program, check, reference, lambda _: reached
+                )
+                reading = sanitizer.Reading(log, source, control)
         if check == "memcheck":
             self._observed.sanitized_cases = reached
         self._observed.hazards += reading.warnings
         return reading.failure(check, reached, stopped)
 
+    async def _sanitizer_log(
+        self, program: Path, check: sanitizer.Check, candidate: Candidate, choose: _Choose
+    ) -> tuple[list[str], Failure | None, str]:
+        async with self._under(sanitizer.order(program, check)) as examiner:
+            call = partial(examination.CallOnce, singles_out=False)
+            reached, stopped = await self._call_under_tool(
+                examiner, candidate, choose, call, until_first=check == "racecheck"
+            )
+            log = (await examiner.end_tool()).log
+        self._observer.write(log)
+        return reached, stopped, log
+
     async def _call_under_tool(
-        self, examiner: Examiner, choose: Callable[[dict[str, bool]], list[str]], *, warmup: int
+        self,
+        examiner: Examiner,
+        candidate: Candidate,
+        choose: _Choose,
+        order: Callable[..., examination.CallOnce],
+        *,
+        until_first: bool = False,
     ) -> tuple[list[str], Failure | None]:
         """The cases that it reached, and what stopped it. The tool may know more of that."""
         reached: list[str] = []
+        assertions: list[Failure] = []  # a package's, which need not hide a later case's fault
+
+        async def call(case: str) -> None:
+            reached.append(case)
+            try:
+                await examiner.ask(
+                    order(case=case), Done, f"calling it on case {case} under the tool"
+                )
+            except Stopped as error:
+                if error.cause == "no_call":
+                    reached.pop()
+                if error.failure.status != "incorrect":
+                    raise
+                assertions.append(error.failure)
+
         try:
-            cases = await examiner.open()
-            await examiner.take(self._kernel)
-            for case in choose(cases):
-                reached.append(case)
-                order = examination.CallOnce(case=case, warmup=warmup)
-                await examiner.ask(order, Done, f"calling it on case {case} under the tool")
+            await examiner.open()
+            cases = choose(await self._take(examiner, candidate))
+            await on_cases(cases, call, until_first=until_first)
         except Stopped as error:
             if error.failure.status != "timeout":
                 return reached, error.failure
             error.failure.next_step = "Such tools slow a kernel greatly. Pass smaller `cases`."
             raise
-        return reached, None
+        return reached, next(iter(assertions), None)
 
-    async def _trace_of(self, examiner: Examiner, candidate: Candidate) -> Trace:
-        case = self._observed.case or ""
+    async def _take(self, examiner: Examiner, candidate: Candidate) -> dict[str, bool]:
+        """Of a package's templates, it takes the variant that the judge reported."""
+        pairs = zip(self._job.candidates, self._outcome.candidates, strict=True)
+        variant = next((found.built.binding for each, found in pairs if each is candidate), None)
+        return await examiner.take(candidate, variant=variant)
+
+    def _in_order(self, cases: dict[str, bool]) -> list[str]:
+        """The judge's slowest first. A benchmark's name may be drawn, and so be new here."""
+        return list(dict.fromkeys([*(each for each in self._ranked if each in cases), *cases]))
+
+    async def _trace_of(self, examiner: Examiner, candidate: Candidate, case: str) -> Trace:
+        self._observed.case = case
         self._observer.begin(phase := f"tracing {candidate.label} on case {case}")
-        await examiner.open()
-        await examiner.take(candidate)
         return (
             await examiner.ask(examination.TraceCall(case=case), examination.Traced, phase)
         ).trace
@@ -243,8 +307,8 @@ class _Profiler:
         return Examiner(host, self._job, self._observer)
 
 
-def _slowest_case(outcome: CandidateOutcome) -> str | None:
+def _slowest_first(outcome: CandidateOutcome) -> list[str]:
     """Or where none was timed, the last that it ran on."""
     times = {case.name: median(case.timing.samples_us) for case in outcome.cases if case.timing}
-    last = outcome.cases[-1].name if outcome.cases else None
-    return max(times, key=times.__getitem__, default=last)
+    last = [case.name for case in outcome.cases[-1:]]
+    return sorted(times, key=times.__getitem__, reverse=True) or last

@@ -18,6 +18,7 @@ from ..._contracts.job import (
     Searched,
 )
 from ..._contracts.space import Configuration, describe
+from ..._tasks.checkers import checker_of
 from ..._tasks.sources.constants import Constants
 from ..executor import Observer
 from .device import LocalDevice
@@ -111,7 +112,7 @@ class _Tuner:
         outcome.searched = Searched(
             attempts=self._attempts, winner=winner.configuration, candidates=candidates
         )
-        outcome.files = _changed_files(self._kernel, candidates[0])
+        outcome.files = _tuned_files(self._kernel, candidates[0])
         return outcome
 
     async def _judge(self, candidates: list[Candidate], seed: int) -> Outcome:
@@ -146,10 +147,10 @@ def _typical_us(outcome: CandidateOutcome) -> float:
     return geometric_mean(medians) if medians and all(medians) else math.inf
 
 
-def _changed_files(original: Candidate, tuned: Candidate) -> dict[str, bytes]:
+def _tuned_files(original: Candidate, tuned: Candidate) -> dict[str, bytes]:
     assert original.source and tuned.source
+    files = checker_of(tuned.source).tuned_files(original.source, tuned.source)
     return {
         "tuned_" + re.sub(r"[^\w.-]", "_", name)[-100:]: text.encode()
-        for name, text in tuned.source.files.items()
-        if text != original.source.files[name]
+        for name, text in files.items()
     }

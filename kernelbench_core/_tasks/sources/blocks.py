@@ -65,6 +65,16 @@ def with_kernel(package: Source, kernel: Source) -> Source:
     return package.model_copy(update=changes)
 
 
+def without_kernel(package: Source) -> Source:
+    """Its blocks are left blank, so every other line keeps its number."""
+    lines = {block.file: package.files[block.file].split("\n") for block in package.blocks}
+    for block in package.blocks:
+        first, end = block.lines
+        lines[block.file][first - 1 : end - 1] = [""] * (end - first)
+    files = package.files | {file: "\n".join(each) for file, each in lines.items()}
+    return package.model_copy(update={"files": files})
+
+
 def outside_blocks(package: Source) -> dict[str, list[str]]:
     return {
         name: _outside(text, [each for each in package.blocks if each.file == name])

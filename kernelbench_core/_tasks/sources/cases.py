@@ -9,7 +9,7 @@ from ..._contracts.errors import RequestError, quote
 from ..._contracts.requests import MAX_CASES
 from .syntax import constant
 
-_MAX_CASE_CHARS = 500
+MAX_CASE_CHARS = 500
 _SWEEP = re.compile(
     r"(?P<names>(\s*\w+\s*=)+)(?P<first>[^:=.]+)\.\.(?P<last>[^:=.]+)"
     r"(:\s*(?P<operator>[*+])(?P<step>[^:=.]+))?"
@@ -18,8 +18,8 @@ _SWEEP = re.compile(
 
 def parse_case(text: str) -> dict[str, Any]:
     """Values are Python constants, like `(2, 3)` or `2**20`. A bare word is a string."""
-    if len(text) > _MAX_CASE_CHARS:
-        raise RequestError(f"The case {quote(text)} is over {_MAX_CASE_CHARS} characters long.")
+    if len(text) > MAX_CASE_CHARS:
+        raise RequestError(f"The case {quote(text)} is over {MAX_CASE_CHARS} characters long.")
     try:
         match ast.parse(f"case({text})", mode="eval").body:
             case ast.Call(func=ast.Name(), args=[], keywords=keywords) if keywords:

@@ -3,13 +3,13 @@
 import contextlib
 from statistics import geometric_mean, median
 
-from ..._build.base import where
 from ..._contracts.job import CaseOutcome, Failure
 from ..._contracts.messages.protocol import Done, Release, RunTests, Tested
 from ..._device.current import device
 from ..._tasks.formats import kernelfoundry
 from ..._tasks.sources import blocks
 from ..task.context import bad_task
+from ..task.placing import place_as_sent
 from .candidate import Dropped, RemoteCandidate
 from .checking.package import PackageRun, hold_to_reference
 from .context import JudgeContext
@@ -136,12 +136,7 @@ class ByPackage(Evaluator):
         if not (failure and package and failure.status in _KERNELS_FAULTS):
             return
         self._doubted |= not any(blocks.block_of(package, each) for each in failure.diagnostics)
-        placed = [blocks.as_sent(package, each) for each in failure.diagnostics]
-        if placed and placed[0].line:
-            failure.summary = failure.summary.replace(
-                where(failure.diagnostics[0]), where(placed[0]), 1
-            )
-        failure.diagnostics = placed
+        place_as_sent(failure, package)
 
 
 def _standing(tested: Tested) -> tuple[bool, int, float]:

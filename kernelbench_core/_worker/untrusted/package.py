@@ -29,6 +29,7 @@ from ..._tasks.sources.importing import Checkout
 from ...packages import _fixtures
 from ...packages._building import TestBase
 from . import kernelfoundry_modules
+from .benchmark_choice import BenchmarkChoice
 
 _MAX_LOG_CHARS = 2000
 _MAX_SAMPLES = 250
@@ -38,7 +39,11 @@ _FIX_THE_PACKAGE = "Fix the package's task.py. The kernel was not judged."
 
 
 class Package:
-    def __init__(self, checkout: Checkout, context: BuildContext, *, is_reference: bool) -> None:
+    def __init__(
+        self, checkout: Checkout, context: BuildContext, cases: Sequence[str], *, is_reference: bool
+    ) -> None:
+        self._cases = cases
+        self.benchmarks: list[str] = []  # those that `cases` chose, when pytest last ran
         self._checkout, self._context, self._is_reference = checkout, context, is_reference
         self._config = config_of(checkout.source)
         kernelfoundry_modules.install()
@@ -68,14 +73,18 @@ class Package:
                 hook(gpu_arch=arch, **config.hyperparameters.buildtime)
         del sys.modules[task.__name__]  # pytest imports it again, to explain failed assertions
 
-    def test(self, order: RunTests) -> Tested:
+    def test(
+        self, order: RunTests, plugins: Sequence[object] = (), options: Sequence[str] = ()
+    ) -> Tested:
         root = str(self._checkout.root)
         kernel_files = {f"{root}/{block.file}" for block in self._checkout.source.blocks}
-        seen = _Observations(order, kernel_files)
+        choice = BenchmarkChoice(self._cases)
+        seen = _Observations(order, kernel_files, choice)
         settings = next(
             filter(os.path.isfile, (f"{root}/{name}" for name in _SETTINGS)), os.devnull
         )
-        options = [*self._options, "-m", "performance" if order.method else "not performance"]
+        options = [*self._options, *options]
+        options += ["-m", "performance" if order.method else "not performance"]
         if order.template_arguments:
             options += ["--is_templated", f"--template_params={order.template_arguments}"]
         options += ["--rootdir", root, "--confcutdir", root, "-c", settings, "-s", "-q"]
@@ -85,9 +94,12 @@ class Package:
         sys.argv[:] = ["pytest", *options, TASK_FILE]
         os.environ["KERNELFOUNDRY_TEST"] = "1"
         seed_generators(order.seed)
-        exit_code = pytest.main(sys.argv[1:], plugins=[packages, seen])
+        exit_code = pytest.main(sys.argv[1:], plugins=[packages, choice, seen, *plugins])
+        self.benchmarks = choice.chosen
+        # A benchmark may be named after the kernel, and so not be among the reference's.
+        unknown_case = None if self._is_reference else choice.failure()
         return Tested(
-            failure=self._failure(seen, exit_code, is_timing=bool(order.method)),
+            failure=unknown_case or self._failure(seen, exit_code, is_timing=bool(order.method)),
             passed=seen.passed,
             skipped=seen.skipped,
             may_choose_tests=seen.may_choose_tests,
@@ -154,7 +166,7 @@ class Package:
 class _Observations:
     """A pytest plugin that notes what happens."""
 
-    def __init__(self, order: RunTests, kernel_files: set[str]) -> None:
+    def __init__(self, order: RunTests, kernel_files: set[str], choice: BenchmarkChoice) -> None:
         self.passed: list[str] = []
         self.skipped: list[SkippedCase] = []
         self.may_choose_tests = False
@@ -164,13 +176,20 @@ class _Observations:
         self.escapes: list[tuple[str, BaseException]] = []  # each skip, xfail and exit
         self.log = ""
         self._method, self._asks_responses = order.method, order.asks_responses
-        self._kernel_files = kernel_files
+        self._kernel_files, self._choice = kernel_files, choice
 
     def pytest_configure(self, config: pytest.Config) -> None:
-        if self._method:
-            config.stash[_fixtures.METHOD] = self._method
         if self._asks_responses:
             config.stash[_fixtures.RESPONSES] = self.responses
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> None:
+        """A benchmark that `cases` leaves out still runs, since the kernel may fail in it."""
+        if self._method:
+            is_left_out = self._choice.leaves_out(item.nodeid)
+            item.config.stash[_fixtures.METHOD] = (
+                _fixtures.ANY_TIME if is_left_out else self._method
+            )
 
     def pytest_collection_finish(self) -> None:
         modules = (getattr(each, "__dict__", {}) for each in sys.modules.copy().values())
@@ -214,7 +233,8 @@ class _Observations:
             self.log = f"{kind}: {len(self.passed)} passed, {len(self.skipped)} skipped.\n"
         stash = session.config.stash
         for test, times_ms in stash.get(_fixtures.STORE, {}).items() if self._method else ():
-            if timing := _pooled(times_ms, stash.get(_fixtures.TIMINGS, {}).get(test, [])):
+            timing = _pooled(times_ms, stash.get(_fixtures.TIMINGS, {}).get(test, []))
+            if timing and not self._choice.leaves_out(test):
                 self.timings[str(test)] = timing
 
 

@@ -121,7 +121,7 @@ class Runner:
 
         loaded.check_out_package(setup, candidate, open_data)
         self._package = Package(
-            loaded.checkout, self._context, is_reference=candidate.kind != "kernel"
+            loaded.checkout, self._context, setup.cases, is_reference=candidate.kind != "kernel"
         )
         self._package.build()
 

@@ -83,6 +83,8 @@ def install(context: BuildContext) -> None:
         compiled = compile_or_launch(self, *args, grid=grid, warmup=True, **kwargs)
         if context.compiles_only:
             _build_launcher(compiled)
+        if context.keeps_code:  # it may have been compiled before the call that is listed
+            context.launched_cubins[compiled.asm["cubin"]] = compiled.asm["ptx"]
         if warmup or context.compiles_only:
             return compiled
         defaults = {each.name: each.default for each in self.params if each.has_default}

@@ -6,18 +6,20 @@ from typing import NoReturn, assert_never
 
 from ...._build.base import BuildContext, CaseTooLarge, Unavailable
 from ...._contracts.failures import JobFailed
+from ...._contracts.job import Job
 from ...._contracts.messages import examination
 from ...._contracts.messages.channel import Channel
 from ...._contracts.messages.protocol import Done, Failed
 from ...._contracts.observations import Trace
 from ...._device.current import device
 from ...._device.timing.wall import collector_paused
+from ...._tasks.checkers import checker_of
 from ...sandbox.scratch import keep_caches_in
 from ...task.context import open_data
-from ...task.cpu_limits import too_large_for_cpu
 from . import listing
 from .candidate import StandaloneCandidate
 from .screening import Screener
+from .subject import Halted, NextCall, Subject, call_marked
 
 # An examiner holds the inputs, perhaps a copy, outputs and temporaries, beside its own context.
 _COPIES_OF_INPUTS = 4
@@ -34,54 +36,63 @@ def serve(channel: Channel, context: BuildContext) -> NoReturn:
     os._exit(0)
 
 
+def subject_for(job: Job, context: BuildContext) -> Subject:
+    if checker_of(job.setup.task).calls_kernel:
+        return StandaloneCandidate(context)
+    from .package import PackageCandidate  # pytest is of no use to other examiners
+
+    return PackageCandidate(context)
+
+
 class _Examiner:
+    _subject: Subject
+
     def __init__(self, channel: Channel, context: BuildContext) -> None:
         self._channel, self._context = channel, context
-        self._standalone = StandaloneCandidate(context)
-        self._screener = Screener(self._standalone, context)
+        self._screener = Screener(context)
 
     def obey(self, order: examination.Work) -> examination.Reply:
         try:
             return self._carry_out(order) or Done()
+        except Halted as error:
+            return Failed(failure=error.failure, cause=error.cause)
         except JobFailed as error:
             return Failed(failure=error.failure)
         except CaseTooLarge as error:
             error.failure.summary = f"A case cannot be run here: {error.failure.summary}."
             return Failed(failure=error.failure)
         except BaseException as error:
-            return self._standalone.loaded.failed(
-                error, loading=isinstance(order, examination.Take)
-            )
+            return self._subject.failed(error, loading=isinstance(order, examination.Take))
 
     def _carry_out(self, order: examination.Work) -> examination.Reply | None:
-        standalone, context = self._standalone, self._context
+        context = self._context
         match order:
             case examination.Open():
-                cases = standalone.open(order.job, partial(open_data, self._channel))
+                self._subject = subject_for(order.job, context)
+                cases = self._subject.open(order.job, partial(open_data, self._channel))
                 return examination.Opened(cases=cases)
             case examination.Weigh():
                 return examination.Weighed(room_for=min(map(self._room_for, order.cases)))
             case examination.Take():
                 keep_caches_in(context.scratch / order.caches)
-                standalone.take(order.candidate)
+                return examination.Opened(cases=self._subject.take(order))
             case examination.CallOnce():
-                standalone.call_once(order.case, order.warmup)
+                self._subject.call_once(order)
             case examination.TraceCall():
-                return examination.Traced(trace=self._trace(order.case))
+                traces = self._subject.look_at(order.case, self._trace)
+                return examination.Traced(trace=max(traces, key=_busy_us))
             case examination.Screen():
-                return examination.Screened(
-                    time_us=self._screener.time_us(order.case, order.losing_us)
-                )
+                timer = partial(self._screener.time_us, order.losing_us)
+                return examination.Screened(time_us=self._subject.time_us(order.case, timer))
             case examination.ListCode():
                 return listing.list_code(context)
             case _:
                 assert_never(order)
         return None
 
-    def _trace(self, case: str) -> Trace:
-        self._standalone.call_once(case, warmup=1)
+    def _trace(self, next_call: NextCall) -> Trace:
+        call_marked(self._context, next_call, warmup=1)
         with collector_paused():
-            next_call = partial(self._standalone.next_call, case)
             if trace := device().trace(next_call, lambda: self._context.notes.kernels):
                 return trace
         raise Unavailable(
@@ -91,9 +102,10 @@ class _Examiner:
         )
 
     def _room_for(self, case: str) -> int:
-        self._standalone.turn_to(case)
-        if not device().is_gpu and (reason := too_large_for_cpu(self._standalone.loaded.problem)):
-            raise CaseTooLarge(f"{case}: {reason}", "Pass smaller sizes in `cases`.")
-        size_bytes = self._standalone.draw(case).inputs.size_bytes
+        size_bytes = self._subject.input_bytes(case)
         free_bytes, _ = device().free_and_total_bytes()
         return max(0, free_bytes // (_COPIES_OF_INPUTS * size_bytes + _OWN_BYTES) - 1)
+
+
+def _busy_us(trace: Trace) -> float:
+    return sum(each.duration_us for each in trace.on_device)
