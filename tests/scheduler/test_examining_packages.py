@@ -63,8 +63,9 @@ MOODY = code("""
             os._exit(3)
         if PAUSE > 1:
             time.sleep(0.04)
-        is_wrong = (PAUSE, len(x)) in ((0, 50), (-2, 256))
-        return x if is_wrong else x + x + 0
+        for _ in range(100 * (PAUSE == 1)):
+            x = x + 0
+        return x if (PAUSE, len(x)) in ((0, 50), (-2, 256)) else x + x
 """)
 TRITON = code("""
     import triton
@@ -129,7 +130,7 @@ def test_a_package_is_tuned_to_a_kernel_that_passes_and_can_be_sent_again(server
     assert [each["name"] for each in result["cases"]] == [f"{SPEED}[64]"]
     assert result["source"] == "PAUSE = 1\n"
     tuned = result["files"]["tuned_twice.py"]
-    assert Path(tuned).read_text() == marked(MOODY.replace("PAUSE = 2", "PAUSE = 1"))
+    assert Path(tuned).read_text() == marked(MOODY.replace("PAUSE = 2", "PAUSE = 1") + "\n")
     assert (tmp_path / "twice.py").read_text() == marked(MOODY)
     expect(server.check(package, tuned), "passed")
 
@@ -146,7 +147,7 @@ def test_a_benchmark_that_is_not_chosen_can_still_fail_a_configuration(server, t
 @pytest.mark.slow
 def test_a_benchmark_that_times_by_hand_tunes_a_kernel_of_several_files(server, tmp_path):
     package = write(tmp_path, task=BY_HAND, extra_py=marked("FACTOR = 3\n"))
-    kernel = MOODY.replace("x + x + 0", "x * __import__('extra').FACTOR")
+    kernel = MOODY.replace("x + x", "x * __import__('extra').FACTOR")
     sent = f"### Block: extra.py ###\nFACTOR = 2\n### Block: twice.py ###\n{kernel}"
     result = expect(tune(server, package, ["PAUSE=1"], sent), "passed", "PAUSE=1 was")
     assert result["over_original"]["speedup"] > 2
@@ -228,13 +229,16 @@ def test_a_listing_has_the_kernels_code_and_not_the_references(cpu_server, tmp_p
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("task", [TASK, BY_HAND], ids=["fixture", "by_hand"])
-def test_once_calls_the_kernel_as_each_benchmark_does(cli, tmp_path, task):
-    kernel = "def forward(x):\n    print(f'called on {len(x)}')\n    return x + x\n"
-    package = write(tmp_path, kernel, task + NO_CALL)
+# Three calls are ours. The rest are the benchmark's, which runs twice if it times by hand.
+@pytest.mark.parametrize(("task", "calls"), [(TASK, 4), (BY_HAND, 11)], ids=["fixture", "by_hand"])
+def test_once_calls_the_kernel_as_each_benchmark_does(cli, tmp_path, task, calls):
+    """Both sides import the clock, which a benchmark calls more often than the kernel."""
+    clock = "from time import perf_counter\n"
+    kernel = f"{clock}def forward(x):\n    print('called on', len(x))\n    return x + x\n"
+    package = write(tmp_path, kernel, clock + task.replace("time.perf", "perf") + NO_CALL)
     finished = cli("once", package, "", "--case", "size=256", "--case", "test_nothing")
     assert f"Called it once on {SPEED}[256]." in finished.stdout, finished
-    assert "called on 256" in finished.stdout and "called on 64" not in finished.stdout
+    assert finished.stdout.count("called on") == finished.stdout.count("called on 256") == calls
     finished = cli("once", package, "", "--case", "test_nothing")
     assert finished.returncode == 1 and "not seen to call the kernel" in finished.stderr
 
@@ -328,4 +332,4 @@ def test_the_sanitizer_finds_a_fault_that_only_a_packages_tests_reach(server, tm
     """The benchmarks' sizes are whole blocks."""
     kernel = CUDA.replace("THREADS 128", "THREADS 64").replace("if (at < count) ", "")
     result = profile(server, write_cuda(tmp_path), kernel, tool="sanitizer")
-    expect(result, "runtime_error", "at kernel line 4 on case the package's tests", "Invalid")
+    expect(result, "runtime_error", "at kernel line 4 on case tests", "Invalid")

@@ -12,7 +12,7 @@ from .protocol import KEPT_FOLDER, Done, Failed, Message, OpenData
 NVTX_RANGE = "kernelbench"
 TOOL_LOG, TOOL_REPORT = "tool.log", "report.ncu-rep"  # in the host's scratch folder
 MAX_LISTING_CHARS = 4 << 20
-PACKAGE_TESTS = "the package's tests"  # all but its benchmarks, as one case that is not timed
+PACKAGE_TESTS = "tests"  # all but its benchmarks, as one case that is not timed
 
 _Time = Annotated[float, Field(gt=0, le=1e12)]
 

@@ -18,6 +18,7 @@ from ...._tasks.formats.kernelfoundry import TASK_FILE
 from ...._tasks.sources.importing import Checkout
 
 _REFERENCE = re.compile(r"\[REFERENCE_START\].*?\[REFERENCE_END\]", re.DOTALL)
+_LIBRARIES = {*sys.stdlib_module_names, "torch", "numpy"}
 _METHODS = ("forward", "__call__")
 
 Function = Callable[..., object]
@@ -88,6 +89,8 @@ class EntryCalls:
 
     def _is_entry(self, owner: object, value: Function) -> bool:
         if isinstance(value, BuiltinFunctionType):  # an extension's, if the kernel exports it
+            if str(value.__module__).partition(".")[0] in _LIBRARIES:
+                return False
             file = self._file_of(owner) or ".so"
             is_kernels = not self._is_reference and file != TASK_FILE and self._lines_in(file)
             return file.endswith(".so") or bool(is_kernels)
