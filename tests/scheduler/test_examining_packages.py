@@ -1,6 +1,7 @@
 """`profile`, `tune` and `once` on packages, whose own benchmarks call the kernel."""
 
 import json
+import shlex
 import shutil
 from pathlib import Path
 
@@ -54,7 +55,8 @@ NO_CALL = """
 """
 SPEED = "task.py::TestTwice::test_speed"
 
-# Every value but 1 is slower or wrong, and those that are wrong are fast.
+# Every value but 1 is slower or wrong, and those that are wrong are fast. Only a CPU's timer
+# counts the sleep.
 MOODY = code("""
     import os, time
     PAUSE = 2
@@ -122,9 +124,9 @@ def statuses(result):
     return {each["configuration"]: each["status"] for each in result["failures"]}
 
 
-def test_a_package_is_tuned_to_a_kernel_that_passes_and_can_be_sent_again(server, tmp_path):
+def test_a_package_is_tuned_to_a_kernel_that_passes_and_can_be_sent_again(cpu_server, tmp_path):
     package, wrong = write(tmp_path), MOODY.replace("PAUSE = 2", "PAUSE = 0")
-    result = tune(server, package, ["PAUSE=-1,1,2"], wrong, cases=["size=64"])
+    result = tune(cpu_server, package, ["PAUSE=-1,1,2"], wrong, cases=["size=64"])
     expect(result, "passed", "PAUSE=1 was the fastest", "package's 3 tests")
     assert statuses(result) == {"PAUSE=-1": "runtime_error", "PAUSE=0": "incorrect"}
     assert [each["name"] for each in result["cases"]] == [f"{SPEED}[64]"]
@@ -132,36 +134,40 @@ def test_a_package_is_tuned_to_a_kernel_that_passes_and_can_be_sent_again(server
     tuned = result["files"]["tuned_twice.py"]
     assert Path(tuned).read_text() == marked(MOODY.replace("PAUSE = 2", "PAUSE = 1") + "\n")
     assert (tmp_path / "twice.py").read_text() == marked(MOODY)
-    expect(server.check(package, tuned), "passed")
+    expect(cpu_server.check(package, tuned), "passed")
 
 
 @pytest.mark.slow
-def test_a_benchmark_that_is_not_chosen_can_still_fail_a_configuration(server, tmp_path):
+def test_a_benchmark_that_is_not_chosen_can_still_fail_a_configuration(cpu_server, cli, tmp_path):
     package, options = write(tmp_path), {"cases": ["test_speed[64]"]}
-    result = expect(tune(server, package, ["PAUSE=-2"], **options), "passed")
+    result = expect(tune(cpu_server, package, ["PAUSE=-2"], **options), "passed")
     assert result["winner"] == {"PAUSE": "2"} and statuses(result) == {"PAUSE=-2": "incorrect"}
-    assert tune(server, package, [], **options)["reused_from"] == result["run_id"]
-    assert "Give a space" in server.error("tune", task=package, kernel="")
+    assert tune(cpu_server, package, [], **options)["reused_from"] == result["run_id"]
+    repeated = cli(*shlex.split(result["repro"])[1:], "--json")
+    assert json.loads(repeated.stdout)["winner"] == result["winner"]
+    assert "Give a space" in cpu_server.error("tune", task=package, kernel="")
 
 
 @pytest.mark.slow
-def test_a_benchmark_that_times_by_hand_tunes_a_kernel_of_several_files(server, tmp_path):
+def test_a_benchmark_that_times_by_hand_tunes_a_kernel_of_several_files(cpu_server, tmp_path):
     package = write(tmp_path, task=BY_HAND, extra_py=marked("FACTOR = 3\n"))
     kernel = MOODY.replace("x + x", "x * __import__('extra').FACTOR")
     sent = f"### Block: extra.py ###\nFACTOR = 2\n### Block: twice.py ###\n{kernel}"
-    result = expect(tune(server, package, ["PAUSE=1"], sent), "passed", "PAUSE=1 was")
+    result = expect(tune(cpu_server, package, ["PAUSE=1"], sent), "passed", "PAUSE=1 was")
     assert result["over_original"]["speedup"] > 2
     for again in (result["files"]["tuned_kernel.txt"], f"run:{result['run_id']}"):
-        verdict = expect(server.test(package, again), "passed")
+        verdict = expect(cpu_server.test(package, again), "passed")
         assert verdict["cases"][0]["kernel_us"] < 40_000
 
 
 @pytest.mark.slow
-def test_template_variants_are_searched_with_the_constants(server, tmp_path):
+def test_template_variants_are_searched_with_the_constants(cpu_server, tmp_path):
     kernel = MOODY.replace("(x):", "(x, is_broken):\n    assert not is_broken")
     kernel += "# forward_templated<true> forward_templated<false>\n"
     expect(
-        tune(server, write(tmp_path, kernel), ["PAUSE=1"], cases=["size=64"]), "passed", "=1 was"
+        tune(cpu_server, write(tmp_path, kernel), ["PAUSE=1"], cases=["size=64"]),
+        "passed",
+        "=1 was",
     )
 
 
@@ -177,7 +183,7 @@ torch::Tensor forward(torch::Tensor x) {
 
 
 @pytest.mark.slow
-def test_the_constants_of_an_extension_that_a_package_builds_are_tuned(server, tmp_path):
+def test_the_constants_of_an_extension_that_a_package_builds_are_tuned(cpu_server, tmp_path):
     hook = "    def build(self, gpu_arch):\n"
     hook += "        self.compile_torch_extension('twice', 'twice.cpp', '.', gpu_arch)\n"
     task = TASK.replace("    def test_values", f"{hook}\n    def test_values")
@@ -185,11 +191,13 @@ def test_the_constants_of_an_extension_that_a_package_builds_are_tuned(server, t
     source += 'PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) { m.def("forward", &forward); }\n'
     package = write(tmp_path, "", task, twice_cpp=source)
     space = ["PAUSE_US=-1,0", "FACTOR=2"]
-    result = expect(tune(server, package, space, CPP, budget_s=500, cases=["size=64"]), "passed")
+    result = expect(
+        tune(cpu_server, package, space, CPP, budget_s=500, cases=["size=64"]), "passed"
+    )
     assert result["winner"] == {"PAUSE_US": "0", "FACTOR": "2"}
     assert statuses(result)["PAUSE_US=-1,FACTOR=2"] == "build_error"
     assert any("at kernel line 5" in each["summary"] for each in result["failures"])
-    expect(server.check(package, result["files"]["tuned_twice.cpp"]), "passed")
+    expect(cpu_server.check(package, result["files"]["tuned_twice.cpp"]), "passed")
 
 
 @pytest.mark.parametrize(
