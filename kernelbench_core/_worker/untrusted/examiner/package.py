@@ -32,8 +32,8 @@ from .visit import Visit
 
 T = TypeVar("T")
 
-# A benchmark runs without those that it depends on, and many times over.
-_OPTIONS = ("--ignore-unknown-dependency", "-q", "--disable-warnings")
+# A benchmark runs without those that it depends on, and so often that it could fill the log.
+_OPTIONS = ("--ignore-unknown-dependency", "-q", "--no-summary")
 _BINARIES = (".so", ".cubin", ".fatbin")
 
 
@@ -174,6 +174,7 @@ class PackageCandidate:
         tested = self._package.test(order, plugins=[visit], options=_OPTIONS)
         # What it asserts afterwards may be about times that it was not given. That is the judge's.
         if tested.failure and not visit.is_complete:
+            print(tested.log, end="")
             raise self._halted(tested.failure, visit.error)
         return visit.found, tested
 
