@@ -18,11 +18,13 @@ from ._contracts.requests import (
     CompareRequest,
     ProfileModelRequest,
     ProfileRequest,
+    ShipRequest,
     TestModelRequest,
     TuneRequest,
 )
 from ._contracts.results import BenchmarkVerdict, CaseSpeedup, Comparison, Row, Verdict
 from ._contracts.runs import History, RunReport, RunSummary
+from ._contracts.shipping import ShipVerdict
 from ._contracts.tuning import Tuning
 from ._engine.callers import on_behalf_of
 from ._engine.engine import Engine
@@ -54,6 +56,8 @@ __all__ = [
     "RunReport",
     "RunStore",
     "RunSummary",
+    "ShipRequest",
+    "ShipVerdict",
     "TaskDetails",
     "TaskList",
     "TestModelRequest",

@@ -31,6 +31,7 @@ from .results import (
     Status,
     TimerName,
 )
+from .shipping import Coverage, Shipping
 from .space import Configuration
 
 NATIVE_SUFFIXES = (".cu", ".cpp", ".cc", ".cxx", ".sycl")
@@ -110,6 +111,7 @@ class Candidate(Model):
     kind: Literal["kernel"] | BuiltInBaseline = "kernel"
     source: Source | None = None
     is_baseline: bool = False
+    changes_model: bool = False  # its entry point is given the model, and puts its swaps in itself
 
 
 class Setup(Model):
@@ -207,6 +209,8 @@ class Job(Model):
     usage: list[PassUsage] = []
     profiling: Profiling | None = None
     search: Search | None = None
+    shipping: Shipping | None = None
+    finds_covers: bool = False  # for a package's guards, after the probes
 
 
 class Recipe(Model):
@@ -391,6 +395,15 @@ class Searched(Model):
     candidates: list[Candidate] = []  # of the winner's own measurement, in place of the job's
 
 
+class Shipped(Model):
+    """What became of a package. Its outcome is of the dtype that failed, or of the first."""
+
+    dtype: Dtype
+    guards: list[str] = []  # in words
+    slower_cases: list[str] = []  # which are left to the reference
+    other_dtypes: dict[Dtype, "Outcome"] = {}
+
+
 class Outcome(Model):
     """`failure` ends the whole job. Otherwise `candidates` matches the job's, in order."""
 
@@ -407,6 +420,8 @@ class Outcome(Model):
     observed: Observed = Observed()
     searched: Searched | None = None
     passes: list[ModelPass] = []
+    coverage: Coverage | None = None
+    shipped: Shipped | None = None
     files: dict[_RelativePath, bytes] = {}  # to keep with the run
 
 

@@ -5,13 +5,16 @@ stay flat and free of unions, since several clients mishandle `anyOf` and `$ref`
 field's description; its docstring adds to that in the reference only.
 """
 
+import keyword
+import re
+import sys
 from typing import Annotated, Any, Literal, Self, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 from pydantic.json_schema import SkipJsonSchema, WithJsonSchema
 
 from .errors import RequestError, quote, suggest
-from .results import TimerName
+from .results import LimitCode, TimerName
 from .space import parse_space
 
 Dtype = Literal["task", "fp32", "tf32", "fp16", "bf16"]
@@ -20,6 +23,7 @@ BuildChoice = Literal["auto", "full"]
 BuiltInBaseline = Literal["reference", "compile", "max-autotune"]
 CacheState = Literal["cold", "warm"]
 ProfileTool = Literal["trace", "ncu", "sanitizer"]
+Layout = Literal["pip", "kernels"]
 
 DEFAULT_ARCH = "sm_90"
 DEFAULT_WAIT_S = 45.0  # several MCP clients give up on a call at 60 s
@@ -33,6 +37,15 @@ SOURCE_ARGUMENTS = frozenset(
 
 _TASK = "A name from list_tasks, a file or folder, or source text."
 _KERNEL = "Python, CUDA or C++ text, a path, path::name, run:ID or git:REV."
+_SWAPS = "Each is NAME=KERNEL: a hotspot's name, and a kernel for its task."
+_SWAP = re.compile(r"[A-Za-z_]\w*=[^\n]+")
+_PACKAGE_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,63}")
+_TAKEN_NAMES = {
+    *("torch", "triton", "numpy", "pytest", "setuptools", "pip", "kernels", "tests"),
+    *("aten", "prim", "prims", "inductor", "profiler", "quantized", "higher_order", "c10d"),
+    *("kernelbench_core", "kernelbench_mcp"),
+}
+_ACCEPTABLE = set(get_args(LimitCode)) - {"alignment", "default_stream", "sizes", "strides"}
 _BASELINE = "'reference', its torch.compile as 'compile' or 'max-autotune', or any kernel"
 
 
@@ -89,8 +102,8 @@ class Request(BaseModel):
             raise ValueError(f"Unknown dtype {quote(name)}. {suggest(name, known)}")
         if len(names) > 1 and issubclass(cls, _InOneDtype):
             raise ValueError(
-                "This takes one dtype, so call it once for each. build_and_test, benchmark and "
-                "test_model take several."
+                "This takes one dtype, so call it once for each. build_and_test, benchmark, "
+                "test_model and ship take several."
             )
         return arguments | {"dtype": names if len(names) > 1 else names[0]}
 
@@ -259,7 +272,7 @@ class CompareRequest(_InOneDtype, MeasuringRequest):
 class ProfileRequest(_InOneDtype, TaskRequest):
     """The arguments of `profile`."""
 
-    kernel: str = Field(description=_KERNEL)
+    kernel: str = Field("", description=_KERNEL)
     tool: ProfileTool = Field(
         "trace",
         description="trace: launches, gaps and occupancy, in a second or two. ncu: adds hardware "
@@ -276,7 +289,7 @@ class ProfileRequest(_InOneDtype, TaskRequest):
 class TuneRequest(_InOneDtype, TaskRequest):
     """The arguments of `tune`."""
 
-    kernel: str = Field(description=_KERNEL)
+    kernel: str = Field("", description=_KERNEL)
     space: list[str] = Field(
         [],
         max_length=16,
@@ -324,7 +337,7 @@ class _Swapping(BaseModel):
     swaps: list[str] = Field(
         min_length=1,
         max_length=16,
-        description="Each is NAME=KERNEL: a hotspot's name, and a kernel for its task.",
+        description=_SWAPS,
     )
     baselines: list[BuiltInBaseline] = Field(
         [], max_length=3, description="Also time the model's torch.compile."
@@ -336,6 +349,55 @@ class TestModelRequest(_Checking, Request, _Swapping, _OnModel):
     """The arguments of `test_model`."""
 
     __test__ = False  # or pytest would collect it from a file that imports it
+
+
+class ShipRequest(TaskRequest):
+    """The arguments of `ship`."""
+
+    task: str = Field("", description=_TASK)
+    kernel: str = Field("", description=_KERNEL)
+    model: str = Field("", description="With swaps, in place of task and kernel.")
+    swaps: list[str] = Field([], max_length=16, description=_SWAPS)
+    out: str = Field("", description="A new or empty folder, or one that ship wrote.")
+    """Without it, and always over HTTP, the package is only the result's `resource`."""
+    name: str = Field(description="Of the package and its function: a Python identifier.")
+    accept: list[str] = Field(
+        [], max_length=16, description="Codes of limits on values to ship in spite of."
+    )
+    layout: Layout = Field("pip", description="kernels: Hugging Face's library loads it too.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _take_a_task_or_a_model(cls, arguments: dict[str, Any]) -> dict[str, Any]:
+        task, model, kernel = (arguments.get(name) for name in ("task", "model", "kernel"))
+        swaps = arguments.get("swaps") or []
+        if isinstance(kernel, str) and _SWAP.fullmatch(kernel) and isinstance(swaps, list | tuple):
+            kernel, swaps = "", [kernel, *swaps]  # as a command line has the first
+        if bool(task) == bool(model) or (kernel and swaps) or (model and not swaps):
+            raise ValueError("Give a task and its kernel, or else a model and its swaps.")
+        if "name" not in arguments:
+            raise ValueError("Missing argument 'name': the package's, like 'row_sum'.")
+        return arguments | {
+            "task": task or model,
+            "model": "",
+            "kernel": kernel or "",
+            "swaps": swaps,
+        }
+
+    @model_validator(mode="after")
+    def _refuse_what_cannot_ship(self) -> Self:
+        if not _PACKAGE_NAME.fullmatch(self.name) or keyword.iskeyword(self.name):
+            raise ValueError(
+                f"The name {quote(self.name)} is not an identifier that pip takes. Start with a "
+                "letter, and go on with up to 63 ASCII letters, digits and underscores."
+            )
+        if self.name in sys.stdlib_module_names or self.name.lower() in _TAKEN_NAMES:
+            raise ValueError(f"The name {self.name!r} is Python's or torch's. Choose another.")
+        for code in (each for each in self.accept if each not in _ACCEPTABLE):
+            raise ValueError(f"{quote(code)} is no limit on values. {suggest(code, _ACCEPTABLE)}")
+        if self.tolerance == "origin":
+            raise ValueError("origin leaves out the trials that a package's guards rest on.")
+        return self
 
 
 ModelRequest = ProfileModelRequest | TestModelRequest

@@ -28,7 +28,8 @@ incorrect: A wrong value, shape, dtype, device, structure or state, a missing gr
 build_error: It did not import, compile or load. The summary says which.
 runtime_error: It raised, crashed, made an illegal access, or went over a limit of the sandbox.
 timeout: The time limit ran out. The summary names the phase.
-rejected: Its process interfered with the measurement, or went on working after the call.
+rejected: Its process interfered with the measurement, or went on working after the call. From
+    `ship`: it passed its task, but no package could be trusted with it.
 bad_task: The task's own code failed, or its answer is constant, NaN or noise.
 unavailable: This machine cannot judge it, as when a compiler is missing or the disk is full.
 internal_error: The server is at fault.
@@ -111,6 +112,7 @@ weights_unmatched: The kernel has no weights with the shape or values of the ref
 LimitCode = Literal[
     "alignment",
     "default_stream",
+    "extreme_inputs",
     "ignored_label",
     "large_mean",
     "nan",
@@ -124,6 +126,7 @@ LimitCode = Literal[
 """
 alignment: It needs inputs that start where an allocation does.
 default_stream: It launches on another stream than the caller's, and does not wait for that.
+extreme_inputs: The warning of that name, which only `ship` counts as a limit.
 ignored_label: It misses an integer that the reference treats apart, such as the label -100.
 large_mean: It loses precision where the inputs' mean is far larger than their spread.
 nan: A NaN in an input does not reach the same outputs as in the reference.

@@ -5,12 +5,29 @@ from typing import Literal
 from .models import ModelProfile, ModelVerdict
 from .profiles import Profile
 from .results import BenchmarkVerdict, Comparison, Model, Status, Verdict
+from .shipping import ShipVerdict
 from .tuning import Tuning
 
 Tool = Literal[
-    "build_and_test", "benchmark", "compare", "profile", "tune", "profile_model", "test_model"
+    "build_and_test",
+    "benchmark",
+    "compare",
+    "profile",
+    "tune",
+    "profile_model",
+    "test_model",
+    "ship",
 ]
-AnyResult = Verdict | BenchmarkVerdict | Comparison | Profile | Tuning | ModelProfile | ModelVerdict
+AnyResult = (
+    Verdict
+    | BenchmarkVerdict
+    | Comparison
+    | Profile
+    | Tuning
+    | ModelProfile
+    | ModelVerdict
+    | ShipVerdict
+)
 RESULTS: dict[Tool, type[AnyResult]] = {
     "build_and_test": Verdict,
     "benchmark": BenchmarkVerdict,
@@ -19,6 +36,7 @@ RESULTS: dict[Tool, type[AnyResult]] = {
     "tune": Tuning,
     "profile_model": ModelProfile,
     "test_model": ModelVerdict,
+    "ship": ShipVerdict,
 }
 
 

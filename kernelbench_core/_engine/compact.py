@@ -28,6 +28,7 @@ _USELESS_IN_PART = ("repro", "source")
 # Least important first, each with how many items it keeps. The ranking loses only text.
 _LISTS = {
     "resources": 1,
+    "guards": 3,
     "hotspots": 5,
     "baseline_timeline.kernels": 2,
     "timeline.kernels": 3,

@@ -30,7 +30,7 @@ class DtypeRun:
 
 def split(request: AnyRequest, job: Job) -> list[tuple[AnyRequest, Job]]:
     """Each is what a call with that dtype alone would make, from one reading of the sources."""
-    if len(request.dtypes) == 1:
+    if len(request.dtypes) == 1 or job.shipping:  # one package serves them all
         return [(request, job)]
     pairs = []
     for dtype in request.dtypes:

@@ -27,6 +27,7 @@ from .._contracts.requests import (
     MeasuringRequest,
     ProfileModelRequest,
     ProfileRequest,
+    ShipRequest,
     TaskRequest,
     TestModelRequest,
     TuneRequest,
@@ -34,6 +35,7 @@ from .._contracts.requests import (
 from .._contracts.results import BenchmarkVerdict, CaseSpeedup, Comparison, Row, Verdict
 from .._contracts.runs import AnyResult, History, RunReport, Tool
 from .._contracts.settings import Settings
+from .._contracts.shipping import ShipVerdict
 from .._contracts.tuning import Tuning
 from .._device.discovery import has_nvidia_driver
 from .._results.verdicts.comparison import comparison
@@ -42,7 +44,7 @@ from .._results.verdicts.traces import traces
 from .._results.verdicts.tuning import tuning
 from .._results.verdicts.verdict import benchmark_verdict, verdict
 from .._scheduler.executor import outcome_of_bug
-from . import callers, dtypes, tasks
+from . import callers, dtypes, shipping, tasks
 from .compact import fill_page, fit_environment, fit_history, fit_page, fit_result, fit_tasks
 from .environment import add_devices, describe_environment
 from .jobs import JobMaker
@@ -166,7 +168,12 @@ class Engine(anyio.AsyncContextManagerMixin):
         return await self._run("compare", request, job, comparison, progress)
 
     async def profile(
-        self, task: str, kernel: str, *, progress: ProgressCallback | None = None, **options: Any
+        self,
+        task: str,
+        kernel: str = "",
+        *,
+        progress: ProgressCallback | None = None,
+        **options: Any,
     ) -> Profile:
         """Check the kernel, then find why it is slow, or where it is unsafe."""
         from .._results.verdicts.profile import profile  # it would slow every command's start
@@ -182,7 +189,7 @@ class Engine(anyio.AsyncContextManagerMixin):
     async def tune(
         self,
         task: str,
-        kernel: str,
+        kernel: str = "",
         space: Sequence[str] | Mapping[str, Sequence[object]] = (),
         *,
         progress: ProgressCallback | None = None,
@@ -192,10 +199,8 @@ class Engine(anyio.AsyncContextManagerMixin):
         request = TuneRequest.parse({"task": task, "kernel": kernel, "space": space, **options})
         kernels, baselines = {"kernel": request.kernel}, {"baseline": request.baseline}
         job = await self._make_job(request, kernels, baselines, Method(budget_s=_COMPARE_BUDGET_S))
-        machine = await self._scheduler.machine()
-        device = machine.device_name if isinstance(machine, Machine) else ""
         job.search = await anyio.to_thread.run_sync(
-            plan_search, request, job, device, self._recorder.database
+            plan_search, request, job, await self._device_name(), self._recorder.database
         )
         return await self._run("tune", request, job, tuning, progress)
 
@@ -222,9 +227,28 @@ class Engine(anyio.AsyncContextManagerMixin):
         from .._results.verdicts.models import model_verdict
 
         request = TestModelRequest.parse({"model": model, "swaps": swaps, **options})
-        method = Method(budget_s=_BENCHMARK_BUDGET_S, timer="wall", cache="warm", warmup=2)
-        job = await anyio.to_thread.run_sync(self._jobs.for_model, request, method)
+        job = await anyio.to_thread.run_sync(self._jobs.for_model, request, _model_method())
         return await self._run("test_model", request, job, model_verdict, progress)
+
+    async def ship(
+        self,
+        task: str = "",
+        kernel: str = "",
+        out: str = "",
+        name: str = "",
+        *,
+        progress: ProgressCallback | None = None,
+        **options: Any,
+    ) -> ShipVerdict:
+        """Write a package that calls the kernel where it is right, and otherwise the reference."""
+        from .._results.verdicts.shipping import ship_verdict
+
+        named = {"task": task, "kernel": kernel, "out": out} | ({"name": name} if name else {})
+        request = ShipRequest.parse(named | options)
+        method = _model_method() if request.swaps else Method(budget_s=_BENCHMARK_BUDGET_S)
+        parts = self._jobs, request, method, await self._device_name(), self._recorder.database
+        job = await anyio.to_thread.run_sync(shipping.make_job, *parts)
+        return await self._run("ship", request, job, ship_verdict, progress)
 
     async def get_run(
         self,
@@ -332,6 +356,10 @@ class Engine(anyio.AsyncContextManagerMixin):
         )
         return scheduler
 
+    async def _device_name(self) -> str:
+        machine = await self._scheduler.machine()
+        return machine.device_name if isinstance(machine, Machine) else ""
+
     async def _make_job(
         self,
         request: TaskRequest,
@@ -385,7 +413,10 @@ class Engine(anyio.AsyncContextManagerMixin):
                 self._tasks.start_soon(anyio.to_thread.run_sync, _import_numpy)
             with run.scope:
                 execute = partial(self._scheduler.execute, client=run.client)
-                await run.finish(await execute(run.job, run), execute)
+                outcome = await execute(run.job, run)
+                if run.job.shipping:
+                    await anyio.to_thread.run_sync(shipping.deliver, run.job.shipping, outcome)
+                await run.finish(outcome, execute)
         except Exception as error:
             await run.finish(outcome_of_bug(error, run))
         finally:
@@ -428,6 +459,10 @@ def _ray_devices(
 
 def _quick_method() -> Method:
     return Method(budget_s=_QUICK_BUDGET_S, precision=_QUICK_PRECISION)
+
+
+def _model_method() -> Method:
+    return Method(budget_s=_BENCHMARK_BUDGET_S, timer="wall", cache="warm", warmup=2)
 
 
 def _import_numpy() -> None:

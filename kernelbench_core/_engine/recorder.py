@@ -11,6 +11,7 @@ from pathlib import Path
 from .._contracts.errors import RequestError, quote, suggest
 from .._contracts.job import Source
 from .._contracts.results import Notice
+from .._contracts.shipping import ARCHIVE_FILE
 from .._results.store import winners
 from .._results.store.database import Database, StoreError
 from .._results.store.reading import Filter, Reader
@@ -133,8 +134,9 @@ def read_text(reader: Reader, run_id: str, file: str) -> str:
     for part in reader.parts(run):
         if part.role in ("task", "kernel"):
             texts[part.role] = part.text
+    binary = TOOL_REPORT, ARCHIVE_FILE
     paths = reader.database.files_of(run.summary.run_id).glob("*")
-    files = {each.name: each for each in paths if each.name != TOOL_REPORT and each.is_file()}
+    files = {each.name: each for each in paths if each.name not in binary and each.is_file()}
     if file in files:
         return files[file].read_text("utf-8", errors="replace")
     if file not in texts:

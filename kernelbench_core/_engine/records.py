@@ -40,13 +40,15 @@ def record(command: Command, findings: Findings, result: Result, started_at: str
         parts=parts,
         result=result,
         environment=machine.model_dump() if machine else None,
-        subject=subject_key(job, kernel, summary.device) if kernel else None,
+        subject=subject_key(job, kernel, summary.device) if kernel and not job.shipping else None,
         files=findings.outcome.files,
     )
     if not (main and main.estimates) or main.failure:
         return made
     time = statistics.typical_time(list(main.estimates.values()))
     summary.kernel_us = rounded(time.value)
+    if job.shipping:  # its times are a package's, and its faults need not be the kernel's
+        return made
     figures = _figures(findings, main, time)
     return replace(made, contest=contest_key(figures.conditions), figures=figures)
 

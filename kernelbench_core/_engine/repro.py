@@ -92,8 +92,6 @@ class Command:
     def _written(self, verb: str, candidates: Sequence[Candidate], sizes: list[str]) -> str:
         words = ["kernelbench-mcp", verb, self.job.setup.task.argument]
         words += [word for each in candidates if not each.is_baseline for word in _arguments(each)]
-        if verb in ("profile", "tune") and words[-1] == self.job.setup.task.argument:
-            words.append("")  # the kernel that a package holds
         baselines = [word for each in candidates if each.is_baseline for word in _arguments(each)]
         if baselines != ["reference"]:
             words += [word for baseline in baselines for word in ("--baseline", baseline)]

@@ -12,6 +12,7 @@ from .._contracts.errors import RequestError, quote, suggest
 from .._contracts.results import Status
 from .._contracts.runs import AnyResult, BestRun, History
 from .._contracts.settings import Settings
+from .._contracts.shipping import ARCHIVE_FILE
 from .._results import reports
 from .._results.store import pruning
 from .._results.store.database import Database
@@ -61,6 +62,15 @@ class RunStore:
         settle_orphans(self._database)
         runs = [dtypes.stored(self._reader, each) for each in dtypes.ids_in(run_id)]
         return dtypes.combine(runs)[0]
+
+    def package(self, run_id: str) -> bytes:
+        """What a run of `ship` made, as a ZIP archive."""
+        run_id = self._reader.run(run_id).summary.run_id
+        if not (path := self._database.files_of(run_id) / ARCHIVE_FILE).is_file():
+            raise RequestError(
+                f"Run {run_id} made no package. Use the run_id of a ship that passed."
+            )
+        return path.read_bytes()
 
     def read(self, run_id: str, file: str = "log") -> str:
         """A run's `log`, its `kernel` or `task` as it was run, or a text file in its `files`."""

@@ -9,7 +9,7 @@ from typing import Any, Literal, Protocol
 
 from .._contracts.errors import RequestError, quote
 from .._contracts.job import Candidate, Job, Outcome, Source
-from .._contracts.requests import ProfileRequest, Request, TuneRequest
+from .._contracts.requests import ProfileRequest, Request, ShipRequest, TuneRequest
 from .formats import kernelfoundry
 from .sources import blocks, git
 from .sources.cases import MAX_CASE_CHARS, parse_case
@@ -107,6 +107,11 @@ class _ByPackage:
     calls_kernel = False
 
     def require_supported(self, request: Request) -> None:
+        if isinstance(request, ShipRequest):
+            raise RequestError(
+                "A self-testing package has no reference to call outside a kernel's guards. Write "
+                "its reference and inputs as a task, and ship the kernel with that."
+            )
         chosen = {"cases"} if isinstance(request, ProfileRequest | TuneRequest) else set()
         for name in request.model_dump(include=_DECIDED_BY_TESTS - chosen, exclude_defaults=True):
             raise RequestError(f"A package's own tests decide that. Leave out {name}.")

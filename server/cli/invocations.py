@@ -14,6 +14,7 @@ from kernelbench_core import (
     ProfileModelRequest,
     ProfileRequest,
     RequestError,
+    ShipRequest,
     TestModelRequest,
     TuneRequest,
     Verdict,
@@ -40,6 +41,7 @@ class Verb(NamedTuple):
         | TuneRequest
         | ProfileModelRequest
         | TestModelRequest
+        | ShipRequest
     ]
     help: str
     has_gate: bool = False
@@ -79,6 +81,9 @@ VERBS = {
     ),
     "tune": Verb(
         Engine.tune, TuneRequest, "Search for the fastest right values of a kernel's constants."
+    ),
+    "ship": Verb(
+        Engine.ship, ShipRequest, "Write a package for a task's kernel, or for a model's swaps."
     ),
 }
 
@@ -175,7 +180,7 @@ async def _run(
     if invocation.log:
         log = (await engine.get_run(result.run_id)).log
         errors.print(plain(log), end="", soft_wrap=True)
-    if isinstance(result, Verdict) and result.dtypes:
+    if isinstance(result, Verdict) and result.dtypes and invocation.verb.call is not Engine.ship:
         for each in result.dtypes:
             own = (await engine.get_run(each.run_id, wait_s=0)).result
             outcomes.append(_outcome(engine, invocation, own, each.dtype))

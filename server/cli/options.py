@@ -60,7 +60,7 @@ def signature_for(request: type[BaseModel], *, has_gate: bool) -> Signature:
     parameters = [
         _parameter(name, field)
         for name, field in request.model_fields.items()
-        if name not in ("wait_s", "folder_path")
+        if name not in ("wait_s", "folder_path") and (name != "model" or field.is_required())
     ]
     applies = {"trace": "task" in request.model_fields, "max_slowdown": has_gate}
     parameters += [

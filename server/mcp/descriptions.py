@@ -10,7 +10,7 @@ model, a task is a name from list_tasks, your own source, or another benchmark's
 3. Send your kernel to build_and_test. Read status, summary and next_step, edit, and send again. \
 profile says why it is slow, tune searches its constants, compare ranks variants, benchmark \
 measures in depth, and history has the best so far, as run:ID.
-4. test_model swaps the kernels in, and checks and times the whole model.
+4. test_model swaps the kernels in, and checks and times the whole model. ship writes the package.
 
 A kernel is one Python file, sent as text or a path. It defines kernel_function with the \
 reference's arguments, or class ModelNew for a KernelBench problem, and returns its outputs. It \
@@ -41,6 +41,11 @@ the other tools. It says if the host is the bottleneck."""
 TEST_MODEL = """\
 Swap kernels into a model, check each on its real activations and then the outputs, and time the \
 model end to end. Returns a verdict, and each swap's hits and saved_us."""
+
+SHIP = """\
+Write a pip package that calls the kernel on the devices, dtypes, strides and sizes where it was \
+right and no slower, and the reference elsewhere. It is tried under torch.compile, CUDA graphs and \
+streams first, and on any failure nothing is written. With model and swaps, it has apply(model)."""
 
 BUILD_AND_TEST = """\
 Build a kernel, check it against the task's reference on random inputs, and time it against the \

@@ -20,6 +20,7 @@ def add_resources(server: MCPServer[Any]) -> None:
         ("kernelbench://tasks/{name}", task_source, "text/plain"),
         ("kernelbench://runs/{run_id}/{file}", run_file, "text/plain"),
         ("kernelbench://runs/{run_id}/plots/{name}", plot, "image/png"),
+        ("kernelbench://packages/{run_id}", package, "application/zip"),
     ):
         server.resource(uri, mime_type=mime_type)(read)
     server.prompt(description="Make a task's kernel as fast as it can be, and prove it.")(optimise)
@@ -41,6 +42,11 @@ async def run_file(run_id: str, file: str) -> str:
 async def plot(run_id: str, name: str) -> bytes:
     """A plot of all the attempts at that run's task: speedup, scaling or roofline."""
     return await _from_store(lambda store: store.plot(run_id, name))
+
+
+async def package(run_id: str) -> bytes:
+    """The package that a run of ship made."""
+    return await _from_store(lambda store: store.package(run_id))
 
 
 def optimise(

@@ -1,6 +1,6 @@
 """Every message between the scheduler and an examiner, or the host of a tool that runs one."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -12,6 +12,7 @@ from .protocol import KEPT_FOLDER, Done, Failed, Message, OpenData
 NVTX_RANGE = "kernelbench"
 TOOL_LOG, TOOL_REPORT = "tool.log", "report.ncu-rep"  # in the host's scratch folder
 MAX_LISTING_CHARS = 4 << 20
+MAX_MESSAGE_CHARS = 500
 PACKAGE_TESTS = "tests"  # all but its benchmarks, as one case that is not timed
 
 _Time = Annotated[float, Field(gt=0, le=1e12)]
@@ -81,6 +82,23 @@ class Listed(Message):
     sass: str
 
 
+class TryPackage(Message):
+    """Install it and run its tests. No task need be open."""
+
+    files: dict[str, bytes]
+    compiles: Literal["c++", "cuda"] | None
+
+
+class PackageTest(Message):
+    name: str = Field(max_length=100)
+    outcome: Literal["passed", "skipped", "failed"]
+    message: str = Field(default="", max_length=MAX_MESSAGE_CHARS)
+
+
+class Tried(Message):
+    tests: list[PackageTest]
+
+
 class Leave(Message):
     """Exit, so that a tool around this process makes its report."""
 
@@ -98,9 +116,9 @@ class ToolEnded(Message):
     table: str
 
 
-Work = Open | Weigh | Take | CallOnce | TraceCall | Screen | ListCode
+Work = Open | Weigh | Take | CallOnce | TraceCall | Screen | ListCode | TryPackage
 Order = Work | Leave
-Reply = Done | Failed | Opened | Weighed | Traced | Screened | Listed | OpenData | ToolEnded
+Reply = Done | Failed | Opened | Weighed | Traced | Screened | Listed | Tried | OpenData | ToolEnded
 
 ORDERS: OneOf[Order] = OneOf(Order)
 REPLIES: OneOf[Reply] = OneOf(Reply)

@@ -25,6 +25,7 @@ from ..job import (
     Timing,
 )
 from ..results import Model, SkippedCase, TimerName
+from ..shipping import Binding
 from .channel import OneOf
 
 # The part of a scratch folder that is kept for the next worker that gets the same sources.
@@ -271,6 +272,14 @@ class TimeSwaps(Message):
     on_device: bool
 
 
+class DescribeBinding(Message):
+    """Call the kernel, and say how its entry point got its arguments."""
+
+    inputs: Staged
+    positions: list[str]  # the source that stands for each input
+    weights: dict[str, tuple[str, list[int]]]  # the reference's names and shapes, by dotted path
+
+
 class AdoptWeights(Message):
     """The bundle holds two dicts: the reference's parameters, and its buffers."""
 
@@ -386,6 +395,12 @@ class Adopted(Answer):
     has_more_tensors: bool = False  # than the reference, which may be worked out from its weights
 
 
+class Bound(Answer):
+    binding: Binding | None
+    why_not: str = Field(default="", max_length=1000)
+    reuses_output: bool
+
+
 class SwapTimes(Answer):
     by_name: dict[str, ModuleTime]
 
@@ -457,6 +472,7 @@ RunnerOrder = (
     | Prepare
     | PrepareSwap
     | TimeSwaps
+    | DescribeBinding
     | VaryWeights
     | RestoreWeights
     | Attach
@@ -482,6 +498,7 @@ Reply = (
     | Adopted
     | Varied
     | SwapTimes
+    | Bound
     | Tampered
     | Reading
     | Readings

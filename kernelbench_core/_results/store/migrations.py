@@ -105,6 +105,10 @@ def _admit_models(_connection: sqlite3.Connection) -> None:
     """Runs may be of `profile_model` and `test_model`."""
 
 
+def _admit_shipping(_connection: sqlite3.Connection) -> None:
+    """Runs may be of `ship`."""
+
+
 def _timer_used(conditions: dict[str, Any], result: dict[str, Any]) -> str:
     by_case = {each["name"]: each.get("timer") for each in result["cases"]}
     timers = [by_case[name] for name in conditions["timed_cases"]]
@@ -123,4 +127,9 @@ def _run(connection: sqlite3.Connection, script: str) -> None:
         connection.execute(statement)
 
 
-MIGRATIONS: list[Callable[[sqlite3.Connection], None]] = [_create_tables, _rank_runs, _admit_models]
+MIGRATIONS: list[Callable[[sqlite3.Connection], None]] = [
+    _create_tables,
+    _rank_runs,
+    _admit_models,
+    _admit_shipping,
+]

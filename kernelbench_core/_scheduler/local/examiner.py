@@ -75,13 +75,16 @@ class Examiner:
         await self.worker.stop()
         self.worker.log_to(None)
 
-    async def open(self) -> dict[str, bool]:
-        """Returns whether each of the task's cases is timed. A package's come from `take`."""
+    async def start(self) -> None:
         await self.worker.warm()
         try:
             await self.worker.channel.send_async(p.Examine())
         except ChannelClosed:
             raise Stopped(internal_error("a worker did not start.")) from None
+
+    async def open(self) -> dict[str, bool]:
+        """Returns whether each of the task's cases is timed. A package's come from `take`."""
+        await self.start()
         limit_s = p.START_LIMIT_S + self._job.timeout_s
         opened = await self.ask(
             examination.Open(job=self._job), examination.Opened, "loading the task", limit_s

@@ -15,6 +15,7 @@ from ..executor import Observer
 from ..scheduler import Scheduler
 from .device import LocalDevice
 from .profiling import check_for_races, profile
+from .shipping import ship
 from .slots import Slot, find_slots
 from .tuning import tune
 
@@ -80,6 +81,8 @@ class LocalExecutor:
             )
         elif job.search:
             outcome = await tune(self._device, job, job.search, observer)
+        elif job.shipping:
+            outcome = await ship(self._device, job, job.shipping, machine, observer)
         elif job.profiling:
             outcome = await profile(self._device, job, job.profiling, observer)
         else:

@@ -39,6 +39,11 @@ def allowing(*folders: Path) -> contextlib.AbstractContextManager[None]:
     return within(bounds.roots, [*bounds.published, *(each.resolve() for each in folders)])
 
 
+def apply() -> bool:
+    """Whether the caller is remote."""
+    return _bounds.get() is not None
+
+
 def placed(path: Path) -> Path:
     """A relative path starts at the first root."""
     bounds = _bounds.get()

@@ -34,7 +34,7 @@ _MAX_CASES_WITH_GUARD_PAGES = 6
 
 
 @dataclass(frozen=True)
-class _Passed:
+class PassedCase:
     """What it takes to set up again a case that the kernel has passed."""
 
     case: Case
@@ -49,7 +49,7 @@ class ByReference(Evaluator):
         super().__init__(context, candidates)
         self._under_test = self._kernels or candidates  # without one, it measures the baselines
         self._constant_cases: list[bool] = []
-        self._passed: list[_Passed] = []
+        self._passed: list[PassedCase] = []
 
     def run(self) -> None:
         context = self._context
@@ -124,7 +124,7 @@ class ByReference(Evaluator):
             is_copied = kernels[0].needs_copied_weights
             if not reference.hides_state:
                 self._passed.append(
-                    _Passed(case, prepare(), criteria, checker.input_bytes, is_copied)
+                    PassedCase(case, prepare(), criteria, checker.input_bytes, is_copied)
                 )
 
         def can_be_timed(candidate: RemoteCandidate) -> bool:
@@ -188,7 +188,7 @@ class ByReference(Evaluator):
                 if passed is smallest and guarded:
                     prober.try_inputs(other_sizes(context, name, own.inputs, floats))
 
-    def _own_trial(self, passed: _Passed, floats: torch.dtype | None) -> tuple[Trial, int]:
+    def _own_trial(self, passed: PassedCase, floats: torch.dtype | None) -> tuple[Trial, int]:
         context, name = self._context, passed.case.name
         seed_for_import()
         with context.blaming_task(f"Setting up case {name}"):

@@ -60,7 +60,7 @@ class RemoteCandidate:
         self.ask(p.Load(setup=setup, candidate=self.spec), p.Done)
         self.loaded = True
 
-    def construct(self, order: p.Prepare) -> None:
+    def construct(self, order: p.Prepare | p.PrepareSwap) -> None:
         self.has_placeholders = self.ask(order, p.Prepared).has_placeholders
 
     def replace_runner(self) -> None:
@@ -186,7 +186,14 @@ class RemoteCandidate:
 
     def _exchange(self, order: p.RunnerOrder) -> p.Reply:
         if isinstance(
-            order, p.Call | p.Turn | p.Backward | p.AdoptWeights | p.Export | p.TimeSwaps
+            order,
+            p.Call
+            | p.Turn
+            | p.Backward
+            | p.AdoptWeights
+            | p.Export
+            | p.TimeSwaps
+            | p.DescribeBinding,
         ):
             self.attach_inputs()
         if isinstance(order, p.Export):

@@ -63,6 +63,10 @@ class Judge:
         kind = _EVALUATORS[checker_of(context.job.setup.task).name]
         if is_model := context.job.setup.use != "task":
             kind = WithSwaps if candidates else Profiler
+        if context.job.finds_covers:
+            from .shipping import of_model, of_task  # they import torch.compile's tracer
+
+            kind = of_model.ModelCoverFinder if is_model else of_task.TaskCoverFinder
         evaluator, failure = kind(context, candidates), None
         failed_allocations = device().failed_allocations()
         try:

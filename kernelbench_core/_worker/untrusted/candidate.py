@@ -34,6 +34,7 @@ class LoadedCandidate:
     cases: list[Case]
     problem: Problem
     floats: torch.dtype | None
+    entry: Callable[..., Any]  # as its file has it, where `kernel` takes the task's arguments
 
     def __init__(self, context: BuildContext) -> None:
         self._context = context
@@ -65,6 +66,10 @@ class LoadedCandidate:
         del context.checkouts[1:]
         context.notes = BuildNotes()  # what the task built is not the kernel's
         languages.expect(context, candidate.source)
+        if candidate.changes_model:
+            self._check_out(candidate.source, folder)
+            self.entry = import_kernel(self.checkout, self.problem, self._task.source)
+            return
         for name, source in candidate.source.swaps.items():
             self._check_out(source, f"{folder}_{name}")
             seed_for_import()
@@ -94,10 +99,18 @@ class LoadedCandidate:
             model = build(on_host=True)
         if self.swaps:
             swap_in(model, self.swaps)
+        if self.spec.changes_model:
+            self.entry(model)
         if mode := _COMPILE_MODES.get(self.spec.kind):
             torch.compiler.reset()  # after eight sizes, it would silently stop compiling
             model = torch.compile(model, dynamic=False, mode=mode)
         return model
+
+    def construct_with(self, entry: Callable[..., Any], *, on_host: bool) -> Callable[..., Any]:
+        """With another function in the place of its entry point."""
+        if self.problem.adapt:
+            entry = self.problem.adapt(entry, self.checkout.source, lambda _: None)
+        return models.construct(entry, self.problem, 0, on_host=on_host, floats=self.floats)
 
     def failed(self, error: BaseException, *, loading: bool) -> Failed:
         if isinstance(error, CaseTooLarge):
@@ -148,7 +161,7 @@ class LoadedCandidate:
 
     def _import_kernel(self) -> None:
         seed_for_import()
-        self.kernel = self._entry = import_kernel(self.checkout, self.problem, self._task.source)
+        self.kernel = self.entry = import_kernel(self.checkout, self.problem, self._task.source)
         self._adapt_kernel()
 
     def _adapt_kernel(self) -> None:
@@ -156,4 +169,4 @@ class LoadedCandidate:
             self._context.note(BuildNotes(binding=binding))
 
         if self.problem.adapt:
-            self.kernel = self.problem.adapt(self._entry, self.checkout.source, report)
+            self.kernel = self.problem.adapt(self.entry, self.checkout.source, report)

@@ -4,11 +4,13 @@ import os
 import traceback
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any, BinaryIO, assert_never
 
 import torch
 
 from ..._build.base import BuildContext
+from ..._contracts.errors import shorten
 from ..._contracts.job import Candidate, Setup
 from ..._contracts.messages import protocol as p
 from ..._contracts.messages.channel import Channel
@@ -16,11 +18,13 @@ from ..._device.current import device
 from ..._device.tensors import constant_weights, weights
 from ..._device.timing.measure import measure_with
 from ..._device.timing.wall import NoTimer, WallTimer
+from ..._shipping.source import Unshippable
 from ..._tasks.checkers import checker_of
 from ..._tasks.formats.recorded.replaying import Replayer
 from ..._tasks.formats.recorded.schema import Replay
 from ..task.passes import Pass
 from ..task.unloading import BeforeTask
+from . import binding
 from .calls import Caller
 from .candidate import LoadedCandidate
 from .dry_run import compile_launches
@@ -33,6 +37,7 @@ if TYPE_CHECKING:
 class Runner:
     _package: "Package"
     _prepared: p.Prepare
+    _swap: tuple[str, Replay]
     _model: Callable[..., Any]
 
     def __init__(self, channel: Channel, context: BuildContext) -> None:
@@ -71,7 +76,9 @@ class Runner:
             case p.Prepare():
                 return self._prepare(order)
             case p.PrepareSwap():
-                self._prepare_swap(order)
+                return self._prepare_swap(order)
+            case p.DescribeBinding():
+                return self._describe_binding(order)
             case p.TimeSwaps():
                 return self._time_swaps(order)
             case p.VaryWeights():
@@ -138,12 +145,33 @@ class Runner:
         device().synchronize()
         return p.Prepared(has_placeholders=weights.has_placeholders(self._model))
 
-    def _prepare_swap(self, order: p.PrepareSwap) -> None:
+    def _prepare_swap(self, order: p.PrepareSwap) -> p.Prepared:
         self._loaded.turn_to(order.case)
         self._caller.forget_call()
         replay = Replay.model_validate_json(order.replay)
         self._model = Replayer(replay).with_kernel(self._loaded.swaps[order.name])
-        self._varied = None
+        self._swap, self._varied = (order.name, replay), None
+        return p.Prepared(has_placeholders=False)
+
+    def _describe_binding(self, order: p.DescribeBinding) -> p.Bound:
+        loaded, arguments = self._loaded, self._caller.unpack(order.inputs)
+        self._caller.forget_call()
+        reply = p.Bound(binding=None, reuses_output=binding.reuses_output(self._model, arguments))
+        try:
+            if loaded.swaps:
+                name, replay = self._swap
+                adapted, offered = Replayer(replay).with_kernel, [*replay.attributes, "module"]
+                reply.binding = binding.of_function(
+                    loaded.swaps[name], adapted, arguments, order, offered
+                )
+            elif isinstance(loaded.entry, type | torch.nn.Module):
+                reply.binding = binding.of_module(self._model, order)
+            else:
+                adapted = partial(loaded.construct_with, on_host=self._prepared.on_host)
+                reply.binding = binding.of_function(loaded.entry, adapted, arguments, order)
+        except Unshippable as error:
+            reply.why_not = shorten(str(error), 1000)
+        return reply
 
     def _time_swaps(self, order: p.TimeSwaps) -> p.SwapTimes:
         self._caller.forget_call()

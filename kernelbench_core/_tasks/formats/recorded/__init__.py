@@ -38,7 +38,7 @@ def read(key_file: Path) -> Source:
         CALLS_FILE: read_source(key_file, MAX_PROJECT_BYTES),
     }
     source = Source(main=TASK_FILE, files=files)
-    recording = _recording(source)
+    recording = recording_of(source)
     may_read = data_files.for_task(Settings.read().paths_in("readable"))
     for name in map(_in_project, recording.project):
         text = read_source(folder / name)
@@ -61,7 +61,7 @@ def outline(source: Source) -> Outline:
     except SyntaxError as error:
         raise RequestError(f"{TASK_FILE}, line {error.lineno}: {error.msg}.") from None
     require_no_misspelling(tree, DECLARATIONS, in_any_case=True)
-    recording = _recording(source)
+    recording = recording_of(source)
 
     def require_recorded(cases: list[dict[str, Any]]) -> None:
         for name in (name for name in map(case_name, cases) if name not in recording.cases):
@@ -87,10 +87,10 @@ def outline(source: Source) -> Outline:
 def load(checkout: Checkout, cases: list[dict[str, Any]]) -> list[Case]:
     from .problem import load_cases
 
-    return load_cases(checkout, _recording(checkout.source), list(map(case_name, cases)))
+    return load_cases(checkout, recording_of(checkout.source), list(map(case_name, cases)))
 
 
-def _recording(source: Source) -> Recording:
+def recording_of(source: Source) -> Recording:
     try:
         return Recording.model_validate_json(source.files[CALLS_FILE])
     except ValidationError as error:

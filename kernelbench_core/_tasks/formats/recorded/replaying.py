@@ -31,6 +31,10 @@ class Replayer:
         self._replay, self._prepare = replay, prepare
 
     def original(self) -> Callable[..., Any]:
+        return self._wrapped(self.unwrapped(), sets_weights=True)
+
+    def unwrapped(self) -> Getter:
+        """The original, with its result as it returns it."""
         replay = self._replay
         forward, with_weights = original_of(self._target), self._with_weights()
         count, keywords = replay.positional, replay.inputs[replay.positional :]
@@ -41,7 +45,7 @@ class Replayer:
                 *arguments[:count], **dict(zip(keywords, arguments[count:], strict=False))
             )
 
-        return self._wrapped(call, sets_weights=True)
+        return call
 
     def with_kernel(self, kernel: Kernel) -> Callable[..., Any]:
         replay, asked = self._replay, set[str]()

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from ...._contracts.failures import JobFailed
-from ...._contracts.messages.protocol import CallOptions, Placement, Prepare
+from ...._contracts.messages.protocol import CallOptions, Placement, Prepare, PrepareSwap
 from ...._contracts.results import Limit, LimitCode
 from ...._device.current import device
 from ...._device.tensors.tiles import as_real
@@ -42,7 +42,12 @@ Step = Callable[[], str | None]  # says what went wrong, if anything
 
 class Prober:
     def __init__(
-        self, own: Trial, seed: int, case: str, candidate: RemoteCandidate, order: Prepare
+        self,
+        own: Trial,
+        seed: int,
+        case: str,
+        candidate: RemoteCandidate,
+        order: Prepare | PrepareSwap,
     ) -> None:
         self._own, self._case, self._candidate, self._order = own, case, candidate, order
         self._context = own.context
@@ -98,6 +103,25 @@ class Prober:
                 message = f"{_HEADLINES[probe.code]}: {what.rstrip('.')}."
                 self._candidate.note(self._limit(probe.code, message, probe.words))
 
+    def passes(self, probe: Probe) -> bool | None:
+        """None where the reference has no sound answer. No limit is noted."""
+        if not (trial := self._trial_for(probe)):
+            return None
+        faults: list[str | None] = []
+
+        def step() -> str | None:
+            faults.append(self._fault_on(trial))
+            return faults[0]
+
+        self._probe(probe.words, None, step)
+        trial.take_back()
+        return faults == [None]
+
+    def get_ready_for_orders(self) -> None:
+        """For the caller's own, after which the kernel is constructed again."""
+        self._get_ready()
+        self._is_constructed = False
+
     def _trial_for(self, probe: Probe) -> Trial | None:
         return self._sound.make(
             probe.words,
@@ -127,7 +151,7 @@ class Prober:
         return fault.what if (fault := attempt(trial, self._candidate)) else None
 
     def _probe(
-        self, words: str, code: LimitCode, step: Step, *, only_wrong: bool = False
+        self, words: str, code: LimitCode | None, step: Step, *, only_wrong: bool = False
     ) -> str | None:
         """What is wrong with its result or, unless `only_wrong`, how it raised or crashed."""
         context, candidate = self._context, self._candidate
@@ -172,7 +196,7 @@ class Prober:
                 candidate.replace_runner()
         return False
 
-    def _has(self, code: LimitCode) -> bool:
+    def _has(self, code: LimitCode | None) -> bool:
         return any(each.code == code for each in self._candidate.outcome.limits)
 
     def _limit(self, code: LimitCode, message: str, words: str) -> Limit:

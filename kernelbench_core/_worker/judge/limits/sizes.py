@@ -25,30 +25,41 @@ def other_sizes(
     context: JudgeContext, case: str, own: Bundle, floats: torch.dtype | None
 ) -> Iterator[Probe]:
     """Beyond a block that held it whole and just short of another, then small and odd."""
+    for name, size in lengths_among(context, case, own).items():
+        larger = max(3, 2 * size - 1) if own.size_bytes <= _MAX_DOUBLED_BYTES else size + 1
+        for other in (larger, _SMALL) if size > _SMALL else (larger,):
+            draw = partial(_draw_if_other, context, case, {name: other}, own, floats)
+            yield Probe("sizes", f"{name}={other}", draw)
+
+
+def lengths_among(context: JudgeContext, case: str, own: Bundle) -> dict[str, int]:
+    """The first few of a case's sizes that are lengths of its inputs."""
     sizes: dict[str, Any] = {}
     with contextlib.suppress(RequestError):  # its name is not a list of sizes
         sizes = sizes_of(context.job.setup, case)
     lengths = {length for view in own.views for length in view.shape}
-    known = {name: size for name, size in sizes.items() if type(size) is int and size in lengths}
-    for name, size in list(known.items())[:_MAX_SIZES]:
-        larger = max(3, 2 * size - 1) if own.size_bytes <= _MAX_DOUBLED_BYTES else size + 1
-        for other in (larger, _SMALL) if size > _SMALL else (larger,):
-            draw = partial(_draw, context, case, {name: other}, own, floats)
-            yield Probe("sizes", f"{name}={other}", draw)
+    known = [(name, size) for name, size in sizes.items() if type(size) is int and size in lengths]
+    return dict(known[:_MAX_SIZES])
 
 
-def _draw(
-    context: JudgeContext,
-    case: str,
-    change: dict[str, int],
-    own: Bundle,
-    floats: torch.dtype | None,
-) -> Bundle | None:
+def draw_at(
+    context: JudgeContext, case: str, change: dict[str, int], floats: torch.dtype | None
+) -> Bundle:
     setup = context.job.setup
     with context.blaming_task("Setting up another size"):
         sizes = sizes_of(setup, case, only_given=True) | change
         (other,) = load_task(setup.model_copy(update={"cases": [case_name(sizes)]}), context.task)
         seed_for_import()
         problem = other.open(floats)
-    inputs = Generator(context, problem, floats, on_host=False).draw(context.seed_for("sizes"))
+    return Generator(context, problem, floats, on_host=False).draw(context.seed_for("sizes"))
+
+
+def _draw_if_other(
+    context: JudgeContext,
+    case: str,
+    change: dict[str, int],
+    own: Bundle,
+    floats: torch.dtype | None,
+) -> Bundle | None:
+    inputs = draw_at(context, case, change, floats)
     return None if inputs.lies_like(own) else inputs

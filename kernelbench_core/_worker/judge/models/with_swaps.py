@@ -10,7 +10,7 @@ import torch
 from ...._contracts.errors import quote, suggest
 from ...._contracts.failures import JobFailed
 from ...._contracts.job import CaseOutcome, Failure, waits_for_host
-from ...._contracts.messages.protocol import Done, PrepareSwap, SwapTimes, TimeSwaps
+from ...._contracts.messages.protocol import PrepareSwap, SwapTimes, TimeSwaps
 from ...._device.current import device
 from ...._tasks.formats.base import Case
 from ...._tasks.formats.recorded.recording import Recorded
@@ -51,6 +51,8 @@ class WithSwaps(ByReference):
         self, index: int, case: Case, reference: Reference, criteria: Criteria
     ) -> None:
         context, kernel = self._context, self._kernel
+        if kernel.spec.changes_model:  # a package, whose kernels have been checked already
+            return
         classes = {type(each).__name__ for each in require_module(reference.model).modules()}
         for name in (each for each in self._names if each not in classes):
             raise _never_called(
@@ -93,7 +95,7 @@ class WithSwaps(ByReference):
         kernel.case, kernel.unkept_state = CaseOutcome(name=place), None
         context.begin(f"setting up case {place}")
         replay = recorded.call.replay.model_dump_json()
-        kernel.ask(PrepareSwap(case=index, name=name, replay=replay), Done)
+        kernel.construct(PrepareSwap(case=index, name=name, replay=replay))
         own = replace(criteria, check=None, guards={}, own_peaks={})
         seeds = [context.seed_for("call", place)] if survey.kinds[call] in checked else None
         checked.add(survey.kinds[call])

@@ -1,0 +1,1 @@
+"""From a kernel that passed to a package that stands alone."""

@@ -1,0 +1,1 @@
+"""Guards, operators and loading. These modules need only torch."""

@@ -1,0 +1,125 @@
+"""Sending each call to the kernel, if a guard admits it, and otherwise to the reference."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch.autograd import forward_ad
+
+from .guards import Guard, Sizes, Tensor, fill, flatten
+from .operators import Operator, gradients_of, signature_of, tracked
+
+_PLAIN = (torch.Tensor, torch.nn.Parameter)
+
+
+class Dispatcher:
+    def __init__(
+        self,
+        name: str,
+        guards: list[Guard],
+        *,
+        capability: tuple[int, int] | None,  # of the GPU that was checked. None is the CPU
+        reference: Callable[..., Any] | None = None,
+    ) -> None:
+        self.guards, self.capability, self.reference = guards, capability, reference
+        alike: dict[str, list[int]] = {}
+        for at, guard in enumerate(guards):
+            if not guard.takes_module:
+                alike.setdefault(repr(signature_of(guard)), []).append(at)
+        self.operators: dict[int, Operator] = {}  # by guard
+        for number, places in enumerate(alike.values(), 1):
+            own_name = name if number == 1 else f"{name}_{number}"
+            operator = Operator(own_name, [guards[at] for at in places], reference, self.runs_on)
+            self.operators |= dict.fromkeys(places, operator)
+
+    def call(self, arguments: dict[str, Any], reference: Callable[..., Any]) -> Any:
+        """`reference` takes the arguments by name."""
+        for at, guard in enumerate(self.guards):
+            if admitted := guard.admit(arguments):
+                leaves, sizes = admitted
+                if (outputs := self._by_kernel(at, leaves, sizes, reference)) is not None:
+                    return guard.result_of(outputs, leaves)
+        return reference(**arguments)
+
+    def runs_on(self, tensors: Sequence[torch.Tensor]) -> bool:
+        device = tensors[0].device
+        is_checked = _is_checked(device.type, device.index, self.capability)
+        return is_checked and all(each.device == device for each in tensors[1:])
+
+    def _by_kernel(
+        self, at: int, leaves: list[Any], sizes: Sizes, reference: Callable[..., Any]
+    ) -> Sequence[torch.Tensor] | None:
+        guard, is_eager = self.guards[at], not torch.compiler.is_compiling()
+        tensors = [leaves[place] for place, _ in guard.tensors]
+        if _is_transformed(tensors, is_eager) or not self.runs_on(tensors):
+            return None
+        if is_eager and not guard.admits_memory(leaves):  # when compiled, the operator sees to it
+            return None
+        needs_gradients = torch.is_grad_enabled() and any(each.requires_grad for each in tensors)
+        if needs_gradients and not guard.has_gradients_for(leaves):
+            return None
+        if guard.takes_module:
+            return guard.run(leaves, sizes) if is_eager else None
+        if needs_gradients and is_eager:  # the operator would make the forward pass twice
+            return list(_KernelsGradients.apply(guard, sizes, reference, *leaves))
+        return self.operators[at](leaves)
+
+
+class _KernelsGradients(torch.autograd.Function):
+    """First derivatives are the kernel's, which were checked. Higher ones are the reference's."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, guard: Guard, sizes: Sizes, reference: Callable[..., Any], *leaves: Any
+    ) -> tuple[torch.Tensor, ...]:
+        own = tracked(guard, [each.detach() if torch.is_tensor(each) else each for each in leaves])
+        with torch.enable_grad():
+            outputs = guard.run(own, sizes)
+        # Edges hold no outputs, so the caller may still change those in place.
+        edge = torch.autograd.graph.get_gradient_edge
+        ends = [edge(each) if each.requires_grad else None for each in outputs]
+        ctx.kept = guard, reference, leaves, own, ends
+        results = tuple(each.detach() for each in outputs)
+        ctx.mark_non_differentiable(*(each for at, each in enumerate(results) if not ends[at]))
+        return results
+
+    @staticmethod
+    def backward(ctx: Any, *incoming: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        if not ctx.kept:
+            raise RuntimeError("Trying to backward through the graph a second time.")
+        (guard, reference, leaves, own, ends), needs = ctx.kept, ctx.needs_input_grad[3:]
+        is_retained = torch._C._autograd._get_current_graph_task_keep_graph()
+        ctx.kept = ctx.kept if is_retained else None
+        if is_differentiated := torch.is_grad_enabled():
+            # Through views, or an argument that was computed from another would count twice.
+            own = [each.view_as(each) if torch.is_tensor(each) else each for each in leaves]
+            returned = flatten(reference(**fill(guard.arguments, iter(own))))
+            pairs = zip(guard.results, returned, strict=True)
+            ends = [each for spec, each in pairs if isinstance(spec, Tensor)]
+        sources = [each for each, is_needed in zip(own, needs, strict=True) if is_needed]
+        options = {"retain_graph": is_retained, "create_graph": is_differentiated}
+        found = iter(gradients_of(ends, sources, incoming, **options))
+        return None, None, None, *(next(found) if is_needed else None for is_needed in needs)
+
+
+def _is_transformed(tensors: Sequence[torch.Tensor], is_eager: bool) -> bool:
+    """By a subclass, autocast, torch.func or forward-mode autograd, which only PyTorch follows."""
+    return (
+        any(type(each) not in _PLAIN for each in tensors)
+        or torch.is_autocast_enabled("cuda" if tensors[0].is_cuda else "cpu")
+        or torch._C._are_functorch_transforms_active()
+        or (is_eager and forward_ad._current_level >= 0)
+    )
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _is_checked(kind: str, index: int | None, capability: tuple[int, int] | None) -> bool:
+    if capability is None:
+        return kind == "cpu"
+    return kind == "cuda" and _capability_of(index) == tuple(capability)
+
+
+@functools.cache
+def _capability_of(index: int | None) -> tuple[int, int] | None:
+    return None if torch.version.hip else torch.cuda.get_device_capability(index)

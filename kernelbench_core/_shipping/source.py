@@ -1,0 +1,37 @@
+"""Values as Python source."""
+
+import json
+import math
+import re
+from collections.abc import Callable
+from typing import Any
+
+
+class Unshippable(Exception):
+    """It completes the sentence "It cannot be shipped, since ..."."""
+
+
+class Code(str):
+    """Source that is to stand as it is."""
+
+
+def source_of(value: Any, other: Callable[[Any], str | None] = lambda _: None) -> str:
+    """`other` is asked first, and gives None for what it leaves to this."""
+    if (text := other(value)) is not None:
+        return text
+    if isinstance(value, str):
+        return value if isinstance(value, Code) else json.dumps(value, ensure_ascii=False)
+    if isinstance(value, float) and not math.isfinite(value):
+        return f'float("{value}")'
+    is_dtype = type(value).__name__ == "dtype" and re.fullmatch(r"torch\.\w+", repr(value))
+    if value is None or type(value) in (bool, int, float) or is_dtype:
+        return repr(value)
+    if isinstance(value, dict):
+        pairs = (f"{source_of(key)}: {source_of(each, other)}" for key, each in value.items())
+        return f"{{{', '.join(pairs)}}}"
+    if isinstance(value, tuple | list):
+        items = ", ".join(source_of(each, other) for each in value)
+        text = f"[{items}]" if isinstance(value, list) else f"({items}{',' * (len(value) == 1)})"
+        is_named = type(value).__module__ == "torch.return_types"
+        return f"torch.return_types.{type(value).__name__}({text})" if is_named else text
+    raise Unshippable(f"a package cannot hold a {type(value).__name__}")
