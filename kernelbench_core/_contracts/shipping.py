@@ -48,9 +48,10 @@ class SwappedModule(Model):
     name: str
     settings: dict[str, str]
     training: bool
-    positional: list[str]
-    held: dict[str, str]
     children: list[str]
+    positional: list[str] = []
+    defaults: dict[str, str] = {}  # as source
+    held: dict[str, str] = {}
 
 
 class Binding(Model):

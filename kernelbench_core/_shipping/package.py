@@ -4,8 +4,8 @@ import hashlib
 import json
 import re
 import sys
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 from importlib.metadata import packages_distributions
 from importlib.resources import files
@@ -15,48 +15,23 @@ import jinja2
 import tomli_w
 
 from .._contracts.job import Job, Machine, Source
-from .._contracts.shipping import Interface, Shipping, SwappedModule
+from .._contracts.shipping import Interface, Shipping
 from .._tasks.formats import definition, gpu_mode, kernelbench
 from .._tasks.sources.cases import parse_case
 from .._tasks.sources.syntax import survey
 from . import vendoring
 from .plan import Plan, Route
-from .source import Code, Unshippable, source_of
+from .source import Unshippable, source_of, wrapped
+from .table import Group, Table, groups_of_swaps, snake_case
 from .vendoring import Dotted, Vendored
 
 _RUNTIME = ("__init__", "dispatch", "examples", "guards", "kernels", "operators")
 _TORCH_DTYPES = {"fp32": "float32", "tf32": "float32", "fp16": "float16", "bf16": "bfloat16"}
 _FIRST_WITH_OWN_FEATURES = 9  # like wgmma, which code for plain sm_90 may not use
 _CUDA = re.compile(r"__global__|<<<|cuda_sources|with_cuda|\.cu\b")
+_CALLEE = re.compile(r"\b([A-Z]\w+)(?:\.of)?\(")
 _LEAST_TORCH = "torch>=2.11"
 _ENTRY_FILE = "kernelbench_entry.py"
-
-
-@dataclass(frozen=True)
-class Group:
-    """The routes of one dispatcher: a function's, or those of modules that are swapped alike."""
-
-    name: str
-    routes: list[Route]
-    modules: Sequence[SwappedModule] = ()
-
-    @property
-    def settings(self) -> dict[str, str]:
-        first, *others = (each.settings for each in self.modules)
-        return {
-            name: each
-            for name, each in first.items()
-            if all(one.get(name) == each for one in others)
-        }
-
-    @property
-    def variants(self) -> list[dict[str, str]]:
-        shared = self.settings
-        found = [
-            {name: one for name, one in each.settings.items() if name not in shared}
-            for each in self.modules
-        ]
-        return [each for at, each in enumerate(found) if each not in found[:at]]
 
 
 class Package:
@@ -66,13 +41,15 @@ class Package:
         self.interface: Interface | None = plan.checked[0].coverage.interface
         self.reference = self._vendored_reference() if self.interface else None
         self.kernels: dict[tuple[str, ...], Vendored] = {}
-        for route in plan.routes:
-            self._vendored_kernel(route)
         self.groups = (
-            list(self._swapped()) if not self.interface else [Group(self.name, plan.routes)]
+            [Group(self.name, plan.routes)] if self.interface else [*groups_of_swaps(plan)]
         )
+        vendored = list(map(self._vendored_kernel, plan.routes))
         gpu = machine.gpu and re.fullmatch(r"sm_(\d+)(\d)a?", machine.gpu.arch)
         self.capability = (int(gpu[1]), int(gpu[2])) if gpu else None
+        self.table = Table()
+        for route, kernel in zip(plan.routes, vendored, strict=True):
+            self.table.add(route, kernel.folder[-1], self._loader_of(route, kernel))
         # The Hub's library may load several versions, and an operator is defined only once.
         self.namespace = f"{self.name}_{self._digest}" if self.is_for_hub else self.name
 
@@ -91,12 +68,12 @@ class Package:
         }
         for each in self._vendored:
             code |= {"/".join([*each.folder, name]): text for name, text in each.files.items()}
-        code |= {name: self.render(name) for name in ("__init__.py", "_guards.py")}
+        code |= {name: wrapped(self.render(name)) for name in ("__init__.py", "_guards.py")}
         for folder in _packages_in(code):
             code.setdefault("/".join([*folder, "__init__.py"]), "")
         return code
 
-    @property
+    @cached_property
     def compiles(self) -> Literal["c++", "cuda"] | None:
         texts = [text for each in self.kernels.values() for text in each.files.values()]
         if not any(re.search(r"cpp_extension|tvm_ffi", each) for each in texts):
@@ -126,28 +103,18 @@ class Package:
             lstrip_blocks=True,
             keep_trailing_newline=True,
         )
-        environment.filters |= {"source": source_of, "code": _as_code_span}
+        environment.filters |= {
+            "source": source_of,
+            "code": _as_code_span,
+            "callees": _CALLEE.findall,
+        }
         text = (files(__package__) / "templates" / f"{template}.jinja").read_text("utf-8")
         return environment.from_string(text).render(
             package=self, interface=self.interface, **values
         )
 
-    # For the templates.
-
-    @cached_property
-    def loaders(self) -> dict[str, str]:
-        """The name of each distinct kernel, by the source that makes it."""
-        found: dict[str, str] = {}
-        for route in self.plan.routes:
-            name = f"_{self._vendored_kernel(route).folder[-1].upper().lstrip('_')}"
-            found.setdefault(
-                self.loader_of(route),
-                f"{name}_{len(found) + 1}" if name in found.values() else name,
-            )
-        return found
-
-    def loader_of(self, route: Route) -> str:
-        kernel, dtype = self._vendored_kernel(route), _TORCH_DTYPES.get(route.checked.variant.dtype)
+    def _loader_of(self, route: Route, kernel: Vendored) -> str:
+        dtype = _TORCH_DTYPES.get(route.checked.variant.dtype)
         parts = [source_of(each) for each in (".".join(["", *kernel.module]), kernel.entry)]
         if is_class := route.cover.binding.is_class:
             parts += [f"constructor_args={self.constructor_args}"] * bool(self.constructor_args)
@@ -164,13 +131,6 @@ class Package:
         task = self.reference if self.job.setup.format == kernelbench.NAME else None
         has_any = task and "get_init_inputs" in survey(task.files[task.main]).global_names
         return "_task.get_init_inputs" if has_any else ""
-
-    def bounds_of(self, route: Route) -> str:
-        return source_of(
-            tuple(
-                each if each < float("inf") else Code("math.inf") for each in route.elements or ()
-            )
-        )
 
     @property
     def _vendored(self) -> list[Vendored]:
@@ -206,9 +166,7 @@ class Package:
         constants = (f"{name}_{each}" for name, each in checked.variant.configuration.items())
         key = (swap, *constants)
         if key not in self.kernels:
-            folder = (
-                re.sub(r"\W+", "_", "_".join(filter(None, key)), flags=re.ASCII)[:80] or "kernel"
-            )
+            folder = snake_case("_".join(key))[:80] or "kernel"
             taken = any(each.folder[-1] == folder for each in self.kernels.values())
             place = "_kernels", f"{folder}_{len(self.kernels)}" if taken else folder
             source = checked.source.swaps[swap] if swap else checked.source
@@ -231,29 +189,13 @@ class Package:
             kernel = kernel.with_globals_of(task)
         return kernel.with_relative_imports(lent)
 
-    def _swapped(self) -> Iterator[Group]:
-        modules = {
-            path: one for each in self.plan.checked for path, one in each.coverage.modules.items()
-        }
-        alike: dict[str, tuple[list[Route], list[SwappedModule]]] = {}
-        for path, module in modules.items():
-            routes = [each for each in self.plan.routes if path in each.cover.modules]
-            key = repr([module.model_dump(exclude={"settings"}), [*map(id, routes)]])
-            alike.setdefault(key, (routes, []))[1].append(module)
-        names: list[str] = []
-        for routes, same in alike.values():
-            names.append(name := same[0].name)
-            yield Group(
-                f"{name}_v{names.count(name)}" if names.count(name) > 1 else name, routes, same
-            )
-
     def _examples(self) -> Iterator[tuple[str, bytes]]:
         """The smallest, for each kernel and each kind of call."""
         for group in self.groups:
             kinds: dict[tuple[str, str], list[tuple[int, Route]]] = {}
             for at, route in enumerate(group.routes):
                 if "Module()" not in route.cover.arguments.values():
-                    kinds.setdefault((self.loader_of(route), route.cover.outline), []).append(
+                    kinds.setdefault((self.table.kernel_of(route), route.cover.outline), []).append(
                         (at, route)
                     )
             for found in kinds.values():

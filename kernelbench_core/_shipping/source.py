@@ -6,6 +6,9 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+_LINE_CHARS = 100
+_MARKS = re.compile(r'"(?:[^"\\]|\\.)*"|#.*|[][(){},]')  # strings and comments hide theirs
+
 
 class Unshippable(Exception):
     """It completes the sentence "It cannot be shipped, since ..."."""
@@ -35,3 +38,27 @@ def source_of(value: Any, other: Callable[[Any], str | None] = lambda _: None) -
         is_named = type(value).__module__ == "torch.return_types"
         return f"torch.return_types.{type(value).__name__}({text})" if is_named else text
     raise Unshippable(f"a package cannot hold a {type(value).__name__}")
+
+
+def wrapped(text: str) -> str:
+    """With each long line broken at its last brackets, an item to a line, as formatters do."""
+    return "\n".join(each for line in text.split("\n") for each in _broken(line))
+
+
+def _broken(line: str) -> list[str]:
+    if len(line) <= _LINE_CHARS:
+        return [line]
+    depth, start, commas, last = 0, 0, list[int](), None
+    for mark in _MARKS.finditer(line):
+        if mark[0] in "([{" and (depth := depth + 1) == 1:
+            start, commas = mark.end(), []
+        elif mark[0] in ")]}" and not (depth := depth - 1):
+            last = start, commas, mark.start()
+        elif mark[0] == "," and depth == 1:
+            commas.append(mark.start())
+    if depth or not last or not last[1]:
+        return [line]
+    (start, commas, end), indent = last, " " * (len(line) - len(line.lstrip()))
+    spans = zip([start, *(each + 1 for each in commas)], [*commas, end], strict=True)
+    items = (f"{indent}    {item}," for a, b in spans if (item := line[a:b].strip()))
+    return [line[:start], *(one for each in items for one in _broken(each)), indent + line[end:]]

@@ -18,16 +18,21 @@ class _Step(NamedTuple):
     advice: str
 
 
+ONE_COPY = (
+    "A package has one copy of the kernel for all cases, and gives it the weights with each call. "
+    "Look for sizes or weights that it keeps, or ship each case alone."
+)
 _STANDS_ALONE = "A package has the files that its code imports by name, and no data files."
 _STEPS = {
     "install": _Step("Installing it", "build_error", "It needs setuptools 70.1 or later."),
     "import": _Step("Importing it", "build_error", _STANDS_ALONE),
-    "reference": _Step(
-        "A call beside the reference",
+    "first_call": _Step(
+        "Building and calling the kernel",
         "runtime_error",
         f"{_STANDS_ALONE} It is built by torch itself, so give `load_inline` any flags that it "
         "needs, such as -march=native.",
     ),
+    "reference": _Step("A call beside the reference", "incorrect", ONE_COPY),
     "other_strides": _Step(
         "A call with other strides", "incorrect", "Make the reference repeatable."
     ),

@@ -79,7 +79,7 @@ between launches.
 tool="ncu" (about 30 s) adds Nsight Compute's counters, which find uncoalesced access, bank \
 conflicts and stalls. tool="sanitizer" gives the line of an out-of-bounds access or a \
 shared-memory race: use it on a crash, or on errors that come and go. code=true keeps the PTX and \
-SASS for get_run. It takes the slowest of cases."""
+SASS for get_run. It takes the slowest of cases, which for a package name its benchmarks."""
 
 TUNE = """\
 Search for the fastest right values of a kernel's constants, such as block sizes, warps and \

@@ -17,6 +17,7 @@ TOOLS = {
     "tune",
     "profile_model",
     "test_model",
+    "ship",
     "history",
     "list_tasks",
     "get_task",

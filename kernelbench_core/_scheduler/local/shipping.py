@@ -19,10 +19,6 @@ from .examiner import Examiner, Stopped
 from .profiling import check_for_races
 
 _TRIAL_GRACE_S = 300  # for torch's own build and torch.compile, which are not the kernel's doing
-_ONE_COPY = (
-    "A package has one copy of the kernel for all cases, and gives it the weights with each call. "
-    "Look for sizes or weights that it keeps, or ship each case alone."
-)
 _NEEDS_GPU = Failure(
     status="unavailable",
     summary="Nothing was shipped: the kernel was right in Triton's interpreter, but a package runs "
@@ -123,7 +119,7 @@ def _failure_of_package(found: Findings, plan: Plan) -> Failure | None:
         return failure.model_copy(
             update={
                 "summary": f"Nothing was shipped: only its package failed. {failure.summary}",
-                "next_step": _ONE_COPY,
+                "next_step": trial.ONE_COPY,
             }
         )
     accepted = {each.code for each in plan.unguarded}

@@ -5,12 +5,14 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from torch._subclasses import FakeTensor
 from torch.autograd import forward_ad
 
 from .guards import Guard, Sizes, Tensor, fill, flatten
 from .operators import Operator, gradients_of, signature_of, tracked
 
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
+_TRACED = (*_PLAIN, FakeTensor)  # as torch.export has them
 
 
 class Dispatcher:
@@ -106,7 +108,7 @@ class _KernelsGradients(torch.autograd.Function):
 def _is_transformed(tensors: Sequence[torch.Tensor], is_eager: bool) -> bool:
     """By a subclass, autocast, torch.func or forward-mode autograd, which only PyTorch follows."""
     return (
-        any(type(each) not in _PLAIN for each in tensors)
+        any(type(each) not in (_PLAIN if is_eager else _TRACED) for each in tensors)
         or torch.is_autocast_enabled("cuda" if tensors[0].is_cuda else "cpu")
         or torch._C._are_functorch_transforms_active()
         or (is_eager and forward_ad._current_level >= 0)

@@ -27,12 +27,13 @@ class Swap:
 
     name: str
     settings: dict[str, str]  # that all the checked modules had
-    variants: list[dict[str, str]]  # the others, of each
     training: bool
     positional: list[str]  # the names of inputs that come by position
+    defaults: dict[str, Any]
     held: dict[str, str]  # arguments that are the module's own, with the dotted path of each
     children: list[str]  # their classes
     dispatcher: Dispatcher
+    variants: Sequence[dict[str, str]] = ({},)  # the settings in which those modules differed
 
     def __post_init__(self) -> None:
         self.number = len(_SWAPS)
@@ -67,7 +68,7 @@ class _Forward:
             return original(module, *args, **kwargs)
         held = {name: _at(module, path) for name, path in swap.paths.items()}
         positional = swap.positional[: len(args)]
-        arguments = {**dict(zip(positional, args, strict=True)), **kwargs, **held}
+        arguments = {**swap.defaults, **dict(zip(positional, args, strict=True)), **kwargs, **held}
 
         def reference(**given: Any) -> Any:
             inputs = [given[name] for name in positional]
@@ -193,8 +194,13 @@ def _is_unchanged(module: nn.Module, swap: Swap) -> bool:
     return (
         module.training == swap.training
         and [type(each).__name__ for each in children] == swap.children
-        and not any(each._forward_hooks or each._forward_pre_hooks for each in children)
+        and not any(map(_is_hooked, children))
     )
+
+
+def _is_hooked(module: nn.Module) -> bool:
+    is_replaced = "forward" in module.__dict__ and not isinstance(module.forward, _Forward)
+    return is_replaced or bool(module._forward_hooks or module._forward_pre_hooks)
 
 
 def _at(module: nn.Module, path: list[str]) -> Any:

@@ -16,6 +16,7 @@ from ...._device.tensors.tiles import same_bits
 from ...._device.tensors.values import is_wide_float
 from ...._shipping.runtime.guards import Tensor, flatten, storage_of
 from ...._shipping.source import Unshippable
+from ...._tasks.sources.importing import describe_error
 from ...reference.outside import Probe
 from ..candidate import RemoteCandidate
 from ..limits.probing import Prober
@@ -50,7 +51,7 @@ class PassedCall:
         form = form.with_leaves(replace(each, **marks) if marks else each for each, marks in pairs)
         ranges = general.ranges if general else {}
         tensors = [each for each in self.form.leaves if isinstance(each, Tensor)]
-        spans = (f"{least:g} <= {name} <= {most:g}" for name, (least, most) in ranges.items())
+        spans = (f"{least:.12g} <= {name} <= {most:.12g}" for name, (least, most) in ranges.items())
         return Cover(
             case=self.case,
             arguments={name: source_of_spec(each) for name, each in form.arguments.items()},
@@ -94,9 +95,14 @@ class CallDescriber:
         own = self._own
         leaves = flatten(function.named(own.inputs.unpack()))
         form, afterwards = _form_of(function, own.inputs)
+        are_changed = [
+            torch.is_tensor(before) and not same_bits(before.contiguous(), after.contiguous())
+            for before, after in zip(leaves, afterwards, strict=True)
+        ]
+        del afterwards
         if not self._prober.passes(Probe("sizes", "its own inputs", lambda: own.inputs)):
             raise Unshippable(f"it did not pass case {case} a second time. Look for a race")
-        marks = list(self._marks(function, leaves, afterwards))
+        marks = list(self._marks(leaves, are_changed))
         has_scalar = any(torch.is_tensor(x) and x.numel() == 1 and is_wide_float(x) for x in leaves)
         example = self._example(leaves, None if own.criteria.check else error or 0.0)
         return PassedCall(case, form, marks, binding, has_scalar, example)
@@ -109,9 +115,7 @@ class CallDescriber:
         except Unshippable:
             return "wrong"
 
-    def _marks(
-        self, function: Function, leaves: list[Any], afterwards: list[Any]
-    ) -> Iterable[dict[str, Any]]:
+    def _marks(self, leaves: list[Any], are_changed: list[bool]) -> Iterable[dict[str, Any]]:
         """The staged inputs are still as the kernel's call left them."""
         own, reference = self._own, self._own.reference
         blocks = list(map(storage_of, own.inputs.blocks))
@@ -121,11 +125,11 @@ class CallDescriber:
         views = reference.tracked_views(own.inputs)
         tracked = {blocks[own.inputs.views[at].block] for at in views or ()}
         needs_allocation = any(each.code == "alignment" for each in self._kernel.outcome.limits)
-        for leaf, after in zip(leaves, afterwards, strict=True):
+        for leaf, is_changed in zip(leaves, are_changed, strict=True):
             marks: dict[str, Any] = {}
             if torch.is_tensor(leaf):
                 address = storage_of(leaf)
-                if address in declared or not same_bits(leaf.contiguous(), after.contiguous()):
+                if address in declared or is_changed:
                     marks["use"] = "mutated"
                 elif address in written:
                     marks["use"] = "scratch"
@@ -153,4 +157,10 @@ def _form_of(function: Function, inputs: Bundle) -> tuple[Form, list[Any]]:
     """With the arguments' leaves as the reference left them. It is called on copies."""
     named = function.named(inputs.unpack())
     copies = dict(zip(named, Bundle.pack([*named.values()]).map(torch.clone).unpack(), strict=True))
-    return Form.of_call(copies, function.call), flatten(copies)
+    try:
+        return Form.of_call(copies, function.call), flatten(copies)
+    except (Unshippable, torch.OutOfMemoryError):
+        raise
+    except Exception as error:
+        cause = describe_error(error).replace(". ", "; ")
+        raise Unshippable(f"its reference fails as a plain function, with {cause}") from error

@@ -38,7 +38,7 @@ def interface_of(
 ) -> tuple[Interface, Function]:
     """`count` is of the judge's arguments."""
     if setup.format == kernelbench.NAME:
-        return _of_module(require_module(reference.model), count)
+        return _of_module(require_module(copy_of(reference.model)), count)
     if setup.format == recorded.NAME:
         return _of_recording(setup, case)
     function, destinations = reference.model, 0
@@ -60,7 +60,7 @@ def _of_module(model: torch.nn.Module, count: int) -> tuple[Interface, Function]
     is_open = any(each.default is not each.empty or each.kind in _VARIADIC for each in inputs)
     kind = Parameter.KEYWORD_ONLY if is_open else Parameter.POSITIONAL_OR_KEYWORD
     further = [Parameter(name, kind) for name in dict.fromkeys(weights.values())]
-    stateless = Stateless(copy_of(model))
+    stateless = Stateless(model)
 
     def named(given: Sequence[Any]) -> dict[str, Any]:
         places = {name: holder_of(model, path) for path, name in weights.items()}

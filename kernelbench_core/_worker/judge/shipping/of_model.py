@@ -1,6 +1,7 @@
 """A job on a model, after which each kind of call that a swap passed is probed and described."""
 
 import contextlib
+import pickle
 from collections.abc import Callable, Collection, Hashable, Mapping
 from dataclasses import replace
 from functools import partial
@@ -13,7 +14,7 @@ from ...._contracts.messages.protocol import PrepareSwap
 from ...._contracts.shipping import Binding, SwappedModule
 from ...._device.current import device
 from ...._shipping.runtime import guards, swaps
-from ...._shipping.source import Unshippable
+from ...._shipping.source import Unshippable, source_of
 from ...._tasks.formats.recorded.calling import MODULE_PARAMETER
 from ...._tasks.formats.recorded.recording import Recorded
 from ...._tasks.formats.recorded.replaying import Replayer, problem_for
@@ -44,7 +45,8 @@ class ModelCoverFinder(CoverFinder, WithSwaps):
         with self._refusing():
             for passed, varies in self._cases_to_cover():
                 self._cover(passed, floats, varies=varies)
-            covered = {each.name for each in self._coverage.modules.values()}
+            modules = self._coverage.modules
+            covered = {modules[each.modules[0]].name for each in self._coverage.covers}
             for name in (each for each in self._why_not if each not in covered):
                 raise Unshippable(f"in the swap {name}, {self._why_not[name]}")
 
@@ -90,10 +92,13 @@ class ModelCoverFinder(CoverFinder, WithSwaps):
         sizes = lengths_among(context, case, whole.inputs) if varies else {}
         explorer = Explorer(sizes, attempt, _GROWTH, context.seed_for("ranges"))
         root = model.get_submodule(getattr(type(model), "WRAPS", ""))
+        for path, module in root.named_modules():  # so that `apply` knows even those with no guard
+            if type(module).__name__ in self._names:
+                self._coverage.modules.setdefault(path, _swapped(module))
         for call, (found, replay) in described.items():
             paths = list(dict.fromkeys(path for path, _ in alike[survey.kinds[call]]))
             for path in paths:
-                self._note_module(path, root.get_submodule(path), replay, found.binding)
+                _add_arguments(self._coverage.modules[path], replay, found.binding)
             general = explorer.generalise(call, found.form)
             for cover in [found.cover(), *([found.cover(general)] if general else [])]:
                 self._coverage.covers.append(cover.model_copy(update={"modules": paths}))
@@ -159,22 +164,26 @@ class ModelCoverFinder(CoverFinder, WithSwaps):
         device().synchronize()
         context.begin("finding guards")
 
-    def _note_module(
-        self, path: str, module: torch.nn.Module, replay: Replay, binding: Binding
-    ) -> None:
-        positional = replay.inputs[: replay.positional]
-        if known := self._coverage.modules.get(path):
-            positional = max(positional, known.positional, key=len)
-        held = {name: place for place, name in replay.places.items()}
-        held |= {name: "" if name == MODULE_PARAMETER else name for name in binding.attributes}
-        self._coverage.modules[path] = SwappedModule(
-            name=type(module).__name__,
-            settings=swaps.settings_of(module),
-            training=module.training,
-            positional=positional,
-            held=held,
-            children=[type(each).__name__ for each in swaps.children_of(module)],
-        )
+
+def _swapped(module: torch.nn.Module) -> SwappedModule:
+    return SwappedModule(
+        name=type(module).__name__,
+        settings=swaps.settings_of(module),
+        training=module.training,
+        children=[type(each).__name__ for each in swaps.children_of(module)],
+    )
+
+
+def _add_arguments(module: SwappedModule, replay: Replay, binding: Binding) -> None:
+    module.positional = max(module.positional, replay.inputs[: replay.positional], key=len)
+    module.defaults |= {name: source_of(each) for name, each in _defaults_of(replay).items()}
+    module.held |= {name: place for place, name in replay.places.items()}
+    module.held |= {name: "" if name == MODULE_PARAMETER else name for name in binding.attributes}
+
+
+def _defaults_of(replay: Replay) -> dict[str, Any]:
+    """A call is the same whether it passes these or leaves them out."""
+    return dict(pickle.loads(replay.literals)[0])
 
 
 def _function_of(recorded: Recorded, binding: Binding | None) -> Function:
@@ -184,6 +193,10 @@ def _function_of(recorded: Recorded, binding: Binding | None) -> Function:
         if name in attributes and is_literal(attributes[name])
         else guards.Module()
         for name in (binding.attributes if binding else ())
+    }
+
+    further |= {
+        name: each for name, each in _defaults_of(replay).items() if name not in replay.inputs
     }
 
     def call(arguments: dict[str, Any]) -> Any:

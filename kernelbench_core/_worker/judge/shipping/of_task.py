@@ -79,8 +79,7 @@ class TaskCoverFinder(CoverFinder):
             raise Unshippable("its cases have different weights. Ship each of them alone")
         self._coverage.interface = interface
         error = next(each for each in kernel.outcome.cases if each.name == case).relative_rms_error
-        with context.blaming_task("The reference, as a plain function"):
-            call = describer.describe(case, function, describer.binding(function), error)
+        call = describer.describe(case, function, describer.binding(function), error)
         self._coverage.covers.append(call.cover())
         if not varies:
             return
@@ -97,7 +96,7 @@ class TaskCoverFinder(CoverFinder):
                 resized = {name: int(each) for name, each in changes.items() if name in lengths}
                 inputs = draw_at(context, case, resized, floats) if resized else own.inputs
                 others = {numbers[name][0]: changes[name] for name in changes.keys() - resized}
-                words = ", ".join(f"{name}={each:g}" for name, each in changes.items())
+                words = ", ".join(f"{name}={each:.12g}" for name, each in changes.items())
                 if found := describer.finding(function, words, _with_numbers(inputs, others)):
                     return {case: found}
             return {}

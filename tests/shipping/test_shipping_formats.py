@@ -1,0 +1,220 @@
+"""Each format of task, and each language of kernel, ships."""
+
+import json
+
+import pytest
+from shipped import ROW_SUM, ship, shipped, use
+from support import ROOT, code, expect, function, needs_nvcc
+
+pytestmark = pytest.mark.slow
+
+PROBLEM = code("""
+    import torch.nn.functional as F
+    from torch import nn
+    batch, width = 4096, 1024
+    class Model(nn.Module):
+        def __init__(self, width, slope):
+            super().__init__()
+            self.linear, self.norm, self.slope = nn.Linear(width, 8), nn.BatchNorm1d(8), slope
+        def forward(self, x):
+            y = [self.linear(x) for _ in range(16)][0]
+            return F.leaky_relu(self.norm(y), self.slope)
+    def get_inputs():
+        return [torch.randn(batch, width)]
+    def get_init_inputs():
+        return [width, 0.25]
+""")
+RENAMED = """
+class ModelNew(nn.Module):
+    def __init__(self, width, slope):
+        super().__init__()
+        self.dense, self.norm, self.slope = nn.Linear(width, 8), nn.BatchNorm1d(8), slope
+        self.kept = None
+    def forward(self, x):
+        return F.leaky_relu(self.norm(x @ self.dense.weight.t() + self.dense.bias), self.slope)
+"""
+PLAIN = """
+def kernel_function(x, linear_weight, linear_bias, norm_weight, norm_bias, running_mean,
+                    running_var, norm_num_batches_tracked, slope):
+    norm_num_batches_tracked += 1
+    y = F.linear(x, linear_weight, linear_bias)
+    y = F.batch_norm(y, running_mean, running_var, norm_weight, norm_bias, True)
+    return F.leaky_relu(y, slope)
+"""
+SMALL = {"cases": ["batch=256,width=64"], "accept": ["large_mean"]}
+
+
+@pytest.mark.parametrize("kernel", [RENAMED, PLAIN], ids=["a module", "a function"])
+def test_a_kernelbench_problem_takes_its_weights_after_its_inputs(server, tmp_path, kernel):
+    shipped(server, tmp_path, PROBLEM, kernel, **SMALL)
+    use(
+        tmp_path,
+        """
+        import copy
+        from mine import mine
+        from mine._reference.task import Model
+        model = Model(64, 0.25).requires_grad_(False)
+        for x, kernel in ((torch.randn(100, 64), True), (torch.randn(64, 100).t(), False)):
+            state = copy.deepcopy(model).state_dict()
+            weights = {name.replace(".", "_"): each for name, each in state.items()}
+            is_by_kernel, result = by_kernel(mine, x, **weights)
+            assert is_by_kernel == kernel
+            assert_close(result, model(x), rtol=1e-3, atol=1e-3)
+            assert_close([*weights.values()], [*model.state_dict().values()])
+        """,
+    )
+
+
+def test_a_module_that_keeps_a_copy_of_its_weights_is_refused(server, tmp_path):
+    kernel = RENAMED.replace("self.kept = None", "self.kept = [self.dense.weight.detach().clone()]")
+    kernel = kernel.replace("self.dense.weight.t()", "self.kept[0].t()")
+    verdict = ship(server, tmp_path, PROBLEM, kernel, **SMALL)
+    assert (verdict["status"] != "passed", [*tmp_path.iterdir()]) == (True, []), verdict
+    assert "weights that it keeps" in verdict["next_step"]
+
+
+def test_a_projects_imports_stay_inside_the_package(server, tmp_path):
+    files = {
+        "1 task.py": f"import ops.sums\nfrom ops import sums as also\n{ROW_SUM}",
+        "ops/__init__.py": "",
+        "ops/sums.py": "from ops.axes import LAST\ndef total(x):\n    return x.sum(LAST)\n",
+        "ops/axes.py": "LAST = -1\n",
+        "fast-sum.py": "import json, ops.sums, reference  # é\n"
+        "def run(x):\n    return ops.sums.total(x)\n",
+    }
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text)
+    shipped(server, tmp_path / "out", tmp_path / "1 task.py", tmp_path / "fast-sum.py")
+    use(
+        tmp_path / "out",
+        """
+        from mine import mine
+        same(mine, lambda x: x.sum(-1), torch.randn(64, 200), kernel=True)
+        assert not {"ops", "reference"} & sys.modules.keys()
+        """,
+    )
+
+
+def test_a_gpu_mode_kernel_may_spoil_its_input_but_its_package_does_not(server, tmp_path):
+    files = {
+        "task.yml": "files:\n- {name: reference.py, source: reference.py}\n"
+        "- {name: task.py, source: task.py}\nbenchmarks:\n- {size: 50000, seed: 1}\n",
+        "task.py": "FACTOR = 3\n",
+        "reference.py": code("""
+            from task import FACTOR
+            def generate_input(size, seed):
+                x = torch.randn(size, generator=torch.Generator().manual_seed(seed))
+                return x, torch.empty(size)
+            def ref_kernel(data):
+                for _ in range(16):
+                    data[1].copy_(data[0] * FACTOR)
+                return data[1]
+            def check_implementation(data, output):
+                return torch.allclose(output, ref_kernel(data)), "too far off"
+        """),
+        "submission.py": "from task import FACTOR\n"
+        "def custom_kernel(data):\n    return data[0].mul_(FACTOR)\n",
+    }
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    shipped(server, tmp_path / "out", tmp_path)
+    use(
+        tmp_path / "out",
+        """
+        from mine import mine
+        x, output = torch.ones(999), torch.zeros(999)
+        assert by_kernel(mine, (x, output)) == (True, output)
+        assert (x.sum(), output.sum()) == (999, 2997)
+        """,
+    )
+
+
+def test_a_solution_that_fills_its_outputs_returns_them(server, tmp_path):
+    matrix = {"shape": ["rows", "cols"], "dtype": "float32"}
+    definition = {
+        "name": "sums",
+        "axes": {"rows": {"type": "var"}, "cols": {"type": "const", "value": 200}},
+        "inputs": {"x": matrix},
+        "outputs": {"total": {"shape": ["rows"], "dtype": "float32"}},
+        "reference": "def run(x):\n    return [x.sum(1) for _ in range(8)][0]\n",
+    }
+    (tmp_path / "definition.json").write_text(json.dumps(definition))
+    (tmp_path / "workload.jsonl").write_text(
+        json.dumps({"uuid": "a", "axes": {"rows": 64}, "inputs": {}})
+    )
+    shipped(server, tmp_path / "out", tmp_path, function("torch.sum(x, 1, out=total)", "x, total"))
+    use(
+        tmp_path / "out",
+        "from mine import mine\nsame(mine, lambda x: x.sum(1), torch.randn(64, 200), kernel=True)",
+    )
+
+
+CPP = """
+#include <torch/extension.h>
+torch::Tensor kernel_function(torch::Tensor x) {
+  auto out = torch::zeros({x.size(0)}, x.options());
+  const int64_t rows = x.size(0), cols = x.size(1);
+  const float* values = x.data_ptr<float>();
+  float* sums = out.data_ptr<float>();
+  for (int64_t row = 0; row < rows; ++row)
+    for (int64_t col = 0; col < cols; ++col) sums[row] += values[row * cols + col];
+  return out;
+}
+"""
+INLINE = f"""from torch.utils.cpp_extension import load_inline
+kernel_function = load_inline("kernel", {CPP!r}, functions="kernel_function").kernel_function
+"""
+
+
+@pytest.mark.parametrize("kernel", [CPP, INLINE], ids=["alone", "load_inline"])
+def test_cpp_ships(cpu_server, tmp_path, kernel):
+    verdict = shipped(cpu_server, tmp_path, ROW_SUM.replace("range(8)", "range(64)"), kernel)
+    assert verdict["guards"], verdict
+    assert "ninja" in (tmp_path / "pyproject.toml").read_text()
+
+
+ADD = code("""
+    CASES = [{"n": 1 << 20}]
+    def make_inputs(n):
+        return torch.randn(n), torch.randn(n)
+    def reference(x, y):
+        return [x + y for _ in range(4)][0]
+""")
+GPU_STEPS = ("A stream that is not the default | passed", "in a CUDA graph | passed")
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("task", "kernel"),
+    [
+        (ADD, "vector_add/solution.py"),
+        pytest.param(ADD, "vector_add/solution_load_inline.py", marks=needs_nvcc),
+        pytest.param(
+            ROW_SUM.replace("x.sum(-1)", "x.softmax(-1)"),
+            "softmax/solution_cuda.cu",
+            marks=needs_nvcc,
+        ),
+    ],
+    ids=["triton", "load_inline", "cuda"],
+)
+def test_gpu_kernels_ship(server, tmp_path, task, kernel):
+    accept = ["nan", "negative_infinity"]
+    verdict = shipped(server, tmp_path, task, ROOT / "tasks" / kernel, accept=accept)
+    assert (bool(verdict["guards"]), verdict["custom_kernel_share"]) == (True, 1), verdict
+    assert all(each in (tmp_path / "README.md").read_text() for each in GPU_STEPS)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("body", "words"),
+    [
+        ("float(x[0])\nreturn x + y", "CUDA graph"),
+        ("with torch.cuda.stream(torch.cuda.default_stream()):\n    return x + y", "stream"),
+    ],
+    ids=["it waits", "the default stream"],
+)
+def test_what_breaks_in_a_graph_or_on_a_stream_is_refused(server, tmp_path, body, words):
+    verdict = ship(server, tmp_path, ADD.replace("range(4)", "range(64)"), function(body, "x, y"))
+    expect(verdict, verdict["status"], "Nothing was shipped", words)
+    assert not [*tmp_path.iterdir()]
