@@ -360,10 +360,8 @@ class ShipRequest(TaskRequest):
     swaps: list[str] = Field([], max_length=16, description=_SWAPS)
     out: str = Field("", description="A new or empty folder, or one that ship wrote.")
     """Without it, and always over HTTP, the package is only the result's `resource`."""
-    name: str = Field(description="Of the package and its function: a Python identifier.")
-    accept: list[str] = Field(
-        [], max_length=16, description="Codes of limits on values to ship in spite of."
-    )
+    name: str = Field(description="The package's and its function's.")
+    accept: list[str] = Field([], max_length=16, description="Codes of limits to ship in spite of.")
     layout: Layout = Field("pip", description="kernels: Hugging Face's library loads it too.")
 
     @model_validator(mode="before")

@@ -40,12 +40,12 @@ the other tools. It says if the host is the bottleneck."""
 
 TEST_MODEL = """\
 Swap kernels into a model, check each on its real activations and then the outputs, and time the \
-model end to end. Returns a verdict, and each swap's hits and saved_us."""
+whole. swaps has each one's hits and saved_us."""
 
 SHIP = """\
-Write a pip package that calls the kernel on the devices, dtypes, strides and sizes where it was \
-right and no slower, and the reference elsewhere. It is tried under torch.compile, CUDA graphs and \
-streams first, and on any failure nothing is written. With model and swaps, it has apply(model)."""
+Write a pip package that calls the kernel where it was right and no slower, and the reference \
+elsewhere. It is tried under torch.compile and CUDA graphs first; on any failure nothing is \
+written. With model and swaps, it has apply(model)."""
 
 BUILD_AND_TEST = """\
 Build a kernel, check it against the task's reference on random inputs, and time it against the \
@@ -61,15 +61,15 @@ For a KernelFoundry package, kernel replaces its EVOLVE block, and its own tests
 kernel in a repository, baseline="git:HEAD" times it against its last commit."""
 
 BENCHMARK = """\
-Check a kernel, then measure it in depth against several baselines in one interleaved run. Use it \
-on a kernel worth keeping, or with sweep to see how it scales. measurements has times, launches, \
+Check a kernel, then measure it in depth against several baselines in one interleaved run. \
+measurements has times, launches, \
 peak memory, rates and roofline_share; near 1, little is left to gain. limits lists inputs outside \
 the task on which it fails, such as other strides or sizes."""
 
 COMPARE = """\
 Check up to 16 kernels for one task and time the right ones in one interleaved run. Returns \
 ranking, fastest first, with each one's speedup over the baseline, and the winners of each of \
-cases. Equal ranks are within the noise. A failed kernel has no rank, and says why."""
+cases. Equal ranks are within the noise."""
 
 PROFILE = """\
 Check a kernel, then say why it is slow. findings has likely causes, each with a \
@@ -78,40 +78,36 @@ between launches.
 
 tool="ncu" (about 30 s) adds Nsight Compute's counters, which find uncoalesced access, bank \
 conflicts and stalls. tool="sanitizer" gives the line of an out-of-bounds access or a \
-shared-memory race: use it on a crash, or on errors that come and go. code=true keeps the PTX and \
-SASS for get_run. It takes the slowest of cases, which for a package name its benchmarks."""
+shared-memory race: use it on a crash, or on errors that come and go. It \
+takes the slowest of cases, which for a package name its benchmarks."""
 
 TUNE = """\
-Search for the fastest right values of a kernel's constants, such as block sizes, warps and \
-stages. Make each a top-level constant (BLOCK = 128, #define BLOCK 128, or constexpr int BLOCK = \
+Search for the fastest right values of a kernel's constants, such as block sizes. \
+Make each a top-level constant (BLOCK = 128, #define BLOCK 128, or constexpr int BLOCK = \
 128;) and list its values in space. The winner is checked and then timed afresh. source has the \
-lines to paste, and run:ID is the tuned kernel. A winner is remembered for this kernel, cases, \
-dtype and GPU. One winner serves all the cases; tune each alone if they need different ones."""
+lines to paste, and run:ID is the tuned kernel. One winner serves all the cases; tune each \
+alone if they need different ones, and ship keeps each."""
 
 HISTORY = """\
-List stored runs, newest first, from this server and earlier ones. best has the fastest right \
+List stored runs, newest first. best has the fastest right \
 kernel for each set of cases and device: use it as 'run:ID' for a kernel or baseline, or read it \
-with get_run and file="kernel". Call this before starting on a task."""
+with get_run and file="kernel". Call it before starting a task."""
 
 LIST_TASKS = """\
-List the catalogue's tasks with their sizes. While next_offset is not null, pass it as offset to \
-read on. The other tools also take the path or source of your own task, or of another tool's."""
+List the catalogue's tasks with their sizes. The other tools also take a task's path or source."""
 
 GET_TASK = """\
-Read a task before writing a kernel for it: its source, its cases, the calling convention, and a \
-starter kernel to edit."""
+Read a task's source, cases and calling convention, and a starter kernel to edit."""
 
 ENVIRONMENT = """\
-Describe the GPU (architecture, memory, L2, multiprocessors), torch, Triton and the compilers, \
-with a fix for anything missing."""
+Describe the GPU, torch, Triton and the compilers, with a fix for anything missing."""
 
 GET_RUN = """\
 Wait for a run that answered "running", or read a finished one again. result is what the original \
-tool returns. log has the kernel's prints, compiler output and full tracebacks; while \
-next_log_offset is not null, pass it as log_offset to read on. With file, log pages another text \
-instead: the run's kernel or task, or one of its files."""
+tool returns. log has the kernel's prints, compiler output and full tracebacks; pass \
+next_log_offset as log_offset to read on."""
 
-CANCEL_RUN = "Stop a run that is still going, and free the GPU. A finished run is left as it is."
+CANCEL_RUN = "Stop a run that is still going, and free the GPU."
 
 OPTIMISE = """\
 Make the kernel for the task {task} as fast as you can, with the kernelbench tools.

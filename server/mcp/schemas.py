@@ -3,23 +3,26 @@
 A published schema accepts all that the original does. The engine's models have the last word.
 """
 
+import json
 from typing import Any
 
 Schema = dict[str, Any]
 
 # No sensible call comes near a greater maximum, and the engine's error states it.
 _GREATEST_USEFUL_MAXIMUM = 10_000
+_LONGEST_REPEATED_CHARS = 300
 _MOST_LISTED_VALUES = 12  # every status, but not every warning's code
 _MOST_REQUIRED_NAMES = 2  # within a result, where a longer list would repeat most names
 
 
-def for_arguments(original: Schema, tool: str, described: dict[tuple[str, str], str]) -> Schema:
+def for_arguments(original: Schema, tool: str, described: dict[str, str]) -> Schema:
     """An optional argument is described once. `described` has the tool that did so, and grows."""
     properties = {name: _argument(each) for name, each in original["properties"].items()}
-    for name, schema in properties.items():
-        first = described.setdefault((name, schema["description"]), tool)
+    for name, schema in list(properties.items()):
+        first = described.setdefault(json.dumps([name, schema]), tool)
         if first != tool and name not in original.get("required", ()):
-            schema["description"] = f"As in {first}."
+            kept = {key: schema[key] for key in ("type", "items", "enum") if key in schema}
+            properties[name] = kept | {"description": f"As in {first}."}
     return original | {"properties": properties, "additionalProperties": False}
 
 
@@ -36,9 +39,13 @@ def _argument(original: Schema) -> Schema:
     return {key: value for key, value in schema.items() if key not in needless}
 
 
-def for_result(original: Schema) -> Schema:
-    """Names and types alone. Meanings are in the tool's description and the reference."""
+def for_result(original: Schema, tool: str, described: dict[str, str]) -> Schema:
+    """Names and types alone, and a field's own fields only in the first tool that has it."""
     shape = _shape(original, original.get("$defs", {}))
+    for name, field in shape["properties"].items():
+        text = json.dumps([name, field])
+        if len(text) > _LONGEST_REPEATED_CHARS and described.setdefault(text, tool) != tool:
+            shape["properties"][name] = {"type": field["type"]}
     return {"title": original["title"], **shape, "required": original["required"]}
 
 

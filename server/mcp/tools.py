@@ -68,11 +68,11 @@ class _Server(MCPServer[Engine]):
     async def list_tools(self) -> list[Tool]:
         if not self._listed:  # every call reads it
             self._listed = await super().list_tools()
-            described: dict[tuple[str, str], str] = {}
+            described: dict[str, str] = {}
             for tool in self._listed:
                 assert tool.output_schema
                 tool.input_schema = schemas.for_arguments(tool.input_schema, tool.name, described)
-                tool.output_schema = schemas.for_result(tool.output_schema)
+                tool.output_schema = schemas.for_result(tool.output_schema, tool.name, described)
         return list(self._listed)
 
     async def call_tool(self, name: str, arguments: dict[str, Any], context: Any = None) -> Any:
@@ -185,7 +185,7 @@ async def history(
 
 async def list_tasks(
     match: Annotated[str, Field(description="Only tasks whose names hold this.")] = "",
-    offset: Annotated[int, Field(description="The next_offset of the page before.")] = 0,
+    offset: Annotated[int, Field(description="The next_offset of the last page.")] = 0,
 ) -> TaskList:
     return await _answer(Engine.list_tasks(match, offset, compact=True))
 

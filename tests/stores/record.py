@@ -64,6 +64,7 @@ async def run_each_tool():
         await engine.build_and_test("softmax", fast, baseline=f"run:{tuned.run_id}")
         await engine.profile_model(MODEL)
         await engine.test_model(MODEL, [f"Softmax={FAST_ON_CPU}"])
+        await engine.ship("softmax", fast, name="softmax", cases=["rows=8,cols=16"], wait_s=600)
 
 
 with tempfile.TemporaryDirectory() as home:
