@@ -31,14 +31,17 @@ def internal_error(cause: str) -> Failure:
     )
 
 
-def unshippable(cause: str) -> Failure:
-    """`cause` may go on with a sentence of advice."""
-    why, _, advice = cause.partition(". ")
-    return Failure(
-        status="rejected",
-        summary=f"It passed its task, but cannot be shipped, since {why}.",
-        next_step=f"{advice}." if advice else "Change that in the task or the kernel.",
-    )
+class Unshippable(Exception):
+    """Its text completes "It cannot be shipped, since", and may go on with a sentence of advice."""
+
+    @property
+    def failure(self) -> Failure:
+        why, _, advice = str(self).partition(". ")
+        return Failure(
+            status="rejected",
+            summary=f"It passed its task, but cannot be shipped, since {why}.",
+            next_step=f"{advice}." if advice else "Change that in the task or the kernel.",
+        )
 
 
 def no_benchmark() -> Failure:

@@ -62,20 +62,27 @@ class Binding(Model):
     attributes: list[str] = []  # of a swap's module, which `call` names
 
 
-class Cover(Model):
-    """Calls that the kernel passed, as the source of a guard."""
+class Calls(Model):
+    """Those that one guard admits. All its text but `words` is Python source."""
+
+    arguments: dict[str, str]
+    result: str
+    sizes: dict[str, tuple[int, int] | tuple[float, float]]  # where they may vary
+    words: str
+
+
+class Cover(Calls):
+    """A call that the kernel passed."""
 
     model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 
+    around: Calls | None  # the same at other sizes, as far as those passed
     case: str
-    arguments: dict[str, str]
-    result: str
     binding: Binding
-    sizes: dict[str, tuple[int, int] | tuple[float, float]] = {}  # where they may vary
-    elements: int  # on the case itself
+    elements: int
     outline: str  # equal for calls that differ only in their sizes
-    words: str  # for a reader
     has_gradients: bool
+    takes_module: bool
     has_tensor_scalar: bool  # a single number whose value no guard can read
     example: bytes | None = None  # inputs for the package's tests
     modules: list[str] = []  # by path, in a model

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from .._contracts.failures import unshippable
+from .._contracts.failures import Unshippable
 from .._contracts.job import Failure, Job, Outcome, Source
 from .._contracts.results import Limit
-from .._contracts.shipping import EXTREME_INPUTS, Cover, Coverage, Variant
+from .._contracts.shipping import EXTREME_INPUTS, Cover, Coverage, Interface, Variant
 from .._results.verdicts.findings import Findings
 
 _GUARDED = ("alignment", "sizes", "strides")
@@ -37,6 +37,11 @@ class Checked:
     @property
     def coverage(self) -> Coverage:
         return self.outcome.coverage or Coverage()
+
+    @cached_property
+    def cases(self) -> dict[str, bool]:
+        """Whether each was timed."""
+        return {each.name: bool(each.timing) for each in self.outcome.candidates[0].cases}
 
     @cached_property
     def slower_cases(self) -> dict[str, float]:
@@ -82,6 +87,11 @@ class Plan:
         self.routes = sorted(self._routes(), key=lambda each: bool(each.cover.sizes))
 
     @property
+    def interface(self) -> Interface | None:
+        """None for a model."""
+        return self.checked[0].coverage.interface
+
+    @property
     def unguarded(self) -> list[Limit]:
         found = (one for each in self.checked for one in each.limits if not each.can_guard(one))
         return list({each.code: each for each in found}.values())
@@ -98,7 +108,7 @@ class Plan:
             f"{case}{f' in {each.variant.dtype}' * has_several}"
             for each in self.checked
             for case in each.slower_cases
-            if self._serving(each, case) is each
+            if self._serves(each, case)
         ]
 
     def objection(self, accepted: Sequence[str]) -> Failure | None:
@@ -106,61 +116,44 @@ class Plan:
             codes = {each.code for each in checked.outcome.warnings} & _TASK_WARNINGS.keys()
             is_task = checked.job.setup.use == "task"
             if is_task and ("random_reference" in codes or (codes and not checked.coverage.covers)):
-                return unshippable(_TASK_WARNINGS[min(codes)])
+                return Unshippable(_TASK_WARNINGS[min(codes)]).failure
             if not checked.coverage.covers:
-                return unshippable("no case could be run again to find its guards. See `warnings`")
+                return Unshippable("no case could be run again. See `warnings`").failure
         return objection_to([each for each in self.unguarded if each.code not in accepted])
 
-    def _serving(self, checked: Checked, case: str) -> Checked:
-        """The variant that was tuned for a case, or else the one for all, in that dtype."""
-        alike = [each for each in self.checked if each.variant.dtype == checked.variant.dtype]
-        tuned = (each for each in alike[1:] if case in {one.case for one in each.coverage.covers})
-        return next(tuned, alike[0])
+    def _serves(self, checked: Checked, case: str) -> bool:
+        """In each dtype, a case belongs to the variant that was tuned for it, or else the first."""
+        first, *tuned = self._alike(checked)
+        return checked is next((each for each in tuned if case in each.cases), first)
+
+    def _alike(self, checked: Checked) -> list[Checked]:
+        return [each for each in self.checked if each.variant.dtype == checked.variant.dtype]
 
     def _routes(self) -> Iterator[Route]:
         for checked in self.checked:
-            covers = checked.coverage.covers
-            own = [
-                each
-                for each in covers
-                if self._serving(checked, each.case) is checked
-                and each.case not in checked.slower_cases
-            ]
-            general = [
-                route for each in own if each.sizes and (route := self._bounded(checked, each))
-            ]
-            within = {
-                (each.cover.case, each.cover.outline, each.cover.elements, *each.cover.modules)
-                for each in general
-            }
-            for each in own:
-                if (
-                    not each.sizes
-                    and (each.case, each.outline, each.elements, *each.modules) not in within
-                ):
-                    yield Route(each, checked)
-            yield from general
+            for cover in checked.coverage.covers:
+                if self._serves(checked, cover.case) and cover.case not in checked.slower_cases:
+                    yield self._widest(checked, cover)
 
-    def _bounded(self, checked: Checked, cover: Cover) -> Route | None:
+    def _widest(self, checked: Checked, cover: Cover) -> Route:
         """A size that was not timed goes the way of the nearest one that was."""
-        others = [
-            one.elements
-            for each in self.checked
-            if each.variant.dtype == checked.variant.dtype
-            for one in each.coverage.covers
-            if one.modules == cover.modules
-            and self._serving(each, one.case) is each
-            and (each.source != checked.source or one.case in each.slower_cases)
-            and any(
-                case.timing for case in each.outcome.candidates[0].cases if case.name == one.case
-            )
-        ]
-        if cover.elements in others:
-            return None
-        middles = [(each, math.isqrt(each * cover.elements)) for each in others]
-        least = max((middle + 1 for each, middle in middles if each < cover.elements), default=0)
-        most = min((middle for each, middle in middles if each > cover.elements), default=math.inf)
-        return Route(cover, checked, (least, most) if others else None)
+        own, others = cover.elements, set(self._sizes_going_elsewhere(checked, cover))
+        if not cover.around or own in others:
+            return Route(cover, checked)
+        least = max((math.isqrt(each * own) + 1 for each in others if each < own), default=0)
+        most = min((math.isqrt(each * own) for each in others if each > own), default=math.inf)
+        around = cover.model_copy(update=dict(cover.around))
+        return Route(around, checked, (least, most) if others else None)
+
+    def _sizes_going_elsewhere(self, checked: Checked, cover: Cover) -> Iterator[int]:
+        """The elements of timed calls that go to the reference, or to other constants."""
+        for other in self._alike(checked):
+            is_same = other.variant.configuration == checked.variant.configuration
+            for each in other.coverage.covers:
+                is_rival = each.modules == cover.modules and other.cases[each.case]
+                goes_elsewhere = not is_same or each.case in other.slower_cases
+                if is_rival and goes_elsewhere and self._serves(other, each.case):
+                    yield each.elements
 
 
 def objection_to(limits: Sequence[Limit]) -> Failure | None:

@@ -2,13 +2,14 @@
 
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from .._contracts.shipping import SwappedModule
 from .plan import Plan, Route
-from .source import Code, source_of
+from .python_text import Code, source_of
 
 
 @dataclass(frozen=True)
@@ -72,17 +73,18 @@ class Table:
         return source_of(tuple(bounds))
 
 
-def groups_of_swaps(plan: Plan) -> Iterator[Group]:
+def groups_of_swaps(plan: Plan) -> list[Group]:
     modules = {path: one for each in plan.checked for path, one in each.coverage.modules.items()}
     alike: dict[str, tuple[list[Route], list[SwappedModule]]] = {}
     for path, module in modules.items():
         routes = [each for each in plan.routes if path in each.cover.modules]
         key = repr([module.model_dump(exclude={"settings"}), [*map(id, routes)]])
         alike.setdefault(key, (routes, []))[1].append(module)
-    names: list[str] = []
+    groups, counts = [], Counter[str]()
     for routes, same in alike.values():
-        names.append(name := same[0].name)
-        yield Group(f"{name}_v{names.count(name)}" if names.count(name) > 1 else name, routes, same)
+        counts[name := same[0].name] += 1
+        groups.append(Group(f"{name}_v{counts[name]}" if counts[name] > 1 else name, routes, same))
+    return groups
 
 
 def snake_case(name: str) -> str:

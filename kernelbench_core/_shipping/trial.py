@@ -100,7 +100,6 @@ def readme(package: Package, tests: Sequence[PackageTest], measured: Mapping[str
     warnings = [one for each in checked for one in (*each.warnings, *each.candidates[0].warnings)]
     return package.render(
         "README.md",
-        plan=package.plan,
         machine=package.machine,
         figures=[row for dtype, each in measured.items() for row in _figures(dtype, each)],
         tests=outcomes,

@@ -8,11 +8,12 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from .._build.native_plan import CUTLASS_HEADERS, plan_for
+from .._contracts.failures import Unshippable
 from .._contracts.job import Source
 from .._tasks.sources.imports import ALWAYS_INSTALLED
 from .._tasks.sources.resolve import ENTRY_NAMES
 from .._tasks.sources.syntax import assigned_names, literals, parse, survey
-from .source import Code, Unshippable, source_of
+from .python_text import Code, source_of
 
 Dotted = tuple[str, ...]  # a module, from the package's root
 _Edit = tuple[ast.stmt | ast.expr, str]

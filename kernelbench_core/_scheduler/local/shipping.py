@@ -2,7 +2,7 @@
 
 import anyio.to_thread
 
-from ..._contracts.failures import unshippable
+from ..._contracts.failures import Unshippable
 from ..._contracts.job import Failure, Job, Machine, Outcome, Shipped, warn_once
 from ..._contracts.messages.examination import PackageTest, Tried, TryPackage
 from ..._contracts.requests import Dtype
@@ -11,7 +11,6 @@ from ..._results.verdicts.findings import Findings
 from ..._shipping import folder, trial
 from ..._shipping.package import Package
 from ..._shipping.plan import Checked, Plan, objection_to
-from ..._shipping.source import Unshippable
 from ..._tasks.sources.constants import Constants
 from ..executor import Observer
 from .device import LocalDevice
@@ -50,7 +49,7 @@ async def ship(
         package = await anyio.to_thread.run_sync(Package, job, shipping, plan, machine)
         tests = await _tried(device, job, package, observer)
     except Unshippable as error:
-        return _refused(first, unshippable(str(error)))
+        return _refused(first, error.failure)
     except Stopped as error:
         return _refused(first, error.failure)
     if failure := trial.failure_in(tests):
@@ -79,7 +78,7 @@ async def _tried(
 ) -> list[PackageTest]:
     files = await anyio.to_thread.run_sync(package.files, "")
     order, phase = (
-        TryPackage(files=files, compiles=package.compiles),
+        TryPackage(files=files, compiles=package.sources.compiles),
         "installing and trying the package",
     )
     async with device.leased(observer), Examiner(device.pool.take(), job, observer) as examiner:

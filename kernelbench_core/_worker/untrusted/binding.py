@@ -8,11 +8,12 @@ from typing import Any
 import torch
 from torch.multiprocessing.reductions import StorageWeakRef
 
+from ..._contracts.failures import Unshippable
 from ..._contracts.messages.protocol import DescribeBinding
 from ..._contracts.shipping import Binding
 from ..._device.tensors import outputs
+from ..._shipping.python_text import Code, source_of
 from ..._shipping.runtime.guards import storage_of
-from ..._shipping.source import Code, Unshippable, source_of
 from ..._tasks.formats.base import Kernel, parameters_of
 from ..._tasks.formats.recorded.arguments import holder_of, weight_places
 

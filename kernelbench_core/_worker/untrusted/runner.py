@@ -11,6 +11,7 @@ import torch
 
 from ..._build.base import BuildContext
 from ..._contracts.errors import shorten
+from ..._contracts.failures import Unshippable
 from ..._contracts.job import Candidate, Setup
 from ..._contracts.messages import protocol as p
 from ..._contracts.messages.channel import Channel
@@ -18,7 +19,6 @@ from ..._device.current import device
 from ..._device.tensors import constant_weights, weights
 from ..._device.timing.measure import measure_with
 from ..._device.timing.wall import NoTimer, WallTimer
-from ..._shipping.source import Unshippable
 from ..._tasks.checkers import checker_of
 from ..._tasks.formats.recorded.replaying import Replayer
 from ..._tasks.formats.recorded.schema import Replay

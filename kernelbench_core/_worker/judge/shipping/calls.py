@@ -2,20 +2,20 @@
 
 import hashlib
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 
+from ...._contracts.failures import Unshippable
 from ...._contracts.job import Failure
 from ...._contracts.messages.protocol import Bound, DescribeBinding
-from ...._contracts.shipping import Binding, Cover
+from ...._contracts.shipping import Binding, Calls, Cover
 from ...._device.tensors.bundle import Bundle
 from ...._device.tensors.tiles import same_bits
 from ...._device.tensors.values import is_wide_float
-from ...._shipping.runtime.guards import Tensor, flatten, storage_of
-from ...._shipping.source import Unshippable
+from ...._shipping.runtime.guards import Module, Tensor, flatten, storage_of
 from ...._tasks.sources.importing import describe_error
 from ...reference.outside import Probe
 from ..candidate import RemoteCandidate
@@ -45,25 +45,32 @@ class PassedCall:
     has_tensor_scalar: bool
     example: bytes | None
 
-    def cover(self, general: General | None = None) -> Cover:
-        form = general.form if general else self.form
-        pairs = zip(form.leaves, self.marks, strict=True)
-        form = form.with_leaves(replace(each, **marks) if marks else each for each, marks in pairs)
-        ranges = general.ranges if general else {}
-        tensors = [each for each in self.form.leaves if isinstance(each, Tensor)]
-        spans = (f"{least:.12g} <= {name} <= {most:.12g}" for name, (least, most) in ranges.items())
+    def cover(self, general: General | None, modules: Sequence[str] = ()) -> Cover:
+        leaves = self.form.leaves
+        tensors = [each for each in leaves if isinstance(each, Tensor)]
         return Cover(
+            **dict(self._calls(self.form, {})),
+            around=self._calls(general.form, general.ranges) if general else None,
             case=self.case,
-            arguments={name: source_of_spec(each) for name, each in form.arguments.items()},
-            result=source_of_spec(form.result),
             binding=self.binding,
-            sizes=ranges,
             elements=sum(math.prod(map(int, each.shape)) for each in tensors),
             outline=hashlib.sha256(repr(self.form.outline).encode()).hexdigest()[:16],
-            words="; ".join([words_for(form.arguments), *spans]),
             has_gradients=any(each.get("has_gradient") for each in self.marks),
+            takes_module=any(isinstance(each, Module) for each in leaves),
             has_tensor_scalar=self.has_tensor_scalar,
             example=self.example,
+            modules=list(modules),
+        )
+
+    def _calls(self, form: Form, ranges: dict[str, Any]) -> Calls:
+        pairs = zip(form.leaves, self.marks, strict=True)
+        form = form.with_leaves(replace(each, **marks) if marks else each for each, marks in pairs)
+        spans = (f"{least:.12g} <= {name} <= {most:.12g}" for name, (least, most) in ranges.items())
+        return Calls(
+            arguments={name: source_of_spec(each) for name, each in form.arguments.items()},
+            result=source_of_spec(form.result),
+            sizes=ranges,
+            words="; ".join([words_for(form.arguments), *spans]),
         )
 
 

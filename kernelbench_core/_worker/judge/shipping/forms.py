@@ -7,10 +7,11 @@ from typing import Any
 
 import torch
 
+from ...._contracts.failures import Unshippable
 from ...._device.tensors.values import dtype_name
+from ...._shipping.python_text import source_of
 from ...._shipping.runtime import guards
 from ...._shipping.runtime.guards import Argument, Module, Number, Tensor, fill, flatten
-from ...._shipping.source import Unshippable, source_of
 
 Amount = int | float | str  # a length or a number, or the name of the size that it follows
 

@@ -9,10 +9,11 @@ from typing import Any
 
 import torch
 
+from ...._contracts.failures import Unshippable
 from ...._contracts.job import Setup
 from ...._contracts.shipping import Interface
+from ...._shipping.python_text import Code, source_of
 from ...._shipping.runtime.kernels import Stateless
-from ...._shipping.source import Code, Unshippable, source_of
 from ...._tasks.formats import definition, gpu_mode, kernelbench, native, recorded
 from ...._tasks.formats.base import parameters_of
 from ...._tasks.formats.recorded.arguments import holder_of, weight_places

@@ -9,12 +9,12 @@ from typing import Any
 
 import torch
 
-from ...._contracts.failures import JobFailed
+from ...._contracts.failures import JobFailed, Unshippable
 from ...._contracts.messages.protocol import PrepareSwap
 from ...._contracts.shipping import Binding, SwappedModule
 from ...._device.current import device
+from ...._shipping.python_text import source_of
 from ...._shipping.runtime import guards, swaps
-from ...._shipping.source import Unshippable, source_of
 from ...._tasks.formats.recorded.calling import MODULE_PARAMETER
 from ...._tasks.formats.recorded.recording import Recorded
 from ...._tasks.formats.recorded.replaying import Replayer, problem_for
@@ -99,9 +99,7 @@ class ModelCoverFinder(CoverFinder, WithSwaps):
             paths = list(dict.fromkeys(path for path, _ in alike[survey.kinds[call]]))
             for path in paths:
                 _add_arguments(self._coverage.modules[path], replay, found.binding)
-            general = explorer.generalise(call, found.form)
-            for cover in [found.cover(), *([found.cover(general)] if general else [])]:
-                self._coverage.covers.append(cover.model_copy(update={"modules": paths}))
+            self._coverage.covers.append(found.cover(explorer.generalise(call, found.form), paths))
 
     def _describe(
         self, passed: PassedCase, call: CallId, recorded: Recorded, *, probes: bool

@@ -7,19 +7,19 @@ from dataclasses import replace
 
 import torch
 
-from ...._contracts.failures import JobFailed, unshippable
+from ...._contracts.failures import JobFailed, Unshippable
 from ...._contracts.job import CaseOutcome, Outcome
 from ...._contracts.shipping import Coverage
 from ...._device.current import device
 from ...._device.tensors.bundle import Bundle
-from ...._shipping.source import Unshippable
 from ..by_reference import ByReference, PassedCase
 from ..candidate import Dropped, RemoteCandidate
 from ..context import JudgeContext
 from ..limits.probing import Prober
 from ..limits.sizes import draw_at, lengths_among
+from ..trial import Trial
 from .calls import CallDescriber
-from .interfaces import interface_of
+from .interfaces import Function, interface_of
 from .ranges import Explorer, Finding, Sizes
 
 _GROWTHS = (4, 2)  # how many times its own a size is probed up to, if there is room
@@ -51,7 +51,7 @@ class CoverFinder(ByReference):
             try:
                 yield
             except Unshippable as error:
-                self._kernels[0].fail(unshippable(str(error)))
+                self._kernels[0].fail(error.failure)
 
 
 class TaskCoverFinder(CoverFinder):
@@ -80,9 +80,23 @@ class TaskCoverFinder(CoverFinder):
         self._coverage.interface = interface
         error = next(each for each in kernel.outcome.cases if each.name == case).relative_rms_error
         call = describer.describe(case, function, describer.binding(function), error)
-        self._coverage.covers.append(call.cover())
-        if not varies:
-            return
+        general = None
+        if varies:
+            general = self._explorer(case, own, function, describer, floats).generalise(
+                case, call.form
+            )
+        self._coverage.covers.append(call.cover(general))
+
+    def _explorer(
+        self,
+        case: str,
+        own: Trial,
+        function: Function,
+        describer: CallDescriber,
+        floats: torch.dtype | None,
+    ) -> Explorer[str]:
+        """Of the case's lengths, and of its arguments that are floats."""
+        context = self._context
         lengths = lengths_among(context, case, own.inputs)
         given = enumerate(zip(function.positions, own.inputs.unpack(), strict=True))
         numbers = {
@@ -104,9 +118,7 @@ class TaskCoverFinder(CoverFinder):
         sizes = lengths | {name: value for name, (_, value) in numbers.items()}
         room = _ROOM_SHARE * device().total_bytes() / max(1, own.inputs.size_bytes)
         growth = next((each for each in _GROWTHS if each ** len(lengths) <= room), 1)
-        explorer = Explorer(sizes, attempt, growth, context.seed_for("ranges"))
-        if general := explorer.generalise(case, call.form):
-            self._coverage.covers.append(call.cover(general))
+        return Explorer(sizes, attempt, growth, context.seed_for("ranges"))
 
 
 def _with_numbers(inputs: Bundle, numbers: Mapping[int, float]) -> Bundle:

@@ -8,6 +8,6 @@
 #     def __init__(self):
 #         super().__init__()
 #         self.scale, self.softmax = torch.nn.Parameter(torch.randn(16)), Softmax()
-# 
+#
 #     def forward(self, x):
 #         return self.softmax(x * self.scale)

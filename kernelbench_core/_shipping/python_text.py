@@ -6,12 +6,10 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+from .._contracts.failures import Unshippable
+
 _LINE_CHARS = 100
 _MARKS = re.compile(r'"(?:[^"\\]|\\.)*"|#.*|[][(){},]')  # strings and comments hide theirs
-
-
-class Unshippable(Exception):
-    """It completes the sentence "It cannot be shipped, since ..."."""
 
 
 class Code(str):
