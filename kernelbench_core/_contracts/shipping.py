@@ -43,12 +43,11 @@ class Interface(Model):
 
 
 class SwappedModule(Model):
-    """One module of a model, as a package must find it again."""
+    """Modules of a model that are alike, as a package must find them again."""
 
     name: str
     settings: dict[str, str]
     training: bool
-    children: list[str]
     positional: list[str] = []
     defaults: dict[str, str] = {}  # as source
     held: dict[str, str] = {}
@@ -85,12 +84,12 @@ class Cover(Calls):
     takes_module: bool
     has_tensor_scalar: bool  # a single number whose value no guard can read
     example: bytes | None = None  # inputs for the package's tests
-    modules: list[str] = []  # by path, in a model
+    modules: list[str] = []  # in a model, among its coverage's
 
 
 class Coverage(Model):
     interface: Interface | None = None  # None for a model
-    modules: dict[str, SwappedModule] = {}
+    modules: dict[str, SwappedModule] = {}  # by a digest of their settings
     covers: list[Cover] = []
 
 

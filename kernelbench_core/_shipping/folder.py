@@ -63,11 +63,18 @@ def _put_in_place(package: zipfile.ZipFile, out: Path, stale: list[str]) -> None
         for name in package.namelist():
             (out / name).parent.mkdir(parents=True, exist_ok=True)
             (staged / name).replace(out / name)
+    copies = {name.replace("src/", "build/lib/", 1): name for name in stale if name[:4] == "src/"}
+    # pip leaves those, and would install them again.
+    stale += [copy for copy, name in copies.items() if _is_copy(out / copy, out / name)]
     for name in stale:
         (out / name).unlink(missing_ok=True)
         for parent in Path(name).parents[:-1]:
             if {each.name for each in (out / parent).glob("*")} <= {"__pycache__"}:
                 shutil.rmtree(out / parent, ignore_errors=True)
+
+
+def _is_copy(copy: Path, original: Path) -> bool:
+    return copy.is_file() and original.is_file() and copy.read_bytes() == original.read_bytes()
 
 
 def _earlier_files(out: Path) -> list[str]:

@@ -85,7 +85,7 @@ class Package:
     def _code(self) -> dict[str, str]:
         """What is installed, by its path in the package."""
         code = {name: wrapped(self.render(name)) for name in ("__init__.py", "_guards.py")}
-        for name in _RUNTIME if self.plan.interface else (*_RUNTIME, "swaps"):
+        for name in _RUNTIME if self.plan.interface else (*_RUNTIME, "settings", "swaps"):
             text = (files(__package__) / "runtime" / f"{name}.py").read_text("utf-8")
             code[f"_runtime/{name}.py"] = text
         for each in self.sources.all:

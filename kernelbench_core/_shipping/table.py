@@ -74,10 +74,10 @@ class Table:
 
 
 def groups_of_swaps(plan: Plan) -> list[Group]:
-    modules = {path: one for each in plan.checked for path, one in each.coverage.modules.items()}
+    modules = {key: one for each in plan.checked for key, one in each.coverage.modules.items()}
     alike: dict[str, tuple[list[Route], list[SwappedModule]]] = {}
-    for path, module in modules.items():
-        routes = [each for each in plan.routes if path in each.cover.modules]
+    for digest, module in modules.items():
+        routes = [each for each in plan.routes if digest in each.cover.modules]
         key = repr([module.model_dump(exclude={"settings"}), [*map(id, routes)]])
         alike.setdefault(key, (routes, []))[1].append(module)
     groups, counts = [], Counter[str]()

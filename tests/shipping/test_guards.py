@@ -136,6 +136,7 @@ def test_checked_gradients_are_the_kernels_and_higher_ones_the_references(server
     use(
         tmp_path,
         """
+        import pytest
         from mine import mine
         reference = lambda x, y: x * x * y
         def derivatives(function, x, y):
@@ -147,8 +148,44 @@ def test_checked_gradients_are_the_kernels_and_higher_ones_the_references(server
         for other in (lambda: torch.full((777,), 2.0), lambda: x, lambda: x.sin()):
             assert by_kernel(mine, x, other())[0]
             assert_close(derivatives(mine, x, other()), derivatives(reference, x, other()))
+        with torch.inference_mode():
+            frozen = torch.ones(777)
+        assert not by_kernel(mine, frozen, x)[0]
+        result = mine(changed := x.clone(), x)
+        changed += 1
+        with pytest.raises(RuntimeError, match="modified in place"):
+            torch.autograd.grad(result.sum(), x, create_graph=True)
         compiled = torch.compile(mine, fullgraph=True, backend="aot_eager")
         results = (each(x, x.sin()).sum() for each in (compiled, reference))
         assert_close(*(torch.autograd.grad(each, x) for each in results))
+        """,
+    )
+
+
+def test_a_kernel_with_a_workspace_is_right_in_any_mode_and_thread(server, tmp_path):
+    task = ROW_SUM.replace("reference(x)", "reference(x, dtype=torch.float32)")
+    kernel = code("""
+        import time
+        workspaces = {}
+        def kernel_function(x):
+            workspace = workspaces.setdefault(len(x), torch.empty(len(x), device=x.device))
+            torch.sum(x, -1, out=workspace)
+            if len(x) == 7:
+                time.sleep(0.001)
+            return torch.empty(len(x), device=x.device).copy_(workspace)
+    """)
+    shipped(server, tmp_path, task, kernel)
+    use(
+        tmp_path,
+        """
+        from concurrent.futures import ThreadPoolExecutor
+        from mine import mine
+        inputs, reference = torch.randn(16, 7, 208), lambda x: x.sum(-1)
+        with torch.inference_mode():
+            same(mine, reference, inputs[0], kernel=True)
+        with ThreadPoolExecutor(4) as threads:
+            assert_close(torch.stack([*threads.map(mine, inputs)]), reference(inputs))
+        torch.set_default_dtype(torch.bfloat16)
+        same(mine, reference, inputs[0], kernel=False)
         """,
     )

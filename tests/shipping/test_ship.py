@@ -81,7 +81,12 @@ def test_it_installs_passes_its_tests_and_compiles_at_any_size(row_sum, tmp_path
         class Model(torch.nn.Module):
             def forward(self, x):
                 return row_sum(x)
-        assert "row_sum.row_sum" in str(torch.export.export(Model(), (x,)))
+        for strict in (False, True):
+            rows = {{"x": {{0: torch.export.Dim("rows")}}}}
+            exported = torch.export.export(Model(), (x,), dynamic_shapes=rows, strict=strict)
+            assert_close(exported.module()(x.repeat(9, 1)), x.repeat(9, 1).sum(-1))
+        masked = torch.compile(lambda x: row_sum(x[x[:, 0] > 0]), fullgraph=True, backend="eager")
+        assert_close(masked(x), x[x[:, 0] > 0].sum(-1))
         torch.set_default_device(None)
         assert pytest.main(["-q", "-k", "not compile", {str(out / "tests")!r}]) == 0
         """,
@@ -179,11 +184,13 @@ def test_shipping_again_replaces_the_package_and_keeps_the_rest(cli, row_sum, tm
     shutil.copytree(row_sum[0], tmp_path / "out")
     for name, text in {"out/notes.txt": "mine", "task.py": ROW_SUM, "kernel.py": SUM}.items():
         (tmp_path / name).write_text(text)
+    shutil.copytree(tmp_path / "out/src", tmp_path / "out/build/lib")  # as pip leaves it
     ending = cli(
         "ship", "task.py", "kernel.py", "--out", "out", "--name", "other", "--dtype", "fp32,bf16"
     )
     assert ending.returncode == 0, ending.stdout + ending.stderr
     assert [each.name for each in (tmp_path / "out/src").iterdir()] == ["other"]
+    assert not (tmp_path / "out/build").exists()
     assert (tmp_path / "out/notes.txt").read_text() == "mine"
     use(
         tmp_path / "out",
@@ -234,6 +241,7 @@ def test_what_no_operator_can_be_is_refused(server, tmp_path):
     for body, words in (
         ("x + torch.rand_like(x)", "random numbers"),
         ("float(x.sum())", "a float"),
+        ("x[x > 0]", "depends on its inputs' values"),
     ):
         verdict = ship(server, tmp_path, task(body), function(f"return {body}"))
         expect(verdict, "rejected", words)

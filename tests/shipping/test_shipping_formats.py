@@ -35,8 +35,7 @@ class ModelNew(nn.Module):
 """
 PLAIN = """
 def kernel_function(x, linear_weight, linear_bias, norm_weight, norm_bias, running_mean,
-                    running_var, norm_num_batches_tracked, slope):
-    norm_num_batches_tracked += 1
+                    running_var, slope):
     y = F.linear(x, linear_weight, linear_bias)
     y = F.batch_norm(y, running_mean, running_var, norm_weight, norm_bias, True)
     return F.leaky_relu(y, slope)
@@ -65,12 +64,22 @@ def test_a_kernelbench_problem_takes_its_weights_after_its_inputs(server, tmp_pa
     )
 
 
-def test_a_module_that_keeps_a_copy_of_its_weights_is_refused(server, tmp_path):
-    kernel = RENAMED.replace("self.kept = None", "self.kept = [self.dense.weight.detach().clone()]")
+@pytest.mark.parametrize("place", ["self.kept = None", "def forward(self, x):"])
+def test_a_module_that_keeps_a_copy_of_its_weights_is_refused(server, tmp_path, place):
+    keeps = "self.kept = self.kept or [self.dense.weight.detach().clone()]"
+    kernel = RENAMED.replace(place, f"{place}\n        {keeps}")
     kernel = kernel.replace("self.dense.weight.t()", "self.kept[0].t()")
     verdict = ship(server, tmp_path, PROBLEM, kernel, **SMALL)
     assert (verdict["status"] != "passed", [*tmp_path.iterdir()]) == (True, []), verdict
     assert "weights that it keeps" in verdict["next_step"]
+
+
+def test_a_function_that_knows_its_weights_by_identity_is_refused(server, tmp_path):
+    keeps = """if kept[0] is not linear_weight:
+        kept[:] = linear_weight, linear_weight.clone()
+    y = F.linear(x, kept[1], linear_bias)"""
+    kernel = "kept = [None]" + PLAIN.replace("y = F.linear(x, linear_weight, linear_bias)", keeps)
+    expect(ship(server, tmp_path, PROBLEM, kernel, **SMALL), "incorrect", "weights that it keeps")
 
 
 def test_a_projects_imports_stay_inside_the_package(server, tmp_path):

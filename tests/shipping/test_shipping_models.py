@@ -84,6 +84,12 @@ def test_apply_swaps_the_kernels_in_and_changes_no_result(package):
         same(copy.deepcopy(model), plain, x, kernel=True)
         same(torch.compile(model, fullgraph=True, backend="aot_eager"), plain, x, kernel=True)
         same(model, plain, x[0], kernel=False)
+        turned = torch.randn(32, 4, 64).transpose(0, 1)
+        same(torch.export.export(model, (x,)).module(), plain, turned, kernel=False)
+        same(torch.jit.trace(model, x), plain, x.repeat(9, 1, 1), kernel=False)
+        replica = model.norms[0]._replicate_for_data_parallel()
+        replica.weight = torch.zeros(64)
+        assert not replica(x).any()
         same(lambda x: model.gate(x, extra=x), lambda x: plain.gate(x, extra=x), x, kernel=False)
         same(model.double(), plain.double(), x.double(), kernel=False)
         with torch.enable_grad():
@@ -109,12 +115,21 @@ def test_a_module_that_is_not_as_it_was_checked_keeps_its_own_code(package):
             each.gate.act, each.norms[0] = torch.nn.GELU(), Other()
         with pytest.warns(UserWarning) as warned:
             apply(model)
-        assert ["differs in code" in str(each.message) for each in warned] == [True, False]
+        assert ["differs in class" in str(each.message) for each in warned] == [True, False]
         same(model, plain, x, kernel=True)
 
         model = apply(Model().eval())
         model.gate.up.register_forward_hook(lambda *given: given[2] * 0)
         same(model.gate, lambda x: (x * 0, None), x, kernel=False)
+        for change in (
+            lambda gate: setattr(gate, "act", torch.nn.SiLU()),
+            lambda gate: setattr(gate.act, "inplace", True),
+            lambda gate: gate.act.train(),
+            lambda gate: torch.nn.modules.module.register_module_forward_hook(lambda *_: None),
+        ):
+            assert by_kernel((gate := apply(Model().eval()).gate), x)[0]
+            change(gate)
+            assert not by_kernel(gate, x)[0]
         """,
     )
 

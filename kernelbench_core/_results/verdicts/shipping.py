@@ -55,6 +55,8 @@ def ship_verdict(findings: Findings) -> ShipVerdict:
         result.summary += (
             f" The reference takes {'; '.join(shipped.slower_cases)}, where the kernel was slower."
         )
+    elif (result.speedup_high or 1) < 1:
+        result.summary += " The kernel alone was not slower: the guards and the operator cost that."
     result.next_step = _how_to_use(shipping, result, is_model=findings.job.setup.use != "task")
     return result
 

@@ -5,14 +5,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch._subclasses import FakeTensor
 from torch.autograd import forward_ad
 
 from .guards import Guard, Sizes, Tensor, fill, flatten
 from .operators import Operator, gradients_of, signature_of, tracked
 
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
-_TRACED = (*_PLAIN, FakeTensor)  # as torch.export has them
 
 
 class Dispatcher:
@@ -37,7 +35,7 @@ class Dispatcher:
 
     def call(self, arguments: dict[str, Any], reference: Callable[..., Any]) -> Any:
         """`reference` takes the arguments by name."""
-        for at, guard in enumerate(self.guards):
+        for at, guard in enumerate(self.guards if _is_plain_mode() else []):
             if admitted := guard.admit(arguments):
                 leaves, sizes = admitted
                 if (outputs := self._by_kernel(at, leaves, sizes, reference)) is not None:
@@ -54,7 +52,9 @@ class Dispatcher:
     ) -> Sequence[torch.Tensor] | None:
         guard, is_eager = self.guards[at], not torch.compiler.is_compiling()
         tensors = [leaves[place] for place, _ in guard.tensors]
-        if _is_transformed(tensors, is_eager) or not self.runs_on(tensors):
+        if any(type(each) not in _PLAIN for each in tensors) or not self.runs_on(tensors):
+            return None
+        if torch.is_autocast_enabled("cuda" if self.capability else "cpu"):
             return None
         if is_eager and not guard.admits_memory(leaves):  # when compiled, the operator sees to it
             return None
@@ -64,6 +64,8 @@ class Dispatcher:
         if guard.takes_module:
             return guard.run(leaves, sizes) if is_eager else None
         if needs_gradients and is_eager:  # the operator would make the forward pass twice
+            if any(each.is_inference() for each in tensors):  # which cannot ask for gradients
+                return None
             return list(_KernelsGradients.apply(guard, sizes, reference, *leaves))
         return self.operators[at](leaves)
 
@@ -81,7 +83,7 @@ class _KernelsGradients(torch.autograd.Function):
         # Edges hold no outputs, so the caller may still change those in place.
         edge = torch.autograd.graph.get_gradient_edge
         ends = [edge(each) if each.requires_grad else None for each in outputs]
-        ctx.kept = guard, reference, leaves, own, ends
+        ctx.kept, ctx.versions = (guard, reference, leaves, own, ends), _versions_of(leaves)
         results = tuple(each.detach() for each in outputs)
         ctx.mark_non_differentiable(*(each for at, each in enumerate(results) if not ends[at]))
         return results
@@ -94,6 +96,11 @@ class _KernelsGradients(torch.autograd.Function):
         is_retained = torch._C._autograd._get_current_graph_task_keep_graph()
         ctx.kept = ctx.kept if is_retained else None
         if is_differentiated := torch.is_grad_enabled():
+            if _versions_of(leaves) != ctx.versions:
+                raise RuntimeError(
+                    "create_graph=True needs the arguments as they were, and one has since been "
+                    "modified in place. Pass a clone of it."
+                )
             # Through views, or an argument that was computed from another would count twice.
             own = [each.view_as(each) if torch.is_tensor(each) else each for each in leaves]
             returned = flatten(reference(**fill(guard.arguments, iter(own))))
@@ -105,13 +112,18 @@ class _KernelsGradients(torch.autograd.Function):
         return None, None, None, *(next(found) if is_needed else None for is_needed in needs)
 
 
-def _is_transformed(tensors: Sequence[torch.Tensor], is_eager: bool) -> bool:
-    """By a subclass, autocast, torch.func or forward-mode autograd, which only PyTorch follows."""
-    return (
-        any(type(each) not in (_PLAIN if is_eager else _TRACED) for each in tensors)
-        or torch.is_autocast_enabled("cuda" if tensors[0].is_cuda else "cpu")
+def _versions_of(leaves: Sequence[Any]) -> list[int]:
+    return [each._version for each in leaves if torch.is_tensor(each)]
+
+
+def _is_plain_mode() -> bool:
+    """An exported or traced program keeps no guards, and only PyTorch follows a transform."""
+    return not (
+        torch.compiler._is_exporting_flag  # `is_exporting` is true under some torch.compiles too
+        or torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
         or torch._C._are_functorch_transforms_active()
-        or (is_eager and forward_ad._current_level >= 0)
+        or torch.get_default_dtype() != torch.float32
+        or (not torch.compiler.is_compiling() and forward_ad._current_level >= 0)
     )
 
 

@@ -4,15 +4,18 @@ A guard mirrors a call: its arguments and its result, in the same tuples, lists 
 `Tensor` in the place of each tensor. Any other value must be equal.
 """
 
+import contextlib
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import torch
+from torch.fx.experimental.symbolic_shapes import guard_or_false
 
 Sizes = dict[str, Any]
 
+_AS_IT_IS = contextlib.nullcontext()
 VECTOR_BYTES, CACHE_LINE_BYTES = 16, 64
 _NUMBERS: dict[type, tuple[type, ...]] = {
     bool: (bool,),
@@ -29,6 +32,7 @@ class Tensor:
     starts: Literal["anywhere", "aligned", "allocation"] = "aligned"
     # Only the kernel writes to a scratch tensor, so it gets a copy.
     use: Literal["read", "mutated", "scratch"] = "read"
+    counts_calls: bool = False  # as a batch norm's counter does, which the kernel is not given
     has_gradient: bool = False  # the kernel's was checked
 
     def empty(self, sizes: Sizes, like: torch.Tensor) -> torch.Tensor:
@@ -88,11 +92,8 @@ class Guard:
         """The call's leaves and sizes. It reads no address, so that torch.compile can trace it."""
         leaves: list[Any] = []
         sizes: Sizes = {}
-        if not _matches(self.arguments, arguments, leaves, sizes):
+        if not self._matches(self.arguments, arguments, leaves, sizes):
             return None
-        for name, (least, most) in self.sizes.items():
-            if not least <= sizes[name] <= most:
-                return None
         if self.elements != (0, math.inf):
             count = sum(leaves[at].numel() for at, _ in self.tensors)
             if not self.elements[0] <= count <= self.elements[1]:
@@ -120,6 +121,12 @@ class Guard:
 
     def run(self, leaves: Sequence[Any], sizes: Sizes) -> list[torch.Tensor]:
         """Calls the kernel, and returns new tensors that are laid out as the reference's are."""
+        if torch.is_inference_mode_enabled() and not self.mutates:
+            with (
+                torch.inference_mode(False),
+                torch.no_grad(),
+            ):  # or what it keeps would be read-only
+                return self.run(leaves, sizes)
         given = list(leaves)
         for at, spec in self.tensors:
             if spec.use == "scratch" or not spec.has_start_of(leaves[at]):
@@ -127,13 +134,13 @@ class Guard:
         arguments, first = fill(self.arguments, iter(given)), leaves[self.tensors[0][0]]
         if self.fills_outputs:
             arguments["_out"] = [each.empty(sizes, first).zero_() for each in self.outputs]
-        if first.is_cuda and first.device.index != torch.cuda.current_device():
-            with torch.cuda.device(first.device):  # launches go to the current one
-                returned = self.kernel(**arguments)
-        else:
+        is_elsewhere = first.is_cuda and first.device.index != torch.cuda.current_device()
+        with torch.cuda.device(first.device) if is_elsewhere else _AS_IT_IS:
             returned = self.kernel(**arguments)
         for at, spec in self.tensors if self.mutates else ():
-            if spec.use == "mutated" and given[at] is not leaves[at]:
+            if spec.counts_calls:
+                leaves[at].add_(1)
+            elif spec.use == "mutated" and given[at] is not leaves[at]:
                 leaves[at].copy_(given[at])
         return self.conform(arguments.get("_out", returned), leaves, sizes)
 
@@ -157,6 +164,49 @@ class Guard:
             leaves[each.index] if isinstance(each, Argument) else next(new) for each in self.results
         ]
         return fill(self.result, iter(found))
+
+    def _matches(self, spec: Any, value: Any, leaves: list[Any], sizes: Sizes) -> bool:
+        if isinstance(spec, Tensor):
+            leaves.append(value)
+            return isinstance(value, torch.Tensor) and self._fits(spec, value, sizes)
+        if isinstance(spec, dict):
+            if not isinstance(value, dict) or len(value) != len(spec):
+                return False
+            return all(
+                key in value and self._matches(spec[key], value[key], leaves, sizes) for key in spec
+            )
+        if isinstance(spec, tuple | list):
+            if not isinstance(value, tuple | list) or len(value) != len(spec):
+                return False
+            return all(
+                self._matches(each, value[at], leaves, sizes) for at, each in enumerate(spec)
+            )
+        if is_constant(spec):
+            return is_constant(value) and bool(value == spec)
+        leaves.append(value)
+        if isinstance(spec, Module):
+            return True
+        kind, amount = (spec.kind, spec.size) if isinstance(spec, Number) else (type(spec), spec)
+        return isinstance(value, _NUMBERS[kind]) and self._agrees(amount, value, sizes)
+
+    def _fits(self, spec: Tensor, tensor: torch.Tensor, sizes: Sizes) -> bool:
+        if tensor.dtype != spec.dtype or tensor.layout != torch.strided or tensor.is_nested:
+            return False
+        if len(shape := tensor.shape) != len(spec.shape):
+            return False
+        for at, amount in enumerate(spec.shape):
+            if not self._agrees(amount, shape[at], sizes):
+                return False
+        return spec.has_strides_of(tensor)
+
+    def _agrees(self, amount: Any, value: Any, sizes: Sizes) -> bool:
+        """Under torch.compile, a length that only the data decide agrees with nothing."""
+        if not isinstance(amount, str):
+            return guard_or_false(value == amount)
+        if amount in sizes:
+            return guard_or_false(value == sizes[amount])
+        sizes[amount], (least, most) = value, self.sizes[amount]
+        return guard_or_false(value >= least) and guard_or_false(value <= most)
 
 
 def is_constant(value: Any) -> bool:
@@ -203,42 +253,3 @@ def _ordered_like(structure: Any, value: Any) -> list[Any]:
 
 def _moved(tensor: torch.Tensor) -> torch.Tensor:
     return span_of(tensor).clone().as_strided(tensor.shape, tensor.stride())
-
-
-def _matches(spec: Any, value: Any, leaves: list[Any], sizes: Sizes) -> bool:
-    if isinstance(spec, Tensor):
-        leaves.append(value)
-        return isinstance(value, torch.Tensor) and _fits(spec, value, sizes)
-    if isinstance(spec, dict):
-        if not isinstance(value, dict) or len(value) != len(spec):
-            return False
-        return all(key in value and _matches(spec[key], value[key], leaves, sizes) for key in spec)
-    if isinstance(spec, tuple | list):
-        if not isinstance(value, tuple | list) or len(value) != len(spec):
-            return False
-        return all(_matches(each, value[at], leaves, sizes) for at, each in enumerate(spec))
-    if is_constant(spec):
-        return is_constant(value) and bool(value == spec)
-    leaves.append(value)
-    if isinstance(spec, Number):
-        return isinstance(value, _NUMBERS[spec.kind]) and _agrees(spec.size, value, sizes)
-    return isinstance(spec, Module) or (isinstance(value, _NUMBERS[type(spec)]) and value == spec)
-
-
-def _fits(spec: Tensor, tensor: torch.Tensor, sizes: Sizes) -> bool:
-    if tensor.dtype != spec.dtype or tensor.layout != torch.strided or tensor.is_nested:
-        return False
-    shape = tensor.shape
-    if len(shape) != len(spec.shape):
-        return False
-    for at, size in enumerate(spec.shape):
-        if not (_agrees(size, shape[at], sizes) if isinstance(size, str) else size == shape[at]):
-            return False
-    return spec.has_strides_of(tensor)
-
-
-def _agrees(name: str, value: Any, sizes: Sizes) -> bool:
-    if name in sizes:
-        return bool(sizes[name] == value)
-    sizes[name] = value
-    return True

@@ -22,10 +22,15 @@ class Kernel:
     def __init__(self, module: str, entry: str, *, architecture: str = "") -> None:
         self._module, self._entry, self._architecture = module, entry, architecture
         self._function: Callable[..., Any] | None = None
+        self._in_use = threading.RLock()
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if self._function:
-            return self._function(*args, **kwargs)
+        with self._in_use:  # it was never checked from two threads, and may keep a workspace
+            if self._function:
+                return self._function(*args, **kwargs)
+            return self._first_call(args, kwargs)
+
+    def _first_call(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         with _FIRST_CALL, _environment(self._build_settings()):
             module = importlib.import_module(self._module, _PACKAGE)
             function = self._callable(functools.reduce(getattr, self._entry.split("."), module))

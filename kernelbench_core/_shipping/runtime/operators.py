@@ -1,4 +1,4 @@
-"""`torch.library` operators, so that torch.compile, export and profilers know of the kernel."""
+"""`torch.library` operators, so that torch.compile and profilers know of the kernel."""
 
 import itertools
 import re

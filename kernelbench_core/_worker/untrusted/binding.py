@@ -13,7 +13,6 @@ from ..._contracts.messages.protocol import DescribeBinding
 from ..._contracts.shipping import Binding
 from ..._device.tensors import outputs
 from ..._shipping.python_text import Code, source_of
-from ..._shipping.runtime.guards import storage_of
 from ..._tasks.formats.base import Kernel, parameters_of
 from ..._tasks.formats.recorded.arguments import holder_of, weight_places
 
@@ -84,19 +83,24 @@ def reuses_output(model: Callable[..., Any], arguments: Sequence[Any]) -> bool:
     """Whether a result that is still held can come back from a later call."""
     given = [*outputs.flatten(arguments).values()]
     given += model.state_dict().values() if isinstance(model, torch.nn.Module) else []
-    theirs = {storage_of(each) for each in given if torch.is_tensor(each)}
+    theirs = {_address_of(each) for each in given if torch.is_tensor(each)}
 
     def new_outputs() -> list[torch.Tensor]:
         leaves = filter(outputs.is_plain_tensor, outputs.flatten(model(*arguments)).values())
-        return [each for each in leaves if each.numel() and storage_of(each) not in theirs]
+        return [each for each in leaves if each.numel() and _address_of(each) not in theirs]
 
     dropped = [StorageWeakRef(each.untyped_storage()) for each in new_outputs()]
     gc.collect(0)
     calls = 1 if all(each.expired() for each in dropped) else _LONGEST_RING
-    addresses = set(map(storage_of, held := new_outputs()))
-    is_reused = any(storage_of(each) in addresses for _ in range(calls) for each in new_outputs())
+    addresses = set(map(_address_of, held := new_outputs()))
+    is_reused = any(_address_of(each) in addresses for _ in range(calls) for each in new_outputs())
     del held
     return is_reused
+
+
+def _address_of(tensor: torch.Tensor) -> int:
+    """Two storages can wrap one buffer, as `from_blob` makes them."""
+    return tensor.untyped_storage().data_ptr()
 
 
 def _tensor_at(model: Any, path: str) -> torch.Tensor:

@@ -2,8 +2,10 @@
 
 import hashlib
 import math
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -26,6 +28,7 @@ from .forms import Form, source_of_spec, words_for
 from .interfaces import Function
 from .ranges import Finding, General
 
+_OTHER_DRAWS = 3
 _REUSES_OUTPUT = Failure(
     status="incorrect",
     summary="The kernel returns the same buffer twice, so a later call overwrites a result that "
@@ -106,10 +109,14 @@ class CallDescriber:
             torch.is_tensor(before) and not same_bits(before.contiguous(), after.contiguous())
             for before, after in zip(leaves, afterwards, strict=True)
         ]
+        counters = _counters(function, binding, leaves, afterwards)
         del afterwards
+        self._require_fixed_shapes(function, form)
         if not self._prober.passes(Probe("sizes", "its own inputs", lambda: own.inputs)):
             raise Unshippable(f"it did not pass case {case} a second time. Look for a race")
         marks = list(self._marks(leaves, are_changed))
+        for at in counters:
+            marks[at]["counts_calls"] = True
         has_scalar = any(torch.is_tensor(x) and x.numel() == 1 and is_wide_float(x) for x in leaves)
         example = self._example(leaves, None if own.criteria.check else error or 0.0)
         return PassedCall(case, form, marks, binding, has_scalar, example)
@@ -121,6 +128,21 @@ class CallDescriber:
             return _form_of(function, inputs)[0]
         except Unshippable:
             return "wrong"
+
+    def _require_fixed_shapes(self, function: Function, form: Form) -> None:
+        own = self._own
+        seeds = (own.context.seed_for("shapes", each) for each in range(_OTHER_DRAWS))
+        draws: list[Callable[[], Bundle]] = [partial(own.inputs.map, _negated)]
+        for draw in draws + [partial(own.reference.generator.draw, each) for each in seeds]:
+            try:
+                other = _form_of(function, draw())[0]
+            except Unshippable:  # it may refuse negative values
+                continue
+            if other.arguments == form.arguments and other.result != form.result:
+                raise Unshippable(
+                    "the shape of its result depends on its inputs' values, which torch.compile "
+                    "cannot be told. Return a result of fixed size, with a count or a mask"
+                )
 
     def _marks(self, leaves: list[Any], are_changed: list[bool]) -> Iterable[dict[str, Any]]:
         """The staged inputs are still as the kernel's call left them."""
@@ -158,6 +180,24 @@ class CallDescriber:
         if sum(each.nbytes for each in filter(torch.is_tensor, leaves)) > examples.MAX_WHOLE_BYTES:
             return None
         return examples.example_of(leaves, error, whole=True)
+
+
+def _negated(block: torch.Tensor) -> torch.Tensor:
+    return -block if is_wide_float(block) else block
+
+
+def _counters(
+    function: Function, binding: Binding, leaves: list[Any], afterwards: list[Any]
+) -> list[int]:
+    """The places of weights that count calls, and that the kernel is not given. They come last."""
+    names, given = list(dict.fromkeys(function.weights.values())), re.findall(r"\w+", binding.call)
+    return [
+        at
+        for at, name in enumerate(names, len(leaves) - len(names))
+        if name not in given
+        and not leaves[at].is_floating_point()
+        and afterwards[at].equal(leaves[at] + 1)
+    ]
 
 
 def _form_of(function: Function, inputs: Bundle) -> tuple[Form, list[Any]]:

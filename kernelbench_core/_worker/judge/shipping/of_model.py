@@ -1,6 +1,7 @@
 """A job on a model, after which each kind of call that a swap passed is probed and described."""
 
 import contextlib
+import hashlib
 import pickle
 from collections.abc import Callable, Collection, Hashable, Mapping
 from dataclasses import replace
@@ -14,7 +15,8 @@ from ...._contracts.messages.protocol import PrepareSwap
 from ...._contracts.shipping import Binding, SwappedModule
 from ...._device.current import device
 from ...._shipping.python_text import source_of
-from ...._shipping.runtime import guards, swaps
+from ...._shipping.runtime import guards
+from ...._shipping.runtime.settings import settings_of
 from ...._tasks.formats.recorded.calling import MODULE_PARAMETER
 from ...._tasks.formats.recorded.recording import Recorded
 from ...._tasks.formats.recorded.replaying import Replayer, problem_for
@@ -92,14 +94,24 @@ class ModelCoverFinder(CoverFinder, WithSwaps):
         sizes = lengths_among(context, case, whole.inputs) if varies else {}
         explorer = Explorer(sizes, attempt, _GROWTH, context.seed_for("ranges"))
         root = model.get_submodule(getattr(type(model), "WRAPS", ""))
-        for path, module in root.named_modules():  # so that `apply` knows even those with no guard
-            if type(module).__name__ in self._names:
-                self._coverage.modules.setdefault(path, _swapped(module))
+        named = root.named_modules()  # all, so that `apply` knows even those with no guard
+        keys = {
+            path: self._noted(each) for path, each in named if type(each).__name__ in self._names
+        }
         for call, (found, replay) in described.items():
-            paths = list(dict.fromkeys(path for path, _ in alike[survey.kinds[call]]))
-            for path in paths:
-                _add_arguments(self._coverage.modules[path], replay, found.binding)
-            self._coverage.covers.append(found.cover(explorer.generalise(call, found.form), paths))
+            own = sorted({keys[path] for path, _ in alike[survey.kinds[call]]})
+            for key in own:
+                _add_arguments(self._coverage.modules[key], replay, found.binding)
+            self._coverage.covers.append(found.cover(explorer.generalise(call, found.form), own))
+
+    def _noted(self, module: torch.nn.Module) -> str:
+        settings = settings_of(module)
+        key = hashlib.sha256(repr(settings).encode()).hexdigest()[:16]
+        swapped = SwappedModule(
+            name=type(module).__name__, settings=settings, training=module.training
+        )
+        self._coverage.modules.setdefault(key, swapped)
+        return key
 
     def _describe(
         self, passed: PassedCase, call: CallId, recorded: Recorded, *, probes: bool
@@ -161,15 +173,6 @@ class ModelCoverFinder(CoverFinder, WithSwaps):
             print(f"The model did not run on {name}: {error}")
         device().synchronize()
         context.begin("finding guards")
-
-
-def _swapped(module: torch.nn.Module) -> SwappedModule:
-    return SwappedModule(
-        name=type(module).__name__,
-        settings=swaps.settings_of(module),
-        training=module.training,
-        children=[type(each).__name__ for each in swaps.children_of(module)],
-    )
 
 
 def _add_arguments(module: SwappedModule, replay: Replay, binding: Binding) -> None:
