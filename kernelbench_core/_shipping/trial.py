@@ -78,14 +78,13 @@ class _Figures(NamedTuple):
 
 
 def failure_in(tests: Sequence[PackageTest]) -> Failure | None:
-    failed = next((each for each in tests if each.outcome == "failed"), None)
-    if tests and not failed:
+    if not (failed := next((each for each in tests if each.outcome == "failed"), None)):
         return None
-    step = _STEPS.get(failed.name if failed else "", _CRASH)
+    step = _STEPS.get(failed.name, _CRASH)
     return Failure(
         status=step.status,
         summary=f"Nothing was shipped: the kernel passed, but its package failed at this: "
-        f"{step.words[0].lower()}{step.words[1:]}. {failed.message if failed else ''}".strip(),
+        f"{step.words[0].lower()}{step.words[1:]}. {failed.message}",
         next_step=f"{step.advice} The log from get_run has the whole output.",
     )
 

@@ -82,11 +82,16 @@ class Listed(Message):
     sass: str
 
 
-class TryPackage(Message):
-    """Install it and run its tests. No task need be open."""
+class Install(Message):
+    """A package that is to be shipped. No task need be open."""
 
+    name: str
     files: dict[str, bytes]
     compiles: Literal["c++", "cuda"] | None
+
+
+class TryInstalled(Message):
+    """Run its tests."""
 
 
 class PackageTest(Message):
@@ -96,7 +101,7 @@ class PackageTest(Message):
 
 
 class Tried(Message):
-    tests: list[PackageTest]
+    tests: list[PackageTest] = Field(min_length=1)
 
 
 class Leave(Message):
@@ -116,7 +121,7 @@ class ToolEnded(Message):
     table: str
 
 
-Work = Open | Weigh | Take | CallOnce | TraceCall | Screen | ListCode | TryPackage
+Work = Open | Weigh | Take | CallOnce | TraceCall | Screen | ListCode | Install | TryInstalled
 Order = Work | Leave
 Reply = Done | Failed | Opened | Weighed | Traced | Screened | Listed | Tried | OpenData | ToolEnded
 

@@ -4,7 +4,7 @@ import anyio.to_thread
 
 from ..._contracts.failures import Unshippable
 from ..._contracts.job import Failure, Job, Machine, Outcome, Shipped, warn_once
-from ..._contracts.messages.examination import PackageTest, Tried, TryPackage
+from ..._contracts.messages.examination import Install, PackageTest, Tried, TryInstalled
 from ..._contracts.requests import Dtype
 from ..._contracts.shipping import ARCHIVE_FILE, Shipping, Variant
 from ..._results.verdicts.findings import Findings
@@ -77,14 +77,16 @@ async def _tried(
     device: LocalDevice, job: Job, package: Package, observer: Observer
 ) -> list[PackageTest]:
     files = await anyio.to_thread.run_sync(package.files, "")
-    order, phase = (
-        TryPackage(files=files, compiles=package.sources.compiles),
-        "installing and trying the package",
-    )
-    async with device.leased(observer), Examiner(device.pool.take(), job, observer) as examiner:
-        observer.begin(phase)
+    install = Install(name=package.name, files=files, compiles=package.sources.compiles)
+    limit_s = job.timeout_s + _TRIAL_GRACE_S
+    async with Examiner(device.pool.take(), job, observer) as examiner:
+        observer.begin(phase := "installing the package")
         await examiner.start()
-        return (await examiner.ask(order, Tried, phase, job.timeout_s + _TRIAL_GRACE_S)).tests
+        if trial.failure_in(tests := (await examiner.ask(install, Tried, phase, limit_s)).tests):
+            return tests
+        async with device.leased(observer):
+            observer.begin(phase := "running the package's tests")
+            return tests + (await examiner.ask(TryInstalled(), Tried, phase, limit_s)).tests
 
 
 async def _measured(

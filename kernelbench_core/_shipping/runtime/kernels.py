@@ -8,6 +8,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -30,9 +31,14 @@ class Kernel:
                 return self._function(*args, **kwargs)
             return self._first_call(args, kwargs)
 
-    def _first_call(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    def build(self) -> ModuleType:
+        """Import it ahead of its first call. That compiles any C++ or CUDA, and needs no GPU."""
         with _FIRST_CALL, _environment(self._build_settings()):
-            module = importlib.import_module(self._module, _PACKAGE)
+            return importlib.import_module(self._module, _PACKAGE)
+
+    def _first_call(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        module = self.build()
+        with _FIRST_CALL, _environment(self._build_settings()):  # it may build only when called
             function = self._callable(functools.reduce(getattr, self._entry.split("."), module))
             result = function(*args, **kwargs)
         self._function = function

@@ -171,6 +171,7 @@ class Runner:
                 reply.binding = binding.of_function(loaded.entry, adapted, arguments, order)
         except Unshippable as error:
             reply.why_not = shorten(str(error), 1000)
+        device().synchronize()  # the judge is about to stage other inputs
         return reply
 
     def _time_swaps(self, order: p.TimeSwaps) -> p.SwapTimes:

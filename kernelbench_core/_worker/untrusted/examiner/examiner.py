@@ -83,8 +83,10 @@ class _Examiner:
             case examination.Screen():
                 timer = partial(self._screener.time_us, order.losing_us)
                 return examination.Screened(time_us=self._subject.time_us(order.case, timer))
-            case examination.TryPackage():
-                return installed.try_package(order, context.scratch)
+            case examination.Install():
+                return installed.install(order, context.scratch)
+            case examination.TryInstalled():
+                return installed.run_tests(context.scratch)
             case examination.ListCode():
                 return listing.list_code(context)
             case _:
