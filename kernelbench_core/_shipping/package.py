@@ -27,7 +27,7 @@ _FIRST_WITH_OWN_FEATURES = 9  # like wgmma, which code for plain sm_90 may not u
 _CALLEE = re.compile(r"\b([A-Z]\w+)(?:\.of)?\(")
 _ENTRY_FILE = "kernelbench_entry.py"
 _BUILD_SYSTEM = {"requires": ["setuptools>=70.1"], "build-backend": "setuptools.build_meta"}
-_NO_EXAMPLE = "its tests would need inputs of over 16 MB. Add a small case to `cases`"
+_NO_EXAMPLE = "its tests would need an input of over 16 MB. Add a small case to `cases`"
 
 
 class Package:

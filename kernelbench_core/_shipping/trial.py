@@ -59,6 +59,11 @@ _STEPS = {
     ),
 }
 _CRASH = _Step("Running its tests", "runtime_error", "Look for a crash in the kernel.")
+_NO_DEVICE = Failure(
+    status="unavailable",
+    summary="Nothing was shipped: the package's tests could not use the GPU.",
+    next_step="Run `kernelbench-mcp doctor`, and check that the GPU's memory is not full.",
+)
 _DOUBTS = (
     "loose_tolerance",
     "reduced_precision",
@@ -78,6 +83,8 @@ class _Figures(NamedTuple):
 
 
 def failure_in(tests: Sequence[PackageTest]) -> Failure | None:
+    if any(each.name == "first_call" and each.outcome == "skipped" for each in tests):
+        return _NO_DEVICE
     if not (failed := next((each for each in tests if each.outcome == "failed"), None)):
         return None
     step = _STEPS.get(failed.name, _CRASH)

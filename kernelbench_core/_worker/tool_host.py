@@ -2,6 +2,7 @@
 
 The target is an ordinary worker, started anew with `python -m`. It takes over the host's channel
 until it exits, and the host then sends what the tool found. The host runs no task or kernel.
+It also starts the Python in which a package is tried before it is shipped.
 """
 
 import os
@@ -12,9 +13,9 @@ from pathlib import Path
 from typing import NoReturn
 
 from .._contracts.messages.channel import Channel
-from .._contracts.messages.examination import TOOL_LOG, TOOL_REPORT, RunTool, ToolEnded
+from .._contracts.messages.examination import HOST_ORDERS, TOOL_LOG, TOOL_REPORT, Install, ToolEnded
 from .._contracts.policy import Policy
-from . import roles
+from . import installed, roles
 from .sandbox.confine import confine
 from .sandbox.scratch import move_in
 
@@ -24,7 +25,8 @@ _MAX_TEXT_BYTES = 2 << 20
 def main(channel: Channel, builds: Channel, scratch: Path, policy: Policy) -> NoReturn:
     confine(scratch, policy, for_tool=True)
     move_in(scratch)
-    order = channel.receive(RunTool)
+    if isinstance(order := channel.receive(HOST_ORDERS), Install):
+        installed.serve(channel, order, scratch, policy)
     fds = [channel.socket.fileno(), builds.socket.fileno()]
     target = [
         sys.executable,

@@ -38,6 +38,19 @@ def test_sizes_where_it_was_slower_go_to_the_reference(server, tmp_path):
     use(tmp_path, SUM_AT.format(shapes=[*shapes.items()]))
 
 
+def test_its_tests_keep_a_table_whose_structure_the_kernel_needs(server, tmp_path):
+    task = code("""
+        KEEP_RANGE = ["table"]
+        def make_inputs():
+            return torch.randn(16, 1 << 16), torch.rand(1 << 15).repeat(2)
+        def reference(x, table):
+            return [x * table for _ in range(8)][0]
+    """)
+    kernel = function("return (x.view(16, 2, -1) * table[: 1 << 15]).view(x.shape)", "x, table")
+    shipped(server, tmp_path, task, kernel)
+    assert 1 << 18 < (tmp_path / "tests/examples/mine.0.pt").stat().st_size < 1 << 19
+
+
 def test_tuned_constants_are_chosen_by_size(server, tmp_path):
     kernel = code("""
         BLOCK = 1

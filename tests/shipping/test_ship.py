@@ -127,6 +127,25 @@ def test_a_package_that_fails_its_own_tests_is_not_written(server, tmp_path):
     assert not [*tmp_path.iterdir()]
 
 
+@pytest.mark.slow
+def test_a_package_is_tried_in_the_sandbox_and_as_cuda_needs(server, tmp_path):
+    (secret := tmp_path / "secret").write_text("mine")
+    kernel = code(f"""
+        import contextlib, os, threading
+        with open(f"/proc/self/task/{{threading.get_native_id()}}/comm", "w") as name:
+            name.write("cuda")
+        for path in ({str(secret)!r}, f"/proc/{{os.getppid()}}/cmdline"):
+            with contextlib.suppress(PermissionError), open(path):
+                raise SystemExit(f"It read {{path}}")
+    """)
+    if not any(
+        each["name"] == "file confinement" and each["ok"]
+        for each in server.call("environment")["checks"]
+    ):
+        pytest.skip("needs Landlock")
+    shipped(server, tmp_path / "out", ROW_SUM, kernel + SUM)
+
+
 def test_a_refusal_leaves_the_kernel_as_the_best_so_far(server, tmp_path):
     task = f"{ROW_SUM}\n# its own history\n"
     passed = server.test(task, DROPS_NAN)

@@ -193,37 +193,52 @@ ADD = code("""
 GPU_STEPS = ("A stream that is not the default | passed", "in a CUDA graph | passed")
 
 
+CUDA = """
+#include <ATen/cuda/CUDAContext.h>
+__global__ void add(const float* x, const float* y, float* out, int64_t n) {
+  int64_t at = blockIdx.x * int64_t{blockDim.x} + threadIdx.x;
+  if (at < n) out[at] = x[at] + y[at];
+}
+at::Tensor kernel_function(at::Tensor x, at::Tensor y) {
+  auto out = at::empty_like(x);
+  add<<<(x.numel() + 255) / 256, 256, 0, at::cuda::getCurrentCUDAStream()>>>(
+      x.data_ptr<float>(), y.data_ptr<float>(), out.data_ptr<float>(), x.numel());
+  return out;
+}
+"""
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize(
-    ("task", "kernel"),
+    "kernel",
     [
-        (ADD, "vector_add/solution.py"),
-        pytest.param(ADD, "vector_add/solution_load_inline.py", marks=needs_nvcc),
-        pytest.param(
-            ROW_SUM.replace("x.sum(-1)", "x.softmax(-1)"),
-            "softmax/solution_cuda.cu",
-            marks=needs_nvcc,
-        ),
+        ROOT / "tasks/vector_add/solution.py",
+        pytest.param(ROOT / "tasks/vector_add/solution_load_inline.py", marks=needs_nvcc),
+        pytest.param(CUDA, marks=needs_nvcc),
     ],
     ids=["triton", "load_inline", "cuda"],
 )
-def test_gpu_kernels_ship(server, tmp_path, task, kernel):
-    accept = ["nan", "negative_infinity"]
-    verdict = shipped(server, tmp_path, task, ROOT / "tasks" / kernel, accept=accept)
+def test_gpu_kernels_ship(server, tmp_path, kernel):
+    verdict = shipped(server, tmp_path, ADD, kernel)
     assert (bool(verdict["guards"]), verdict["custom_kernel_share"]) == (True, 1), verdict
-    assert all(each in (tmp_path / "README.md").read_text() for each in GPU_STEPS)
+    for step in GPU_STEPS:
+        assert step in (tmp_path / "README.md").read_text()
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize(
-    ("body", "words"),
+    ("body", "status", "words"),
     [
-        ("float(x[0])\nreturn x + y", "CUDA graph"),
-        ("with torch.cuda.stream(torch.cuda.default_stream()):\n    return x + y", "stream"),
+        ("float(x[0])\nreturn x + y", "rejected", "CUDA graph"),
+        (
+            "with torch.cuda.stream(torch.cuda.default_stream()):\n    return x + y",
+            "incorrect",
+            "stream",
+        ),
     ],
     ids=["it waits", "the default stream"],
 )
-def test_what_breaks_in_a_graph_or_on_a_stream_is_refused(server, tmp_path, body, words):
+def test_what_breaks_in_a_graph_or_on_a_stream_is_refused(server, tmp_path, body, status, words):
     verdict = ship(server, tmp_path, ADD.replace("range(4)", "range(64)"), function(body, "x, y"))
-    expect(verdict, verdict["status"], "Nothing was shipped", words)
+    expect(verdict, status, "Nothing was shipped", words)
     assert not [*tmp_path.iterdir()]

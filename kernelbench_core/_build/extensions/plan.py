@@ -94,7 +94,7 @@ def side_by_side(work: Callable[[Step], str], steps: Sequence[Step]) -> str:
         return "".join(threads.map(work, steps))
 
 
-def select_compilers(*, with_cuda: bool) -> None:
+def select_compilers(*, with_cuda: bool, links_libraries: bool = True) -> None:
     """Raises `Unavailable` if one is missing."""
     if toolchain.find_cxx() is None:
         raise Unavailable("No C++ compiler was found on the server.", toolchain.INSTALL_CXX)
@@ -109,6 +109,9 @@ def select_compilers(*, with_cuda: bool) -> None:
     # A minimal toolkit lacks library headers that ATen includes. torch's own wheels have them.
     wheels = Path(torch.__file__).parent.parent / "nvidia"
     _extend("CPLUS_INCLUDE_PATH", *sorted(wheels.glob("*/include")))
+    if not links_libraries:  # a tool's host may make no links
+        _extend("LIBRARY_PATH", nvcc.path.parent.parent / "lib64" / "stubs")
+        return
     # They have the libraries too, but only under names that the linker does not look for.
     links = Path(tempfile.mkdtemp())
     for name, library in {

@@ -83,7 +83,7 @@ class Listed(Message):
 
 
 class Install(Message):
-    """A package that is to be shipped. No task need be open."""
+    """For a host: a package that is to be shipped."""
 
     name: str
     files: dict[str, bytes]
@@ -121,9 +121,11 @@ class ToolEnded(Message):
     table: str
 
 
-Work = Open | Weigh | Take | CallOnce | TraceCall | Screen | ListCode | Install | TryInstalled
+Work = Open | Weigh | Take | CallOnce | TraceCall | Screen | ListCode
 Order = Work | Leave
+HostOrder = RunTool | Install
 Reply = Done | Failed | Opened | Weighed | Traced | Screened | Listed | Tried | OpenData | ToolEnded
 
 ORDERS: OneOf[Order] = OneOf(Order)
+HOST_ORDERS: OneOf[HostOrder] = OneOf(HostOrder)
 REPLIES: OneOf[Reply] = OneOf(Reply)

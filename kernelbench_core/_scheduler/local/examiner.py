@@ -25,6 +25,8 @@ from .data_files import send_data
 R = TypeVar("R", bound=p.Message)
 T = TypeVar("T")
 
+_Order = examination.Order | examination.Install | examination.TryInstalled
+
 _REPORTABLE = (*REPORTABLE, "bad_task", "incorrect")  # the last by a package's own assertion
 
 
@@ -75,16 +77,13 @@ class Examiner:
         await self.worker.stop()
         self.worker.log_to(None)
 
-    async def start(self) -> None:
+    async def open(self) -> dict[str, bool]:
+        """Returns whether each of the task's cases is timed. A package's come from `take`."""
         await self.worker.warm()
         try:
             await self.worker.channel.send_async(p.Examine())
         except ChannelClosed:
             raise Stopped(internal_error("a worker did not start.")) from None
-
-    async def open(self) -> dict[str, bool]:
-        """Returns whether each of the task's cases is timed. A package's come from `take`."""
-        await self.start()
         limit_s = p.START_LIMIT_S + self._job.timeout_s
         opened = await self.ask(
             examination.Open(job=self._job), examination.Opened, "loading the task", limit_s
@@ -108,7 +107,7 @@ class Examiner:
             )
 
     async def ask(
-        self, order: examination.Order, expected: type[R], phase: str, limit_s: float | None = None
+        self, order: _Order, expected: type[R], phase: str, limit_s: float | None = None
     ) -> R:
         limit_s = limit_s or self._job.timeout_s
         try:

@@ -79,9 +79,8 @@ async def _tried(
     files = await anyio.to_thread.run_sync(package.files, "")
     install = Install(name=package.name, files=files, compiles=package.sources.compiles)
     limit_s = job.timeout_s + _TRIAL_GRACE_S
-    async with Examiner(device.pool.take(), job, observer) as examiner:
+    async with Examiner(device.pool.spawn_tool_host(), job, observer) as examiner:
         observer.begin(phase := "installing the package")
-        await examiner.start()
         if trial.failure_in(tests := (await examiner.ask(install, Tried, phase, limit_s)).tests):
             return tests
         async with device.leased(observer):

@@ -172,14 +172,11 @@ class CallDescriber:
         """Values are drawn only if the kernel passes on such values, which may lack structure."""
         if not all(torch.is_tensor(each) or isinstance(each, int | float) for each in leaves):
             return None
-        drawn = Probe(
-            "sizes", "values for its tests", lambda: self._own.inputs.map(examples.as_drawn)
-        )
-        if self._prober.passes(drawn):
-            return examples.example_of(leaves, error, whole=False)
-        if sum(each.nbytes for each in filter(torch.is_tensor, leaves)) > examples.MAX_WHOLE_BYTES:
-            return None
-        return examples.example_of(leaves, error, whole=True)
+        for kept_bytes in examples.KEPT_BYTES:
+            drawn = partial(self._own.inputs.map, partial(examples.as_drawn, kept_bytes))
+            if self._prober.passes(Probe("sizes", "values for its tests", drawn)):
+                return examples.example_of(leaves, error, kept_bytes)
+        return None
 
 
 def _negated(block: torch.Tensor) -> torch.Tensor:

@@ -10,27 +10,28 @@ from ...._device.tensors.values import extremes, sample
 from ...._shipping.runtime.examples import drawn
 from ...._shipping.runtime.guards import span_of
 
-_MAX_DRAWABLE_BYTES = 64 << 10
-_MAX_OTHER_BYTES = 1 << 20  # indices and masks
-MAX_WHOLE_BYTES = 16 << 20
+# The largest tensor to keep as it is. The next is tried if the kernel fails on what was drawn, as
+# it may where a table of positions has lost its structure.
+KEPT_BYTES = (64 << 10, 1 << 20, 16 << 20)
+_KEPT_INDEX_BYTES = 1 << 20
 _HALF_TOLERANCE, _TOLERANCE = 0.05, 0.01
 _MARGIN = 4  # over the error that was measured on other values
 
 
-def as_drawn(block: torch.Tensor) -> torch.Tensor:
+def as_drawn(kept_bytes: int, block: torch.Tensor) -> torch.Tensor:
     """Like what the tests will have in its place."""
-    if isinstance(kept := _kept(block, whole=False), torch.Tensor):
+    if isinstance(kept := _kept(block, kept_bytes), torch.Tensor):
         return block
     return drawn(kept, block.device)
 
 
-def example_of(leaves: Sequence[Any], error: float | None, *, whole: bool) -> bytes:
+def example_of(leaves: Sequence[Any], error: float | None, kept_bytes: int) -> bytes:
     """With no `error`, the task's own check decides, so the tests compare with no reference."""
     tensors = list(filter(torch.is_tensor, leaves))
     is_half = any(each.is_floating_point() and each.itemsize < 4 for each in tensors)
     example = {
         "leaves": [
-            (_kept(span_of(each.detach()), whole=whole), [*each.shape], [*each.stride()])
+            (_kept(span_of(each.detach()), kept_bytes), [*each.shape], [*each.stride()])
             if torch.is_tensor(each)
             else each
             for each in leaves
@@ -42,9 +43,9 @@ def example_of(leaves: Sequence[Any], error: float | None, *, whole: bool) -> by
     return file.getvalue()
 
 
-def _kept(flat: torch.Tensor, *, whole: bool) -> torch.Tensor | dict[str, Any]:
+def _kept(flat: torch.Tensor, kept_bytes: int) -> torch.Tensor | dict[str, Any]:
     is_float = flat.is_floating_point() or flat.is_complex()
-    if whole or flat.nbytes <= (_MAX_DRAWABLE_BYTES if is_float else _MAX_OTHER_BYTES):
+    if flat.nbytes <= max(kept_bytes, 0 if is_float else _KEPT_INDEX_BYTES):
         return flat.to("cpu", copy=True)
     values = sample(flat)
     values = (values.real if values.is_complex() else values).double().nan_to_num(0, 0, 0)

@@ -16,7 +16,7 @@ from ...._device.timing.wall import collector_paused
 from ...._tasks.checkers import checker_of
 from ...sandbox.scratch import keep_caches_in
 from ...task.context import open_data
-from . import installed, listing
+from . import listing
 from .candidate import StandaloneCandidate
 from .screening import Screener
 from .subject import Halted, NextCall, Subject, call_marked
@@ -45,9 +45,10 @@ def subject_for(job: Job, context: BuildContext) -> Subject:
 
 
 class _Examiner:
+    _subject: Subject
+
     def __init__(self, channel: Channel, context: BuildContext) -> None:
         self._channel, self._context = channel, context
-        self._subject: Subject = StandaloneCandidate(context)
         self._screener = Screener(context)
 
     def obey(self, order: examination.Work) -> examination.Reply:
@@ -83,10 +84,6 @@ class _Examiner:
             case examination.Screen():
                 timer = partial(self._screener.time_us, order.losing_us)
                 return examination.Screened(time_us=self._subject.time_us(order.case, timer))
-            case examination.Install():
-                return installed.install(order, context.scratch)
-            case examination.TryInstalled():
-                return installed.run_tests(context.scratch)
             case examination.ListCode():
                 return listing.list_code(context)
             case _:
