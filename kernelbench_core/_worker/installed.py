@@ -63,8 +63,6 @@ def serve(channel: Channel, order: Install, scratch: Path, policy: Policy) -> No
 
 def _install(order: Install, scratch: Path) -> PackageTest:
     """None of the user's code runs in this."""
-    from .._build.extensions.plan import select_compilers  # the zygote may not import it
-
     source = scratch / _SOURCE
     for name, content in order.files.items():
         (source / name).parent.mkdir(parents=True, exist_ok=True)
@@ -78,6 +76,8 @@ def _install(order: Install, scratch: Path) -> PackageTest:
     with zipfile.ZipFile(next((source / "dist").glob("*.whl"))) as wheel:
         wheel.extractall(scratch / _SITE)
     if order.compiles:
+        from .._build.extensions.plan import select_compilers  # the zygote may not import it
+
         select_compilers(with_cuda=order.compiles == "cuda", links_libraries=False)
     return PackageTest(name="install", outcome="passed")
 
