@@ -29,8 +29,8 @@ _STEPS = {
     "first_call": _Step(
         "Building and calling the kernel",
         "runtime_error",
-        f"{_STANDS_ALONE} It is built by torch itself, so give `load_inline` any flags that it "
-        "needs, such as -march=native.",
+        f"{_STANDS_ALONE} It is built by torch itself, so include every header that it uses, and "
+        "give `load_inline` any flags that it needs, such as -march=native.",
     ),
     "reference": _Step("A call beside the reference", "incorrect", ONE_COPY),
     "other_strides": _Step(

@@ -6,6 +6,7 @@ in a confined worker's child, so a tool's host starts that Python, which then co
 
 import importlib
 import os
+import re
 import subprocess
 import sys
 import zipfile
@@ -29,6 +30,7 @@ from .sandbox.confine import confine
 
 _SOURCE, _SITE, _REPORT = "package", "site", "report.xml"
 _WHEEL = "from setuptools import build_meta; build_meta.build_wheel('dist')"
+_COMPILER_ERROR = re.compile(r"[^/\s]+: (fatal )?error\b.*")
 _OPTIONS = ("-x", "-q", "--tb=short", "-p", "no:cacheprovider", "--import-mode=importlib")
 
 
@@ -87,8 +89,12 @@ def _test_of(case: ElementTree.Element) -> PackageTest:
     if not case.get("classname"):  # the file could not be collected
         name = "import"
     for fault in (each for each in case if each.tag in ("failure", "error")):
-        lines = [each[1:].strip() for each in (fault.text or "").splitlines() if each[:2] == "E "]
-        return _failed(name, " ".join(lines[-1:]) if name == "import" else fault.get("message", ""))
+        message = fault.get("message", "")
+        if name == "import":
+            lines = (each for each in reversed((fault.text or "").splitlines()) if each[:2] == "E ")
+            message = next(lines, "")[1:]
+        # torch's message starts with the compiler's command, which is longer than ours may be.
+        return _failed(name, found[0] if (found := _COMPILER_ERROR.search(message)) else message)
     return PackageTest(name=name, outcome="passed" if case.find("skipped") is None else "skipped")
 
 

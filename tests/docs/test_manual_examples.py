@@ -50,7 +50,9 @@ def texts(kind):
 
 
 def pages_with(kind):
-    return [pytest.param(page, id=page.stem) for page in PAGES if kind in dict(blocks(page))]
+    pages = (page for page in PAGES if kind in dict(blocks(page)))
+    slow = {"ship-a-kernel": [pytest.mark.slow]}
+    return [pytest.param(page, id=page.stem, marks=slow.get(page.stem, [])) for page in pages]
 
 
 def commands(kind):

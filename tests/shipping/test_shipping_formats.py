@@ -183,6 +183,15 @@ def test_cpp_ships(cpu_server, tmp_path, kernel):
     assert "ninja" in (tmp_path / "pyproject.toml").read_text()
 
 
+def test_what_only_the_light_headers_compile_is_refused_at_its_line(cpu_server, tmp_path):
+    kernel = """#include <ATen/core/Tensor.h>
+at::Tensor kernel_function(at::Tensor x) { return at::sum(x, -1); }
+"""
+    verdict = ship(cpu_server, tmp_path, ROW_SUM.replace("range(8)", "range(64)"), kernel)
+    assert verdict["status"] in ("build_error", "runtime_error"), verdict
+    assert "sum" in verdict["summary"], verdict
+
+
 ADD = code("""
     CASES = [{"n": 1 << 20}]
     def make_inputs(n):
@@ -195,6 +204,7 @@ GPU_STEPS = ("A stream that is not the default | passed", "in a CUDA graph | pas
 
 CUDA = """
 #include <ATen/cuda/CUDAContext.h>
+#include <torch/extension.h>
 __global__ void add(const float* x, const float* y, float* out, int64_t n) {
   int64_t at = blockIdx.x * int64_t{blockDim.x} + threadIdx.x;
   if (at < n) out[at] = x[at] + y[at];

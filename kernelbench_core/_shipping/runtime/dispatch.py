@@ -1,16 +1,20 @@
 """Sending each call to the kernel, if a guard admits it, and otherwise to the reference."""
 
 import functools
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import torch
 from torch.autograd import forward_ad
 
-from .guards import Guard, Sizes, Tensor, fill, flatten
-from .operators import Operator, gradients_of, signature_of, tracked
+from .guards import Guard, Sizes, Tensor, fill, flatten, ordered_like
+from .operators import Admitted, Operator, gradients_of, signature_of, tracked
 
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
+_NUMBERS, _CONSTANTS = (bool, int, float), (type(None), str, torch.dtype)
+_MAX_CALLS_SEEN = 1024
+_UNSEEN: Any = object()
 
 
 class Dispatcher:
@@ -23,6 +27,8 @@ class Dispatcher:
         reference: Callable[..., Any] | None = None,
     ) -> None:
         self.guards, self.capability, self.reference = guards, capability, reference
+        self._kind = "cuda" if capability else "cpu"
+        self._seen: dict[Hashable, Any] = {}  # a guard, the order of its leaves, and its sizes
         alike: dict[str, list[int]] = {}
         for at, guard in enumerate(guards):
             if not guard.takes_module:
@@ -35,11 +41,13 @@ class Dispatcher:
 
     def call(self, arguments: dict[str, Any], reference: Callable[..., Any]) -> Any:
         """`reference` takes the arguments by name."""
-        for at, guard in enumerate(self.guards if _is_plain_mode() else []):
-            if admitted := guard.admit(arguments):
-                leaves, sizes = admitted
-                if (outputs := self._by_kernel(at, leaves, sizes, reference)) is not None:
-                    return guard.result_of(outputs, leaves)
+        is_eager = not torch.compiler.is_compiling()
+        find = self._recall if is_eager else self._find
+        if _is_plain_mode(self._kind, is_eager) and (found := find(arguments)):
+            at, leaves, sizes = found
+            outputs = self._by_kernel(at, leaves, sizes, arguments, reference, is_eager)
+            if outputs is not None:
+                return self.guards[at].result_of(outputs, leaves)
         return reference(**arguments)
 
     def runs_on(self, tensors: Sequence[torch.Tensor]) -> bool:
@@ -47,27 +55,56 @@ class Dispatcher:
         is_checked = _is_checked(device.type, device.index, self.capability)
         return is_checked and all(each.device == device for each in tensors[1:])
 
+    def _find(self, arguments: dict[str, Any]) -> tuple[int, list[Any], Sizes] | None:
+        for at, guard in enumerate(self.guards):
+            if admitted := guard.admit(arguments):
+                tensors = [admitted[0][place] for place, _ in guard.tensors]
+                is_plain = all(type(each) in _PLAIN for each in tensors)
+                return (at, *admitted) if is_plain and self.runs_on(tensors) else None
+        return None
+
+    def _recall(self, arguments: dict[str, Any]) -> tuple[int, list[Any], Sizes] | None:
+        """Matching takes several times as long as looking up a call that is like an earlier one."""
+        given: list[Any] = []
+        try:
+            key = _key_of(arguments, given)
+        except (TypeError, RuntimeError):  # it holds an object, or a tensor without strides
+            return self._find(arguments)
+        if (known := self._seen.get(key, _UNSEEN)) is _UNSEEN:
+            if known := self._find(arguments):
+                numbered = fill(arguments, itertools.count())
+                known = known[0], ordered_like(self.guards[known[0]].arguments, numbered), known[2]
+            if len(self._seen) >= _MAX_CALLS_SEEN:
+                self._seen.clear()
+            self._seen[key] = known
+        return (known[0], [given[each] for each in known[1]], known[2]) if known else None
+
     def _by_kernel(
-        self, at: int, leaves: list[Any], sizes: Sizes, reference: Callable[..., Any]
+        self,
+        at: int,
+        leaves: list[Any],
+        sizes: Sizes,
+        arguments: dict[str, Any],
+        reference: Callable[..., Any],
+        is_eager: bool,
     ) -> Sequence[torch.Tensor] | None:
-        guard, is_eager = self.guards[at], not torch.compiler.is_compiling()
-        tensors = [leaves[place] for place, _ in guard.tensors]
-        if any(type(each) not in _PLAIN for each in tensors) or not self.runs_on(tensors):
-            return None
-        if torch.is_autocast_enabled("cuda" if self.capability else "cpu"):
-            return None
+        guard = self.guards[at]
         if is_eager and not guard.admits_memory(leaves):  # when compiled, the operator sees to it
             return None
-        needs_gradients = torch.is_grad_enabled() and any(each.requires_grad for each in tensors)
+        tensors = [leaves[place] for place, _ in guard.tensors] if torch.is_grad_enabled() else []
+        needs_gradients = any(each.requires_grad for each in tensors)
         if needs_gradients and not guard.has_gradients_for(leaves):
             return None
         if guard.takes_module:
             return guard.run(leaves, sizes) if is_eager else None
-        if needs_gradients and is_eager:  # the operator would make the forward pass twice
-            if any(each.is_inference() for each in tensors):  # which cannot ask for gradients
-                return None
-            return list(_KernelsGradients.apply(guard, sizes, reference, *leaves))
-        return self.operators[at](leaves)
+        if not is_eager:
+            return self.operators[at](leaves)
+        if not needs_gradients:
+            return self.operators[at].call_admitted(Admitted(guard, leaves, sizes, arguments))
+        if any(each.is_inference() for each in tensors):  # which cannot ask for gradients
+            return None
+        # Not by the operator, which would make the forward pass twice.
+        return list(_KernelsGradients.apply(guard, sizes, reference, *leaves))
 
 
 class _KernelsGradients(torch.autograd.Function):
@@ -112,18 +149,37 @@ class _KernelsGradients(torch.autograd.Function):
         return None, None, None, *(next(found) if is_needed else None for is_needed in needs)
 
 
+def _key_of(value: Any, leaves: list[Any]) -> Hashable:
+    """Equal for calls that no guard tells apart, but by their addresses."""
+    kind: Any = type(value)
+    if kind in _PLAIN:
+        leaves.append(value)
+        return value.shape, value.stride(), value.dtype, value.device, value.layout
+    if kind in _CONSTANTS:
+        return kind, value
+    if kind in _NUMBERS:
+        leaves.append(value)
+        return kind, value
+    if kind is dict:
+        return kind, *value, *[_key_of(each, leaves) for each in value.values()]
+    if kind is tuple or kind is list:
+        return kind, *[_key_of(each, leaves) for each in value]
+    raise TypeError(kind)
+
+
 def _versions_of(leaves: Sequence[Any]) -> list[int]:
     return [each._version for each in leaves if torch.is_tensor(each)]
 
 
-def _is_plain_mode() -> bool:
+def _is_plain_mode(kind: str, is_eager: bool) -> bool:
     """An exported or traced program keeps no guards, and only PyTorch follows a transform."""
     return not (
         torch.compiler._is_exporting_flag  # `is_exporting` is true under some torch.compiles too
         or torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
         or torch._C._are_functorch_transforms_active()
         or torch.get_default_dtype() != torch.float32
-        or (not torch.compiler.is_compiling() and forward_ad._current_level >= 0)
+        or torch.is_autocast_enabled(kind)
+        or (is_eager and forward_ad._current_level >= 0)
     )
 
 

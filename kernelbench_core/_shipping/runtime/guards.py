@@ -15,6 +15,7 @@ from torch.fx.experimental.symbolic_shapes import guard_or_false
 
 Sizes = dict[str, Any]
 
+_SEQUENCES, _CONTAINERS, _CONSTANTS = (tuple, list), (tuple, list, Mapping), (str, torch.dtype)
 _AS_IT_IS = contextlib.nullcontext()
 VECTOR_BYTES, CACHE_LINE_BYTES = 16, 64
 _NUMBERS: dict[type, tuple[type, ...]] = {
@@ -86,6 +87,8 @@ class Guard:
             (at, each) for at, each in enumerate(self.leaves) if isinstance(each, Tensor)
         ]
         self.mutates = any(each.use == "mutated" for _, each in self.tensors)
+        has_scratch = any(each.use == "scratch" for _, each in self.tensors)
+        self._needs_rebuilding = self.fills_outputs or has_scratch
         self.takes_module = any(isinstance(each, Module) for each in self.leaves)
 
     def admit(self, arguments: dict[str, Any]) -> tuple[list[Any], Sizes] | None:
@@ -119,19 +122,24 @@ class Guard:
             spec.has_gradient or not leaves[at].requires_grad for at, spec in self.tensors
         )
 
-    def run(self, leaves: Sequence[Any], sizes: Sizes) -> list[torch.Tensor]:
-        """Calls the kernel, and returns new tensors that are laid out as the reference's are."""
+    def run(
+        self, leaves: Sequence[Any], sizes: Sizes, admitted: dict[str, Any] | None = None
+    ) -> list[torch.Tensor]:
+        """Calls the kernel, and returns new tensors that are laid out as the reference's are.
+
+        `admitted` are the arguments, where `admits_memory` has seen them.
+        """
         if torch.is_inference_mode_enabled() and not self.mutates:
-            with (
-                torch.inference_mode(False),
-                torch.no_grad(),
-            ):  # or what it keeps would be read-only
-                return self.run(leaves, sizes)
-        given = list(leaves)
-        for at, spec in self.tensors:
-            if spec.use == "scratch" or not spec.has_start_of(leaves[at]):
-                given[at] = _moved(leaves[at])
-        arguments, first = fill(self.arguments, iter(given)), leaves[self.tensors[0][0]]
+            with torch.inference_mode(False), torch.no_grad():  # or what it keeps is read-only
+                return self.run(leaves, sizes, admitted)
+        given, first = list(leaves), leaves[self.tensors[0][0]]
+        if admitted is not None and not self._needs_rebuilding:
+            arguments = admitted
+        else:
+            for at, spec in self.tensors:
+                if spec.use == "scratch" or not spec.has_start_of(leaves[at]):
+                    given[at] = _moved(leaves[at])
+            arguments = fill(self.arguments, iter(given))
         if self.fills_outputs:
             arguments["_out"] = [each.empty(sizes, first).zero_() for each in self.outputs]
         is_elsewhere = first.is_cuda and first.device.index != torch.cuda.current_device()
@@ -146,7 +154,7 @@ class Guard:
 
     def conform(self, returned: Any, leaves: Sequence[Any], sizes: Sizes) -> list[torch.Tensor]:
         outputs, taken = [], [storage_of(leaves[at]) for at, _ in self.tensors]
-        for spec, tensor in zip(self.results, _ordered_like(self.result, returned), strict=True):
+        for spec, tensor in zip(self.results, ordered_like(self.result, returned), strict=True):
             if isinstance(spec, Argument):
                 if self.leaves[spec.index].use == "mutated" and tensor is not leaves[spec.index]:
                     leaves[spec.index].copy_(tensor)
@@ -175,8 +183,8 @@ class Guard:
             return all(
                 key in value and self._matches(spec[key], value[key], leaves, sizes) for key in spec
             )
-        if isinstance(spec, tuple | list):
-            if not isinstance(value, tuple | list) or len(value) != len(spec):
+        if isinstance(spec, _SEQUENCES):
+            if not isinstance(value, _SEQUENCES) or len(value) != len(spec):
                 return False
             return all(
                 self._matches(each, value[at], leaves, sizes) for at, each in enumerate(spec)
@@ -211,11 +219,11 @@ class Guard:
 
 def is_constant(value: Any) -> bool:
     """Such a value is part of a call's structure, and no leaf of it."""
-    return value is None or isinstance(value, str | torch.dtype)
+    return value is None or isinstance(value, _CONSTANTS)
 
 
 def flatten(value: Any) -> list[Any]:
-    if isinstance(value, tuple | list | Mapping):
+    if isinstance(value, _CONTAINERS):
         items = value.values() if isinstance(value, Mapping) else value
         return [leaf for each in items for leaf in flatten(each)]
     return [] if is_constant(value) else [value]
@@ -224,7 +232,7 @@ def flatten(value: Any) -> list[Any]:
 def fill(structure: Any, leaves: Iterator[Any]) -> Any:
     if isinstance(structure, dict):
         return {key: fill(each, leaves) for key, each in structure.items()}
-    if isinstance(structure, tuple | list):
+    if isinstance(structure, _SEQUENCES):
         return type(structure)([fill(each, leaves) for each in structure])
     return structure if is_constant(structure) else next(leaves)
 
@@ -240,15 +248,17 @@ def span_of(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.as_strided((length,), (1,))
 
 
-def _ordered_like(structure: Any, value: Any) -> list[Any]:
+def ordered_like(structure: Any, value: Any) -> list[Any]:
     """The leaves of `value`, whose dicts may have been filled in another order."""
+    if isinstance(value, torch.Tensor):
+        return [] if structure is None else [value]
     if isinstance(structure, dict) and isinstance(value, Mapping):
         pairs = [(each, value.get(key)) for key, each in structure.items()]
-    elif isinstance(structure, tuple | list) and isinstance(value, tuple | list):
+    elif isinstance(structure, _SEQUENCES) and isinstance(value, _SEQUENCES):
         pairs = list(zip(structure, value, strict=False))
     else:
         return [] if structure is None else flatten(value)
-    return [leaf for pair in pairs for leaf in _ordered_like(*pair)]
+    return [leaf for pair in pairs for leaf in ordered_like(*pair)]
 
 
 def _moved(tensor: torch.Tensor) -> torch.Tensor:

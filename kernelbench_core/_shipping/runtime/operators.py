@@ -2,14 +2,24 @@
 
 import itertools
 import re
+import threading
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from .guards import Guard, Number, Sizes, Tensor, fill, flatten, is_constant, storage_of
 
 _SCHEMA_TYPES = {bool: "bool", int: "SymInt", float: "float"}
+
+
+class Admitted(NamedTuple):
+    """A call that a guard has just admitted, down to its addresses."""
+
+    guard: Guard
+    leaves: list[Any]
+    sizes: Sizes
+    arguments: dict[str, Any]
 
 
 def signature_of(guard: Guard) -> tuple[object, ...]:
@@ -29,6 +39,7 @@ class Operator:
         runs_on: Callable[[Sequence[torch.Tensor]], bool],
     ) -> None:
         self._name, self._guards, self._reference, self._runs_on = name, guards, reference, runs_on
+        self._in_progress = threading.local()
         first = guards[0]
         names = _distinct([*_names_in(first.arguments, "")])
         parameters = ", ".join(map("{} {}".format, _types_of(first), names))
@@ -46,13 +57,26 @@ class Operator:
         returned = self.overload(*leaves)
         return [returned] if isinstance(returned, torch.Tensor) else returned or []
 
+    def call_admitted(self, call: Admitted) -> Sequence[torch.Tensor]:
+        """One that needs no gradients. It is not matched again, nor seen by autograd."""
+        self._in_progress.call = call
+        try:
+            with torch._C._AutoDispatchBelowAutograd():
+                return self(call.leaves)
+        finally:
+            self._in_progress.call = None
+
     def _run(self, *leaves: Any) -> Any:
-        guard, sizes = self._find(leaves)
-        if guard and not guard.overlaps(leaves):
-            outputs = guard.run(leaves, sizes)
+        first, call = self._guards[0], vars(self._in_progress).pop("call", None)
+        if call and all(leaves[at] is call.leaves[at] for at, _ in first.tensors):
+            outputs = call.guard.run(leaves, call.sizes, call.arguments)
         else:
-            outputs = self._by_reference(guard, leaves, sizes)
-        for at, spec in self._guards[0].tensors:
+            guard, sizes = self._find(leaves)
+            if guard and not guard.overlaps(leaves):
+                outputs = guard.run(leaves, sizes)
+            else:
+                outputs = self._by_reference(guard, leaves, sizes)
+        for at, spec in first.tensors if first.mutates else ():
             if spec.use == "mutated":  # or autograd would not know
                 torch.autograd.graph.increment_version(leaves[at])
         return _returned(outputs)

@@ -35,6 +35,7 @@ class Swap:
     def __post_init__(self) -> None:
         self.number = len(_SWAPS)
         self.paths = {name: path.split(".") if path else [] for name, path in self.held.items()}
+        self.takes_module = any(each.takes_module for each in self.dispatcher.guards)
         _SWAPS.append(self)
 
     def differences(self, settings: dict[str, str]) -> list[str]:
@@ -85,7 +86,7 @@ class _Forward:
             with torch.nn.utils.stateless._reparametrize_module(module, others):
                 return original(module, *inputs, **keywords)
 
-        if torch.compiler.is_compiling():
+        if not swap.takes_module or torch.compiler.is_compiling():
             return swap.dispatcher.call(arguments, reference)
         running = vars(_kernels_running)
         if str(id(module)) in running:
@@ -160,12 +161,14 @@ def _children_of(module: nn.Module) -> list[nn.Module]:
 
 def _is_hooked(module: nn.Module) -> bool:
     is_replaced = "forward" in module.__dict__ and not isinstance(module.forward, _Forward)
-    hooks = module._forward_hooks, module._forward_pre_hooks, module._backward_hooks
-    return is_replaced or any(len(each) for each in hooks)
+    hooks = module._forward_hooks or module._forward_pre_hooks or module._backward_hooks
+    return is_replaced or bool(hooks)
 
 
 def _at(module: nn.Module, path: list[str]) -> Any:
     found: Any = module
     for name in path:
-        found = getattr(found, name)
+        # A module's own `__getattr__` would take several times as long.
+        holder = found._parameters if name in found._parameters else found._modules
+        found = holder[name] if name in holder else getattr(found, name)
     return found
