@@ -12,7 +12,7 @@ ROW_SUM = code("""
     def make_inputs(rows, cols):
         return (torch.randn(rows, cols),)
     def reference(x):
-        return [x.sum(-1) for _ in range(8)][0]
+        return [x.sum(-1) for _ in range(100)][0]
 """)
 _PRELUDE = """
 import sys

@@ -31,7 +31,7 @@ def test_a_size_varies_only_as_far_as_the_kernel_is_right(server, tmp_path, body
 
 
 def test_sizes_where_it_was_slower_go_to_the_reference(server, tmp_path):
-    kernel = function("return [x.sum(-1) for _ in range(64 if len(x) < 16 else 1)][0]")
+    kernel = function("return [x.sum(-1) for _ in range(1000 if len(x) < 16 else 1)][0]")
     verdict = shipped(server, tmp_path, ROW_SUM, kernel, cases=["rows=4", "rows=256"])
     assert "The reference takes rows=4,cols=200" in verdict["summary"]
     shapes = {(4, 200): False, (6, 200): False, (100, 200): True, (256, 200): True}
@@ -55,7 +55,7 @@ def test_tuned_constants_are_chosen_by_size(server, tmp_path):
     kernel = code("""
         BLOCK = 1
         def kernel_function(x):
-            return [x.sum(-1) for _ in range(1 if len(x) == BLOCK else 4)][0]
+            return [x.sum(-1) for _ in range(1 if len(x) == BLOCK else 30)][0]
     """)
     cases = ["rows=64,cols=2000", "rows=512,cols=2000"]
     for case, rows in zip(cases, (64, 512), strict=True):
@@ -82,7 +82,7 @@ def test_scalars_structures_and_mutations_are_as_the_reference_has_them(server, 
         def make_inputs(n):
             return torch.randn(n), (torch.randn(n), None), 0.5, 0.25, "sum"
         def reference(state, pair, rate, fixed, how, *, twice=False):
-            for _ in range(8):
+            for _ in range(64):
                 step = pair[0] * rate + fixed
             state.add_(step * (1 + twice))
             return state, {"total": getattr(pair[0], how)(), "top": pair[0].max(0)}
@@ -131,7 +131,7 @@ def test_checked_gradients_are_the_kernels_and_higher_ones_the_references(server
         def make_inputs(n):
             return torch.randn(n), torch.randn(n)
         def reference(x, y):
-            return sum(x * x * y for _ in range(8)) / 8
+            return [x * x * y for _ in range(200)][0]
     """)
     kernel = code("""
         class Product(torch.autograd.Function):

@@ -255,7 +255,7 @@ def test_hugging_faces_library_loads_that_layout(server, tmp_path):
 
 def test_what_no_operator_can_be_is_refused(server, tmp_path):
     def task(body):
-        return ROW_SUM.replace("[x.sum(-1) for _ in range(8)][0]", body)
+        return ROW_SUM.replace("[x.sum(-1) for _ in range(100)][0]", body)
 
     for body, words in (
         ("x + torch.rand_like(x)", "random numbers"),

@@ -17,7 +17,7 @@ PROBLEM = code("""
             super().__init__()
             self.linear, self.norm, self.slope = nn.Linear(width, 8), nn.BatchNorm1d(8), slope
         def forward(self, x):
-            y = [self.linear(x) for _ in range(16)][0]
+            y = [self.linear(x) for _ in range(64)][0]
             return F.leaky_relu(self.norm(y), self.slope)
     def get_inputs():
         return [torch.randn(batch, width)]
@@ -116,7 +116,7 @@ def test_a_gpu_mode_kernel_may_spoil_its_input_but_its_package_does_not(server, 
                 x = torch.randn(size, generator=torch.Generator().manual_seed(seed))
                 return x, torch.empty(size)
             def ref_kernel(data):
-                for _ in range(16):
+                for _ in range(64):
                     data[1].copy_(data[0] * FACTOR)
                 return data[1]
             def check_implementation(data, output):
@@ -146,7 +146,7 @@ def test_a_solution_that_fills_its_outputs_returns_them(server, tmp_path):
         "axes": {"rows": {"type": "var"}, "cols": {"type": "const", "value": 200}},
         "inputs": {"x": matrix},
         "outputs": {"total": {"shape": ["rows"], "dtype": "float32"}},
-        "reference": "def run(x):\n    return [x.sum(1) for _ in range(8)][0]\n",
+        "reference": "def run(x):\n    return [x.sum(1) for _ in range(100)][0]\n",
     }
     (tmp_path / "definition.json").write_text(json.dumps(definition))
     (tmp_path / "workload.jsonl").write_text(
@@ -178,7 +178,7 @@ kernel_function = load_inline("kernel", {CPP!r}, functions="kernel_function").ke
 
 @pytest.mark.parametrize("kernel", [CPP, INLINE], ids=["alone", "load_inline"])
 def test_cpp_ships(cpu_server, tmp_path, kernel):
-    verdict = shipped(cpu_server, tmp_path, ROW_SUM.replace("range(8)", "range(64)"), kernel)
+    verdict = shipped(cpu_server, tmp_path, ROW_SUM, kernel)
     assert verdict["guards"], verdict
     assert "ninja" in (tmp_path / "pyproject.toml").read_text()
 
@@ -187,7 +187,7 @@ def test_what_only_the_light_headers_compile_is_refused_at_its_line(cpu_server, 
     kernel = """#include <ATen/core/Tensor.h>
 at::Tensor kernel_function(at::Tensor x) { return at::sum(x, -1); }
 """
-    verdict = ship(cpu_server, tmp_path, ROW_SUM.replace("range(8)", "range(64)"), kernel)
+    verdict = ship(cpu_server, tmp_path, ROW_SUM, kernel)
     assert verdict["status"] in ("build_error", "runtime_error"), verdict
     assert "sum" in verdict["summary"], verdict
 

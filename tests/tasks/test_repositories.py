@@ -35,7 +35,7 @@ FILES = {
     "checks/task.py": TASK,
     "src/pkg/__init__.py": "import importlib\nimportlib.import_module('pkg.' + 'fast.ops')\n",
     "src/pkg/plain.py": "def cube(x):\n    return x**3\n",
-    "src/pkg/helpers.py": "def square(x):\n    return sum([x * x / 64] * 64)\n",
+    "src/pkg/helpers.py": "def square(x):\n    return sum([x * x / 512] * 512)\n",
     "src/pkg/registry.py": "only_once = [1].pop\n",
     "src/pkg/fast/ops.py": OPS,  # in a folder with no __init__.py
 }
