@@ -20,6 +20,7 @@ from ..._device.tensors import constant_weights, weights
 from ..._device.timing.measure import measure_with
 from ..._device.timing.wall import NoTimer, WallTimer
 from ..._tasks.checkers import checker_of
+from ..._tasks.formats.recorded.calling import MODULE_PARAMETER
 from ..._tasks.formats.recorded.replaying import Replayer
 from ..._tasks.formats.recorded.schema import Replay
 from ..task.passes import Pass
@@ -160,7 +161,8 @@ class Runner:
         try:
             if loaded.swaps:
                 name, replay = self._swap
-                adapted, offered = Replayer(replay).with_kernel, [*replay.attributes, "module"]
+                adapted = Replayer(replay).with_kernel
+                offered = [*replay.attributes, MODULE_PARAMETER]
                 reply.binding = binding.of_function(
                     loaded.swaps[name], adapted, arguments, order, offered
                 )

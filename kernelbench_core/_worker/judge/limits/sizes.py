@@ -17,7 +17,7 @@ from ...task.inputs import Generator
 from ..context import JudgeContext
 
 _MAX_SIZES = 4
-_SMALL = 23  # a tail that is dropped is a visible share of it
+SMALL_SIZE = 23  # a tail that is dropped is a visible share of it
 _MAX_DOUBLED_BYTES = 256 << 20
 
 
@@ -27,7 +27,7 @@ def other_sizes(
     """Beyond a block that held it whole and just short of another, then small and odd."""
     for name, size in lengths_among(context, case, own).items():
         larger = max(3, 2 * size - 1) if own.size_bytes <= _MAX_DOUBLED_BYTES else size + 1
-        for other in (larger, _SMALL) if size > _SMALL else (larger,):
+        for other in (larger, SMALL_SIZE) if size > SMALL_SIZE else (larger,):
             draw = partial(_draw_if_other, context, case, {name: other}, own, floats)
             yield Probe("sizes", f"{name}={other}", draw)
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Generic, Literal, TypeVar
 
+from ..limits.sizes import SMALL_SIZE
 from .forms import Amount, Form
 
 K = TypeVar("K", bound=Hashable)
@@ -13,7 +14,6 @@ Finding = Form | Literal["wrong"]
 # A call is left out where nothing can be said: the reference refuses it, or there is no room.
 Attempt = Callable[[Sizes], Mapping[K, Finding]]
 
-_SMALL = 23  # a tail that is dropped is a visible share of it
 _RANDOM_CORNERS = 2
 
 
@@ -90,7 +90,7 @@ class Explorer(Generic[K]):
             return [size / 2, size / 1024, 0.0], [size * 1.25, size * 2]
         choose, most = random.Random(f"{self._seed}{name}").randint, self._growth * size - 1
         power = 1 << (size - 1).bit_length()
-        lower = {size - 1, power // 2, power // 2 + 1, choose(1, size), _SMALL, 2, 1}
+        lower = {size - 1, power // 2, power // 2 + 1, choose(1, size), SMALL_SIZE, 2, 1}
         upper = {size + 1, power, 2 * power, power + 1, choose(size, max(size, most)), most}
         return (
             sorted((each for each in lower if 0 < each < size), reverse=True),
@@ -106,7 +106,7 @@ class Explorer(Generic[K]):
                 ranges[name] = least, max(least, self._sizes[name])
         corners: list[Sizes] = [
             {name: least for name, (least, _) in ranges.items()},
-            {name: min(max(_SMALL, least), most) for name, (least, most) in ranges.items()},
+            {name: min(max(SMALL_SIZE, least), most) for name, (least, most) in ranges.items()},
             {name: max(least, self._sizes[name] - 1) for name, (least, _) in ranges.items()},
         ]
         for _ in range(_RANDOM_CORNERS):
