@@ -209,3 +209,24 @@ def test_a_kernel_with_a_workspace_is_right_in_any_mode_and_thread(server, tmp_p
         same(mine, reference, inputs[0], kernel=False)
         """,
     )
+
+
+@pytest.mark.gpu
+def test_calls_on_two_streams_do_not_race_for_a_workspace(python, tmp_path):
+    kernel = "workspace.copy_(x)\ntorch.cuda._sleep(20_000_000)\nreturn workspace.clone()"
+    workspace = "workspace = torch.empty(8, device='cuda')\n"
+    (tmp_path / "keeps.py").write_text(function(kernel) + workspace)
+    script = code("""
+        from kernelbench_core._shipping.runtime.kernels import Kernel
+        kernel, inputs = Kernel("keeps", "kernel_function"), torch.randn(4, 8, device="cuda")
+        kernel(inputs[0])
+        torch.cuda.synchronize()
+        outputs = []
+        for x in inputs:
+            with torch.cuda.stream(torch.cuda.Stream()):
+                outputs.append(kernel(x))
+        torch.cuda.synchronize()
+        assert torch.stack(outputs).equal(inputs)
+    """)
+    finished = python("-c", script)
+    assert not finished.returncode, finished.stderr

@@ -24,9 +24,12 @@ class Kernel:
         self._module, self._entry, self._architecture = module, entry, architecture
         self._function: Callable[..., Any] | None = None
         self._in_use = threading.RLock()
+        self._last_streams: dict[int, torch.Stream] = {}  # by device
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         with self._in_use:  # it was never checked from two threads, and may keep a workspace
+            if torch.cuda.is_initialized() and not torch.cuda.is_current_stream_capturing():
+                self._follow_last_call()
             if self._function:
                 return self._function(*args, **kwargs)
             return self._first_call(args, kwargs)
@@ -35,6 +38,14 @@ class Kernel:
         """Import it ahead of its first call. That compiles any C++ or CUDA, and needs no GPU."""
         with _FIRST_CALL, _environment(self._build_settings()):
             return importlib.import_module(self._module, _PACKAGE)
+
+    def _follow_last_call(self) -> None:
+        """Calls on two streams would race for a workspace too."""
+        stream = torch.accelerator.current_stream()
+        last = self._last_streams.setdefault(stream.device_index, stream)
+        if last != stream:
+            stream.wait_stream(last)
+            self._last_streams[stream.device_index] = stream
 
     def _first_call(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         module = self.build()
