@@ -7,6 +7,7 @@ INTEL = "xpu"
 _NVIDIA = re.compile(r"sm_([1-9]\d?)(\d)a?")
 _FIRST_WITH_OWN_FEATURES = (9, 0)
 _FIRST_WITH_BF16_AND_TF32 = (8, 0)
+_FIRST_WITH_FP8 = (8, 9)
 _AMD_WITH_TF32 = ("gfx94", "gfx95", "gfx125")
 
 # The most shared memory that a block can have. AMD's are the targets of every supported Triton.
@@ -73,4 +74,6 @@ def lacks(arch: str, precision: str) -> bool:
     """Whether it has no units for that. Libraries may then work in another, and not say so."""
     if precision == "tf32" and is_amd(arch):
         return not arch.startswith(_AMD_WITH_TF32)
+    if precision == "fp8":  # other vendors' formats and libraries differ from chip to chip
+        return not capability_of(arch) or is_before(arch, _FIRST_WITH_FP8)
     return precision in ("bf16", "tf32") and is_before(arch, _FIRST_WITH_BF16_AND_TF32)

@@ -24,6 +24,7 @@ from .results import (
     Diagnostic,
     Headers,
     KernelResources,
+    LibraryResult,
     Limit,
     Model,
     Notice,
@@ -35,6 +36,7 @@ from .shipping import Coverage, Shipping
 from .space import Configuration
 
 NATIVE_SUFFIXES = (".cu", ".cpp", ".cc", ".cxx", ".sycl")
+LIBRARY_PREFIX = "library:"
 MAX_KERNELS_NOTED = 64
 MAX_BINDING_CHARS = 1000
 _HOST_BOUND_BELOW = 0.7  # the share of a model's wall time in which its GPU is at work
@@ -110,8 +112,13 @@ class Candidate(Model):
     label: str
     kind: Literal["kernel"] | BuiltInBaseline = "kernel"
     source: Source | None = None
+    library: str | None = None  # of the task's, in place of whichever is fastest
     is_baseline: bool = False
     changes_model: bool = False  # its entry point is given the model, and puts its swaps in itself
+
+    @property
+    def built_in_name(self) -> str:
+        return LIBRARY_PREFIX + self.library if self.library else self.kind
 
 
 class Setup(Model):
@@ -297,11 +304,12 @@ class Timing(Model):
 
 
 class Work(Model):
-    """What one forward pass must do, at the least."""
+    """What one call must do, at the least."""
 
     flops: float | None = None
     bytes_moved: float | None = None
     precision: str | None = None  # of most of the arithmetic; None if no ceiling applies to it
+    has_backward: bool = False  # otherwise the counts are of the forward pass alone
 
 
 class MeasuredCeilings(Model):
@@ -376,6 +384,7 @@ class CandidateOutcome(Model):
     cases: list[CaseOutcome] = []
     skipped: list[SkippedCase] = []
     untimeable: list[str] = []  # timed cases on which a remembered result would look fast
+    libraries: list[LibraryResult] = []
     tests_passed: int = 0  # of a package
     test_log: str = ""
     needs_reference: bool = False  # a package's verdict stands only beside its reference's

@@ -29,7 +29,8 @@ from .space import parse_space
 Dtype = Literal["task", "fp32", "tf32", "fp16", "bf16"]
 ToleranceName = Literal["guarded", "slack", "strict", "origin"]
 BuildChoice = Literal["auto", "full"]
-BuiltInBaseline = Literal["reference", "compile", "max-autotune"]
+ModelBaseline = Literal["reference", "compile", "max-autotune"]
+BuiltInBaseline = Literal[ModelBaseline, "library"]
 CacheState = Literal["cold", "warm"]
 ProfileTool = Literal["trace", "ncu", "sanitizer"]
 Layout = Literal["pip", "kernels"]
@@ -55,7 +56,10 @@ _TAKEN_NAMES = {
     *("kernelbench_core", "kernelbench_mcp"),
 }
 _ACCEPTABLE = set(get_args(LimitCode)) - {"alignment", "default_stream", "sizes", "strides"}
-_BASELINE = "'reference', its torch.compile as 'compile' or 'max-autotune', or any kernel"
+_BASELINE = (
+    "'reference', its torch.compile as 'compile' or 'max-autotune', the task's fastest 'library', "
+    "or any kernel"
+)
 
 
 class Request(BaseModel):
@@ -346,7 +350,7 @@ class _Swapping(BaseModel):
         max_length=16,
         description=_SWAPS,
     )
-    baselines: list[BuiltInBaseline] = Field(
+    baselines: list[ModelBaseline] = Field(
         [], max_length=3, description="Also time the model's torch.compile."
     )
     """The speedup is always over `reference`: the model as it is, run eagerly."""

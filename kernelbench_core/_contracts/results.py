@@ -49,6 +49,7 @@ WarningCode = Literal[
     "no_custom_kernel",
     "no_float64",
     "no_gpu",
+    "no_library",
     "noisy",
     "not_recorded",
     "not_stored",
@@ -86,6 +87,8 @@ no_custom_kernel: PyTorch, `torch.compile` or a library did all of the work. The
     extension was loaded.
 no_float64: The reference's rounding noise was estimated, not measured.
 no_gpu: The kernel ran on the CPU or in Triton's interpreter.
+no_library: The task names no library that is installed and right, so `torch.compile` stood in for
+    the baseline `library`.
 noisy: The times' interquartile range is over 5% of their median, and over the 0.2 us that a quiet
     GPU scatters.
 not_recorded: Some calls of a module could not be made into a task, so its hotspot lacks them or has
@@ -195,6 +198,9 @@ class CaseResult(Model):
     baseline_forward_us: _IfAny[float] = None
     baseline_backward_us: _IfAny[float] = None
     """Each pass alone. Present only with `backward`."""
+    kernel_peak_bytes: _IfAny[int] = None
+    baseline_peak_bytes: _IfAny[int] = None
+    """A call's `peak_memory_bytes`. Present only on a GPU, and where the two differ by a tenth."""
     timer: TimerName | None = None
     samples: int | None = None
     """The timer that was used, and the number of timed calls."""
@@ -238,6 +244,21 @@ class AgainstBest(Model):
     """The best run, and this kernel's speedup over it."""
 
 
+class LibraryResult(Model):
+    """One of the task's libraries on one case, as it was tried for the baseline `library`."""
+
+    case: str
+    name: str
+    status: Status
+    """The case, the library, and how its check ended. One not installed is `unavailable`."""
+    used: bool
+    """Whether it is the baseline on this case."""
+    time_us: _IfAny[float] = None
+    """The median of a few calls, by which it was ranked. Left out if the task names no other."""
+    summary: _IfAny[str] = None
+    """Why it did not pass."""
+
+
 class Result(Model):
     """What every evaluating call answers."""
 
@@ -251,6 +272,8 @@ class Result(Model):
     """Reasons to doubt the result."""
     against_best: _IfAny[AgainstBest] = None
     """Present only if the kernel passed and was timed."""
+    libraries: _IfAny[list[LibraryResult]] = None
+    """Present only with the baseline `library`."""
     run_id: str
     """Names the run in `get_run`, and its kernel as `run:ID`."""
     elapsed_s: float
@@ -389,7 +412,9 @@ class Measurement(Speedup, Times, _Subject):
     tb_per_s: float | None = None
     bound: Bound | None = None
     roofline_share: float | None = None
-    """The forward pass's rates, and its place under the roofline, as in a verdict's `cases`."""
+    """Its rates, and its place under the roofline, as in a verdict's `cases`."""
+    counts_backward: _IfAny[bool] = None
+    """With `backward`, whether those four cover both passes, or only the forward one."""
 
 
 class _Standing(Model):

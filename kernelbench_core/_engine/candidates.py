@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import get_args
 
 from .._contracts.errors import RequestError, nearest, quote, shorten, shorten_path
-from .._contracts.job import Candidate, Source
+from .._contracts.job import LIBRARY_PREFIX, Candidate, Source
 from .._contracts.requests import BuiltInBaseline
 from .._contracts.settings import Settings
 from .._tasks.checkers import KernelOrigins, checker_of
@@ -66,7 +66,8 @@ class CandidateReader:
         return [Candidate(label=label, source=Source.of_swaps(sources)), *others]
 
     def _baseline(self, label: str, argument: str) -> Candidate:
-        if argument in _BUILT_IN_BASELINES:
+        is_library = argument.startswith(LIBRARY_PREFIX) and not is_source_text(argument)
+        if argument in _BUILT_IN_BASELINES or is_library:
             return self._checker.built_in_baseline(self._task.source, argument)
         try:
             candidate = self._kernel(label, argument)
@@ -76,7 +77,7 @@ class CandidateReader:
             guess = nearest(argument, _BUILT_IN_BASELINES) or "reference"
             raise RequestError(
                 f"Unknown baseline {quote(argument)}. Did you mean {guess!r}? A baseline is "
-                "'reference', 'compile', 'max-autotune', or any kernel."
+                "'reference', 'compile', 'max-autotune', 'library', or any kernel."
             ) from None
         return candidate.model_copy(update={"is_baseline": True})
 
@@ -99,7 +100,8 @@ class CandidateReader:
 
 
 def _is_path(kernel: str) -> bool:
-    return bool(kernel) and not (is_source_text(kernel) or kernel.startswith(("run:", git.PREFIX)))
+    is_named = kernel.startswith(("run:", git.PREFIX, LIBRARY_PREFIX))
+    return bool(kernel) and not (is_named or is_source_text(kernel))
 
 
 def _make_labels_distinct(candidates: Sequence[Candidate]) -> None:

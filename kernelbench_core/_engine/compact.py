@@ -34,6 +34,7 @@ _LISTS = {
     "timeline.kernels": 3,
     "failures": 2,
     "candidates": 2,
+    "libraries": 4,
     "measurements": 0,
     "cases_skipped": 3,
     "cases": 2,

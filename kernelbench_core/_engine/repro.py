@@ -110,6 +110,6 @@ class Command:
 def _arguments(candidate: Candidate) -> list[str]:
     """None for the kernel that a package holds."""
     if not (candidate.source and candidate.kind == "kernel"):
-        return [candidate.kind]
+        return [candidate.built_in_name]
     swaps = [f"{name}={each.argument}" for name, each in candidate.source.swaps.items()]
     return swaps or [candidate.source.argument] * bool(candidate.source.argument)

@@ -85,7 +85,7 @@ class Sources:
         if self._setup.format in (definition.NAME, gpu_mode.NAME):  # without their lists of cases
             code = {name: text for name, text in own.files.items() if name.endswith(".py")}
             own = replace(own, files=code)
-        return own.with_sizes(self._sizes).with_relative_imports()
+        return own.without_libraries().with_sizes(self._sizes).with_relative_imports()
 
     def _joined_to_task(self, kernel: Vendored) -> Vendored:
         """It gets what the task gave it when it was checked."""

@@ -2,7 +2,7 @@
 
 import ast
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 from typing import Any
@@ -10,6 +10,7 @@ from typing import Any
 from .._build.native_plan import CUTLASS_HEADERS, plan_for
 from .._contracts.failures import Unshippable
 from .._contracts.job import Source
+from .._tasks.formats import libraries, native
 from .._tasks.sources.imports import ALWAYS_INSTALLED
 from .._tasks.sources.resolve import ENTRY_NAMES
 from .._tasks.sources.syntax import assigned_names, literals, parse, survey
@@ -89,6 +90,29 @@ class Vendored:
                     )
         return self.with_main(_edited(text, edits))
 
+    def without_libraries(self) -> "Vendored":
+        """They are only baselines, so a package's users should not have to install them."""
+        tree = parse(text := self.files[self.main])
+        definition = libraries.definition_in(tree)
+        if not definition or libraries.DECLARATION in _names_read(tree.body):
+            return self
+        functions = {each.name: each for each in tree.body if isinstance(each, ast.FunctionDef)}
+        dropped: list[ast.stmt] = [definition]
+        for statement in dropped:  # which grows by the functions that only it leads to
+            used = _names_read(each for each in tree.body if each not in dropped) | {*native.NAMES}
+            unused = sorted((_names_read([statement]) - used) & functions.keys())
+            dropped += [functions.pop(name) for name in unused]
+        lines = text.split("\n")
+        for statement in sorted(dropped, key=lambda each: -each.lineno):
+            start = (
+                min(each.lineno for each in [statement, *getattr(statement, "decorator_list", [])])
+                - 1
+            )
+            while start and (not lines[start - 1].strip() or lines[start - 1].startswith("#")):
+                start -= 1
+            del lines[start : statement.end_lineno]
+        return self.with_main("\n".join(lines))
+
     def sizes_shared_with(self, task: Source, sizes: Mapping[str, Any]) -> dict[str, Any]:
         """Those of `sizes` that it repeats with the problem's own values."""
         own, theirs = literals(parse(self.files[self.main])), literals(parse(task.text))
@@ -149,6 +173,11 @@ def _with_loader(source: Source, folder: Dotted) -> Vendored:
         f")\n{_ENTRY} = library" + (f'["{plan.entry}"]' if plan.ffi_exports else f".{plan.entry}"),
     ]
     return Vendored(folder, plan.files | {_LOADER: "\n".join(lines) + "\n"}, _LOADER, _ENTRY)
+
+
+def _names_read(statements: Iterable[ast.stmt]) -> set[str]:
+    nodes = (node for each in statements for node in ast.walk(each) if isinstance(node, ast.Name))
+    return {node.id for node in nodes if isinstance(node.ctx, ast.Load)}
 
 
 def _parts_of(file: str) -> Dotted:

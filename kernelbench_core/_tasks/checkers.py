@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
 from .._contracts.errors import RequestError, quote
-from .._contracts.job import Candidate, Job, Outcome, Source
+from .._contracts.job import LIBRARY_PREFIX, Candidate, Job, Outcome, Source
 from .._contracts.requests import ProfileRequest, Request, ShipRequest, TuneRequest
-from .formats import kernelfoundry
+from .formats import kernelfoundry, libraries
 from .sources import blocks, git
 from .sources.cases import MAX_CASE_CHARS, parse_case
 from .sources.data_files import MayRead
@@ -84,6 +84,8 @@ class _ByReference:
             if source.swaps:
                 raise RequestError(f"{argument} tested a model. Use a run of one of its kernels.")
             return source
+        if argument.startswith(LIBRARY_PREFIX):
+            return libraries.as_kernel(libraries.named_in(task, argument))
         if argument.startswith(git.PREFIX):
             return git.resolve_committed(argument, origins.current_path, origins.may_read)
         return resolve_kernel(argument, origins.may_read)
@@ -92,6 +94,10 @@ class _ByReference:
         return {name: text for name, text in tuned.files.items() if text != sent.files[name]}
 
     def built_in_baseline(self, task: Source, kind: str) -> Candidate:
+        if kind.startswith(LIBRARY_PREFIX):
+            name = libraries.named_in(task, kind)
+            label = LIBRARY_PREFIX + name
+            return Candidate(label=label, kind="library", library=name, is_baseline=True)
         return Candidate.model_validate({"label": kind, "kind": kind, "is_baseline": True})
 
     def identity(self, task: Source, kernel: Source, data: list[str]) -> object:

@@ -60,6 +60,7 @@ task); unavailable (this machine cannot judge it); or running (call get_run with
 has speedup with a 95% interval, speedup_low to speedup_high, times in cases, and \
 custom_kernel_share: the part of its time that is not PyTorch's or a library's. Read warnings.
 
+baseline="library" is the fastest library that the task names, which is what people would deploy. \
 For a KernelFoundry package, kernel replaces its EVOLVE block, and its own tests decide. For a \
 kernel in a repository, baseline="git:HEAD" times it against its last commit."""
 
@@ -126,7 +127,7 @@ far; otherwise go back to that run. On a failure, follow next_step. For a crash 
 comes and goes, profile with tool="sanitizer".
 5. Once the structure is good, make its block sizes, warps and stages constants, and tune them.
 6. Stop when a verdict says that little headroom is left, or when three ideas in a row gain nothing.
-7. Run benchmark on the best against the baselines reference and compile. Report its run:ID, its \
+7. Run benchmark on the best against the baselines reference and library. Report its run:ID, its \
 source, the speedup with its interval, and any limits and warnings.
 
 Leave the task, the tolerance and the sizes as they are. Report only what the tools measured."""

@@ -151,6 +151,7 @@ def _show_result(console: Console, result: AnyResult) -> None:
         _show_measurements(console, result)
     if isinstance(result, Verdict):
         _show_dtypes(console, result)
+    _show_libraries(console, result)
     for limit in result.limits if isinstance(result, Verdict) else ():
         words = f"{limit.message} Shown by {limit.input}."
         console.print(plain(f"Limit ({limit.code}):", "yellow"), plain(words))
@@ -159,6 +160,22 @@ def _show_result(console: Console, result: AnyResult) -> None:
     console.print(plain("Next:", "bold"), plain(result.next_step))
     facts = (result.device, result.tolerance, f"seed {result.seed}", f"{result.elapsed_s:.1f} s")
     console.print(plain(", ".join([*filter(None, facts), f"run:{result.run_id}"]), "dim"))
+
+
+def _show_libraries(console: Console, result: AnyResult) -> None:
+    tried = result.libraries or []
+    rows = (
+        (
+            each.case,
+            each.name,
+            "used" if each.used else status_text(each.status),
+            duration(each.time_us),
+        )
+        for each in tried
+    )
+    print_table(console, ["case", "library", "status", "screened>"], rows)
+    for words in dict.fromkeys(f"{each.name}: {each.summary}" for each in tried if each.summary):
+        console.print(plain(words))
 
 
 def _show_dtypes(console: Console, verdict: Verdict) -> None:

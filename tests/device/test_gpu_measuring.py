@@ -73,6 +73,26 @@ def test_work_that_a_mask_saves_is_not_counted_against_the_roofline(server):
     assert measured("(x @ x).tril()")["roofline_share"] is None
 
 
+@pytest.mark.parametrize("dtype", ["bfloat16", "float8_e4m3fn"])
+def test_products_are_held_to_the_ceiling_of_their_inputs_however_a_reference_widens(server, dtype):
+    task = code(f"""
+        def make_inputs(): return tuple(torch.randn(2, 4096, 4096).to(torch.{dtype}))
+        def reference(a, b): return a.float() @ b.float()
+    """)
+    result = benchmark(server, task, "")
+    ceiling = result["ceilings"]["tflop_per_s"].get("bf16" if dtype == "bfloat16" else "fp8")
+    (own,) = result["measurements"]
+    assert own["roofline_share"] == (
+        ceiling and pytest.approx(own["tflop_per_s"] / ceiling, rel=0.01)
+    )
+
+
+def test_a_verdict_tells_of_a_peak_of_memory_that_is_far_from_the_baselines(server):
+    verdict = server.test(DOUBLE, function("return x.repeat(4, 1)[: len(x)] * 2"), cases=LARGE)
+    (case,) = expect(verdict, "passed", "Its memory peaks at 1.34 GB")["cases"]
+    assert (case["kernel_peak_bytes"], case["baseline_peak_bytes"]) == (5 << 28, 1 << 28)
+
+
 def test_benchmark_warns_when_launching_takes_longer_than_running(server):
     assert "host_bound" in codes(benchmark(server, kernel=function("return x[:] + x[:]")))
 

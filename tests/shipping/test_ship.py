@@ -274,3 +274,17 @@ def test_a_kernel_that_was_only_interpreted_is_not_shipped(cpu_server, tmp_path)
         cpu_server, tmp_path, "vector_add", "tasks/vector_add/solution.py", cases=["n=99"]
     )
     expect(verdict, "unavailable", "Ship it on a machine with that GPU")
+
+
+def test_a_package_does_not_need_its_tasks_libraries(server, tmp_path):
+    task = ROW_SUM + code("""
+        def _call(x):
+            import pytest
+        # The best that there is.
+        def theirs(x):
+            return _call(x)
+        LIBRARIES = {"theirs": theirs, "eager": reference}
+    """)
+    shipped(server, tmp_path / "out", task, SUM)
+    (copied,) = tmp_path.glob("out/src/mine/_reference/task.py")
+    assert copied.read_text() == ROW_SUM + "import torch\n"

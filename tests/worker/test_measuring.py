@@ -86,6 +86,19 @@ def test_operations_and_bytes_are_counted_where_the_task_declares_none(
     assert counted == (flops and pytest.approx(flops, rel=2e-3))
 
 
+def test_rates_cover_the_backward_pass_only_where_the_task_counts_it(server):
+    task = (
+        DOUBLE + "def flops(rows, cols): return 1e6\ndef backward_flops(rows, cols): return 2e6\n"
+    )
+    (own,) = benchmark(server, task, "", backward=True)["measurements"]
+    assert own["counts_backward"] is False
+    assert own["tflop_per_s"] * own["forward_us"] == pytest.approx(1, rel=2e-3)
+    task += "def backward_bytes_moved(rows, cols): return 0\n"
+    (own,) = benchmark(server, task, "", backward=True)["measurements"]
+    assert own["counts_backward"] is True
+    assert own["tflop_per_s"] * own["median_us"] == pytest.approx(3, rel=2e-3)
+
+
 def test_weights_and_updates_in_place_count_as_traffic(server):
     task = code("""
         INPLACE = ["x"]

@@ -43,7 +43,7 @@ class Take(Message):
 
     candidate: Candidate
     caches: str = KEPT_FOLDER
-    variant: str | None = None  # of a package's templates, in place of all
+    variant: str | None = None  # a package's template in place of all, or a task's library
 
 
 class CallOnce(Message):

@@ -219,6 +219,7 @@ class Prepare(Message):
     case: int
     weights_seed: int
     on_host: bool
+    library: str | None = None  # for the baseline of that kind, which is otherwise compiled
 
 
 class PrepareSwap(Message):

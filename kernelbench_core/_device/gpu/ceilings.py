@@ -17,6 +17,7 @@ _PRODUCTS_AT_PEAK = {
     "tf32": (8192, torch.float32),
     "fp16": (8192, torch.float16),
     "bf16": (8192, torch.bfloat16),
+    "fp8": (8192, torch.float8_e4m3fn),
 }
 _COPIES, _PRODUCTS = 7, 3
 _GATE_LIMIT_US = 2000
@@ -50,10 +51,16 @@ def measure_ceilings(device: Device) -> MeasuredCeilings:
 def _product_rate(device: Device, precision: str) -> float:
     side, dtype = _PRODUCTS_AT_PEAK[precision]
     torch.backends.cuda.matmul.allow_tf32 = precision == "tf32"
-    left, right = torch.randn(
-        2, side, side, dtype=dtype, device=device.place
-    )  # zeros would run faster
-    (times_us,) = _trace(device, [partial(torch.mm, left, right)], _PRODUCTS, None)
+    drawn = torch.float16 if precision == "fp8" else dtype
+    # Zeros would run faster.
+    left, right = torch.randn(2, side, side, dtype=drawn, device=device.place).to(dtype)
+    product: Call = partial(torch.mm, left, right)
+    if precision == "fp8":
+        one = torch.ones((), device=device.place)
+        product = partial(
+            torch._scaled_mm, left, right.T, one, one, out_dtype=torch.bfloat16, use_fast_accum=True
+        )
+    (times_us,) = _trace(device, [product], _PRODUCTS, None)
     return 2 * side**3 / min(times_us) / 1e6
 
 

@@ -7,9 +7,18 @@ from typing import Any
 
 from ..._contracts import statistics
 from ..._contracts.advice import Advice, advice_for
-from ..._contracts.job import Candidate, CandidateOutcome, CaseOutcome, Failure, Job, Outcome
+from ..._contracts.job import (
+    LIBRARY_PREFIX,
+    Candidate,
+    CandidateOutcome,
+    CaseOutcome,
+    Failure,
+    Job,
+    Outcome,
+)
 from ..._contracts.results import ExecutedOn, KernelResources, Notice, Speedup, Status
 from ..._contracts.statistics import Estimate, rounded
+from ..._tasks.formats import libraries
 from .roofline import Roofline
 
 _MAX_RESOURCES = 12
@@ -25,7 +34,14 @@ class JudgedCandidate:
 
     @property
     def label(self) -> str:
-        return self.spec.label
+        """The baseline `library` goes by what it called."""
+        if self.spec.kind != "library" or self.spec.library or not self.outcome.cases:
+            return self.spec.label
+        used = {each.case: each.name for each in self.outcome.libraries if each.used}
+        names = (used.get(case.name) for case in self.outcome.cases)
+        return " and ".join(
+            dict.fromkeys(LIBRARY_PREFIX + each if each else "compile" for each in names)
+        )
 
     @property
     def has_run(self) -> bool:
@@ -89,6 +105,20 @@ class JudgedCandidate:
             "would build in seconds."
         )
         return [Notice(code="full_build", message=message)]
+
+    def library_warnings(self) -> list[Notice]:
+        tried = self.outcome.libraries
+        served = {each.case for each in tried if each.used}
+        compiled = [each.name for each in self.outcome.cases if each.name not in served]
+        if self.spec.kind != "library" or not compiled:
+            return []
+        cause = f"The task names none. It can, like {libraries.EXAMPLE}."
+        if tried:
+            cause = " ".join(
+                f"{each.name}: {each.summary}" for each in tried if each.case == compiled[0]
+            )
+        message = f"torch.compile stood in for a library on case {compiled[0]}. {cause}"
+        return [Notice(code="no_library", message=message)]
 
     def attribution_warnings(self) -> list[Notice]:
         attributions = self.outcome.attributions
@@ -195,6 +225,7 @@ class Findings:
         return self.run_fields | {
             "device": machine.device_name if machine else None,
             "baseline": self.baseline.label if self.baseline else None,
+            "libraries": [one for each in self.baselines for one in each.outcome.libraries] or None,
             "tolerance": self.outcome.tolerance,
             "seed": self.job.seed,
         }
@@ -229,6 +260,7 @@ class Findings:
             warnings.append(Notice(code="no_gpu", message=self._without_gpu()))
         if any(not candidate.failure for candidate in self.kernels or self.baselines):
             for candidate in self.baselines:
+                warnings += candidate.library_warnings()
                 if failure := candidate.outcome.failure:
                     message = (
                         f"{candidate.label} was not measured ({failure.status}): {failure.summary}"

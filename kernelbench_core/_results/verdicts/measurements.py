@@ -28,12 +28,12 @@ def measure(findings: Findings, candidate: JudgedCandidate) -> list[Measurement]
 def _measurement(findings: Findings, candidate: JudgedCandidate, case: CaseOutcome) -> Measurement:
     estimate, work = candidate.estimates[case.name], case.work
     forward_us, backward_us = _passes_us(estimate.timing)
-    counted_us = forward_us or estimate.median_us  # counts are of the forward pass
+    counted_us = estimate.median_us if work.has_backward or not forward_us else forward_us
 
     def tera_per_s(amount: float | None) -> float | None:
         return None if amount is None else rounded(amount / counted_us / 1e6)
 
-    launches = 1 if backward_us else estimate.timing.launches or 1
+    launches = 1 if backward_us and not work.has_backward else estimate.timing.launches or 1
     place = findings.roofline and findings.roofline.place(work, counted_us, launches)
     baseline = None if candidate is findings.baseline else findings.baseline
     return Measurement(
@@ -47,6 +47,7 @@ def _measurement(findings: Findings, candidate: JudgedCandidate, case: CaseOutco
         tb_per_s=tera_per_s(work.bytes_moved),
         bound=place.bound if place else None,
         roofline_share=rounded_or_none(place.share if place else None),
+        counts_backward=work.has_backward if backward_us else None,
     )
 
 
@@ -106,7 +107,7 @@ def _too_fast(findings: Findings, candidate: JudgedCandidate) -> list[Notice]:
 
 def advice_to_stop(findings: Findings, measured: list[Measurement]) -> str | None:
     """Only when every case is near its limit, and no backward pass lies outside the counts."""
-    shares = [0 if each.backward_us else each.roofline_share or 0 for each in measured]
+    shares = [0 if each.counts_backward is False else each.roofline_share or 0 for each in measured]
     if min(shares, default=0) < _LITTLE_HEADROOM or max(shares) > _BEYOND_THE_MODEL:
         return None
     if any(each.code in _DISTURBED for each in findings.outcome.warnings):
@@ -122,7 +123,8 @@ def advice_to_stop(findings: Findings, measured: list[Measurement]) -> str | Non
 
 def advice_to_go_on(measured: list[Measurement], advice: Advice) -> str:
     worst = min(measured, key=lambda each: each.roofline_share or 1)
-    if not (worst.bound and worst.roofline_share) or worst.roofline_share > 1 or worst.backward_us:
+    is_counted = worst.counts_backward is not False
+    if not (worst.bound and worst.roofline_share and is_counted) or worst.roofline_share > 1:
         return advice.speed
     if worst.roofline_share < _NEAR_A_BOUND:
         return (

@@ -55,9 +55,10 @@ class Roofline:
 
     def impossible_below_us(self, work: Work) -> float:
         """A kernel may use faster arithmetic than the reference, and leave data in L2."""
-        compute_us = (work.flops or 0) / max(self.measured.tflop_per_s.values()) / 1e6
-        if work.precision not in self.measured.tflop_per_s:
-            compute_us = 0  # 8-bit products are faster than any that was measured
+        rates = self.measured.tflop_per_s
+        # No wider reference is matched in fp8, and integers may be faster than any that is known.
+        usable = (rate for name, rate in rates.items() if name != "fp8" or name == work.precision)
+        compute_us = (work.flops or 0) / max(usable) / 1e6 if work.precision in rates else 0
         memory_us = ((work.bytes_moved or 0) - self.l2_bytes) / self._bytes_per_us
         return max(compute_us, memory_us) / _BEYOND_MEASURED
 

@@ -1,5 +1,6 @@
 """The results of `build_and_test` and `benchmark`."""
 
+import math
 import re
 
 from ..._contracts import notices
@@ -17,6 +18,8 @@ from .findings import Findings, JudgedCandidate, count, rounded_or_none
 from .measurements import advice_to_go_on, advice_to_stop, measure, noise_warnings, timing_warnings
 from .packages import add_kernelfoundry_fields
 from .prediction import model_speedup
+
+_NOTABLE_BYTES = 1 << 28
 
 
 def verdict(findings: Findings) -> Verdict:
@@ -62,6 +65,8 @@ def verdict(findings: Findings) -> Verdict:
         result.summary += f" Its model should run {result.model_speedup:.4g}x as fast with it."
     elif differs and any(each.is_host_bound for each in findings.job.usage):
         result.summary += " Its model waits for the host, so may gain nothing: try test_model."
+    if not failure:
+        result.summary += _describe_memory(result.cases)
     if result.score_s:
         result.summary += f" Its score is {result.score_s:.4g} s."
     if limits := result.limits:
@@ -135,6 +140,15 @@ def _words_for_a_pass(
     )
 
 
+def _describe_memory(cases: list[CaseResult]) -> str:
+    """For the case where they are furthest apart, if that could decide which of them fits."""
+    peaks = [(each.kernel_peak_bytes or 0, each.baseline_peak_bytes or 0) for each in cases]
+    own, theirs = max(peaks, key=lambda each: abs(each[0] - each[1]), default=(0, 0))
+    if abs(own - theirs) < max(_NOTABLE_BYTES, min(own, theirs)):
+        return ""
+    return f" Its memory peaks at {own / 1e9:.3g} GB, and the baseline's at {theirs / 1e9:.3g} GB."
+
+
 def _headline(message: str) -> str:
     first = re.split(r"[.:] ", message)[0].rstrip(".")
     return first[0].lower() + first[1:]
@@ -148,14 +162,22 @@ def _case_result(
         max_abs_error=rounded_or_none(case.max_abs_error),
         relative_rms_error=rounded_or_none(case.relative_rms_error),
     )
-    for theirs in (each for each in baselines if each.case == case.name):
+    own, theirs = (
+        next((each for each in side if each.case == case.name), None)
+        for side in (kernels, baselines)
+    )
+    if theirs:
         result.timer, result.samples = theirs.timer, theirs.samples
         result.baseline_us, result.baseline_spread = theirs.median_us, theirs.spread
         result.baseline_forward_us = theirs.forward_us
         result.baseline_backward_us = theirs.backward_us
-    for own in (each for each in kernels if each.case == case.name):
+    if own:
         result.timer, result.samples = own.timer, own.samples
         result.kernel_us, result.kernel_spread = own.median_us, own.spread
         result.kernel_forward_us, result.kernel_backward_us = own.forward_us, own.backward_us
         result.bound, result.roofline_share = own.bound, own.roofline_share
+    peaks = [each.peak_memory_bytes for each in (own, theirs) if each]
+    match peaks:
+        case [int(ours), int(other)] if not math.isclose(ours, other, rel_tol=0.1):
+            result.kernel_peak_bytes, result.baseline_peak_bytes = ours, other
     return result

@@ -122,7 +122,8 @@ class LocalDevice:
         job, pool, workers = order.job, self.pool, set[Worker]()
 
         def take_runner(candidate: Candidate) -> Worker:
-            runner = pool.take() if candidate.source else pool.baseline_of(group, candidate.kind)
+            name = candidate.built_in_name
+            runner = pool.take() if candidate.source else pool.baseline_of(group, name)
             workers.add(runner)
             return runner
 

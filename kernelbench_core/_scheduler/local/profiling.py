@@ -287,9 +287,13 @@ class _Profiler:
         return reached, next(iter(assertions), None)
 
     async def _take(self, examiner: Examiner, candidate: Candidate) -> dict[str, bool]:
-        """Of a package's templates, it takes the variant that the judge reported."""
+        """Of a package's templates or a task's libraries, it takes the one that the judge used."""
         pairs = zip(self._job.candidates, self._outcome.candidates, strict=True)
-        variant = next((found.built.binding for each, found in pairs if each is candidate), None)
+        found = next((found for each, found in pairs if each is candidate), CandidateOutcome())
+        variant = found.built.binding
+        if candidate.kind == "library":
+            used = (each for each in found.libraries if each.used)
+            variant = next((each.name for each in used if each.case == self._observed.case), None)
         return await examiner.take(candidate, variant=variant)
 
     def _in_order(self, cases: dict[str, bool]) -> list[str]:

@@ -131,7 +131,7 @@ class Pool:
         return group
 
     def baseline_of(self, group: WorkerGroup, kind: str) -> Worker:
-        if kind not in group.baselines:
+        if kind not in group.baselines or not group.baselines[kind].alive:
             group.baselines[kind] = self.take()
             group.baselines[kind].lend_caches(group.setup.task.files, kind)
         return group.baselines[kind]

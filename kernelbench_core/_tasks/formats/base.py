@@ -59,6 +59,9 @@ class Problem:
     origin: Origin | None = None
     flops: float | None = None
     bytes_moved: float | None = None
+    backward_flops: float | None = None
+    backward_bytes_moved: float | None = None
+    libraries: Any = field(default_factory=dict)  # as declared: see `libraries.validated`
     is_recorded: bool = False  # its inputs may be the same on every draw
     in_eval_mode: bool = False
     cast: Any = None  # the torch dtype that its weights and all its tensor arguments are cast to

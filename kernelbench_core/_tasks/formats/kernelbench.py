@@ -13,6 +13,7 @@ from ..sources.cases import case_name
 from ..sources.importing import TASK_MODULE, Checkout
 from ..sources.parsing import apart_if_large
 from ..sources.syntax import assigned_names, literals, parse
+from . import libraries
 from .base import Case, Origin, Outline, Problem, as_imported
 from .declarations import DECLARATIONS, declarations, declared_rule, require_no_misspelling
 
@@ -100,6 +101,7 @@ def _problem(checkout: Checkout, sizes: dict[str, Any], floats: Any) -> Problem:
         # Candidates written for the original evaluator run in their problem's namespace.
         shared_globals={name: value for name, value in names.items() if not name.startswith("__")},
         replaced_globals=replaced,
+        libraries=names.get(libraries.DECLARATION, {}),
         **declarations(names, lambda: [*inspect.signature(names["Model"].forward).parameters][1:]),
     )
 

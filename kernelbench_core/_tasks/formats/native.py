@@ -13,6 +13,7 @@ from ..sources.cases import case_name
 from ..sources.importing import TASK_MODULE, Checkout
 from ..sources.parsing import apart_if_large
 from ..sources.syntax import find_function, literals, parse
+from . import libraries
 from .base import Case, Outline, Problem, as_imported, function_starter
 from .declarations import DECLARATIONS, declarations, declared_rule, require_no_misspelling
 
@@ -21,7 +22,9 @@ REQUIRED_NAMES: tuple[str, ...] = ("make_inputs", "reference")
 KERNEL_FILES: tuple[str, ...] = ("kernel.py",)
 
 _OPTIONAL_NAMES = (*DECLARATIONS, "CASES", "UNTIMED")
-NAMES = (*REQUIRED_NAMES, *_OPTIONAL_NAMES, "check", "flops", "bytes_moved")  # all that are read
+_COUNTS = ("flops", "bytes_moved", "backward_flops", "backward_bytes_moved")
+# All that are read.
+NAMES = (*REQUIRED_NAMES, *_OPTIONAL_NAMES, *_COUNTS, "check", libraries.DECLARATION)
 
 
 def outline(source: Source) -> Outline:
@@ -88,7 +91,7 @@ def _problem(module: ModuleType, sizes: dict[str, Any], floats: Any) -> Problem:
         return inputs if isinstance(inputs, tuple | list) else (inputs,)
 
     def count(name: str) -> float | None:
-        if name not in names or (name == "bytes_moved" and floats and not takes_dtype(name)):
+        if name not in names or (name.endswith("bytes_moved") and floats and not takes_dtype(name)):
             return None  # bytes that were counted for another dtype would give a wrong rate
         value = float(call(name))
         if not 0 <= value < math.inf:
@@ -104,4 +107,7 @@ def _problem(module: ModuleType, sizes: dict[str, Any], floats: Any) -> Problem:
         modules=as_imported(module),
         flops=count("flops"),
         bytes_moved=count("bytes_moved"),
+        backward_flops=count("backward_flops"),
+        backward_bytes_moved=count("backward_bytes_moved"),
+        libraries=names.get(libraries.DECLARATION, {}),
     )

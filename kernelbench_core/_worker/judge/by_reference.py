@@ -2,6 +2,7 @@
 
 import contextlib
 from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 
@@ -24,6 +25,7 @@ from .candidate import Dropped, RemoteCandidate
 from .checking.case import CaseChecker
 from .context import JudgeContext
 from .evaluator import Evaluator
+from .libraries import LibraryChooser
 from .limits.probing import Prober
 from .limits.sizes import other_sizes
 from .timing.case import CaseTimer
@@ -102,10 +104,13 @@ class ByReference(Evaluator):
             seed, on_host = reference.weights_seed, reference.built_on_host
             return Prepare(case=index, weights_seed=seed, on_host=on_host)
 
-        def enter(candidates: list[RemoteCandidate]) -> None:
+        def enter(candidates: list[RemoteCandidate], chooser: LibraryChooser | None = None) -> None:
             for candidate in candidates:
                 with contextlib.suppress(Dropped):
-                    self._enter(candidate, case, prepare())
+                    order = prepare()
+                    if chooser and candidate.spec.kind == "library":
+                        order.library = chooser.choose(candidate)
+                    self._enter(candidate, case, order)
 
         def check(candidates: list[RemoteCandidate]) -> CaseChecker:
             enter(candidates)
@@ -134,13 +139,16 @@ class ByReference(Evaluator):
 
         if case.timed and job.method and any(map(can_be_timed, self._under_test)):
             active = list(filter(can_be_timed, self._candidates))
-            inputs = FreshInputs(context, reference, case.name, is_weak=checker.strength.is_weak)
+            is_weak = checker.strength.is_weak
+            fresh_inputs = partial(FreshInputs, context, reference, case.name, is_weak=is_weak)
+            inputs = fresh_inputs()
             if inputs.are_fixed and kernels:
                 for candidate in kernels:
                     candidate.outcome.untimeable.append(case.name)
             else:
-                enter([each for each in active if not each.case])
-                rounds = Rounds(context, reference, criteria, active, case.name, inputs)
+                setting = context, reference, criteria, case.name, prepare(), fresh_inputs
+                enter([each for each in active if not each.case], LibraryChooser(*setting))
+                rounds = Rounds(context, reference, criteria, active, case.name, inputs, job.method)
                 CaseTimer(rounds).run()
                 context.begin(f"counting the work of case {case.name}")
                 work, dtype = describe_work(reference, inputs, context.seed_for("work"))

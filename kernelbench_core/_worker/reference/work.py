@@ -51,20 +51,25 @@ _NO_ARITHMETIC = {
 
 def describe_work(reference: Reference, timed: FreshInputs, seed: int) -> tuple[Work, str | None]:
     """With the inputs' dtype. The task's own counts win. It calls the reference, so comes last."""
-    work, dtype = Work(), None
+    work, dtype, problem = Work(), None, reference.problem
     with contextlib.suppress(Exception):  # there is no room, or an operator cannot be watched
         inputs = reference.generator.draw(seed)
         floats = (each.dtype for each in inputs.blocks if each.is_floating_point())
         dtype = next(map(_precision_name, floats), None)
         if timed.were_all_sized_like(inputs):  # or its count would not fit the median time
-            work = _count(reference.model, inputs)
+            work = _count(reference.model, inputs, is_declared=problem.flops is not None)
     for name in ("flops", "bytes_moved"):
-        if (declared := getattr(reference.problem, name)) is not None:
+        if (declared := getattr(problem, name)) is not None:
             setattr(work, name, declared)
+    more_flops, more_bytes = problem.backward_flops, problem.backward_bytes_moved
+    if reference.backward and more_flops is not None and more_bytes is not None:
+        work.flops = (work.flops or 0) + more_flops
+        work.bytes_moved = work.bytes_moved and work.bytes_moved + more_bytes
+        work.has_backward = True
     return work, dtype
 
 
-def _count(model: Any, inputs: Bundle) -> Work:
+def _count(model: Any, inputs: Bundle, *, is_declared: bool) -> Work:
     state = [*model.parameters(), *model.buffers()] if isinstance(model, torch.nn.Module) else []
     arguments = inputs.unpack()
     sources = set(map(storage_of, [*inputs.blocks, *state]))
@@ -77,7 +82,22 @@ def _count(model: Any, inputs: Bundle) -> Work:
     for result in tensors_in(results):
         if storage_of(result) not in sources:
             tally.written.add(result)
-    return tally.work
+    tally.is_triangular &= not is_declared  # the task has counted only the part that is needed
+    work = tally.work
+    if tally.has_products and work.precision:
+        work.precision = _narrow_precision([*inputs.blocks, *state]) or work.precision
+    return work
+
+
+def _narrow_precision(held: list[torch.Tensor]) -> str | None:
+    """A reference widens its operands to be exact, and a kernel multiplies them as they come."""
+    elements = Counter[torch.dtype]()
+    for tensor in (each for each in held if each.is_floating_point()):
+        elements[tensor.dtype] += tensor.numel()
+    commonest = max(elements, key=elements.__getitem__, default=torch.float32)
+    return (
+        _product_precision("", commonest) if commonest.itemsize < torch.float32.itemsize else None
+    )
 
 
 class _Traffic:
@@ -117,7 +137,7 @@ class Tally:
 
     def __init__(self, is_source: Callable[[int], bool]) -> None:
         self._is_source = is_source  # takes a storage
-        self.is_triangular = False
+        self.is_triangular = self.has_products = False
         self.read, self.written = _Traffic(), _Traffic()
         self.flops = Counter[str]()  # by precision
 
@@ -137,6 +157,7 @@ class Tally:
         if operands and not (func.is_view or operation.reads_only_shapes):
             self._note_traffic(name, operands, tensors_in(result))
             if count := _product_flops(operation, result):
+                self.has_products = True
                 self.flops[_product_precision(name, operands[0].dtype)] += count
             elif name not in _NO_ARITHMETIC:
                 self._note_elementwise([*operands, *tensors_in(result)])
@@ -180,11 +201,9 @@ def _product_flops(operation: Operation, result: Any) -> int:
 
 
 def _product_precision(operator: str, dtype: torch.dtype) -> str:
-    return (
-        "tf32"
-        if dtype == torch.float32 and operators.may_use_tf32(operator)
-        else _precision_name(dtype)
-    )
+    if dtype == torch.float32 and operators.may_use_tf32(operator):
+        return "tf32"
+    return "fp8" if dtype.is_floating_point and dtype.itemsize == 1 else _precision_name(dtype)
 
 
 def _precision_name(dtype: torch.dtype) -> str:

@@ -15,7 +15,7 @@ from ..._contracts.job import BuildNotes, Candidate, Failure, Setup, Source
 from ..._contracts.messages.protocol import Failed
 from ..._device.current import device
 from ..._device.tensors.settings import seed_for_import, set_precision
-from ..._tasks.formats import load_task
+from ..._tasks.formats import libraries, load_task
 from ..._tasks.formats.base import BindingError, Case, Problem
 from ..._tasks.sources.importing import Checkout
 from ..task import models
@@ -25,7 +25,11 @@ from .swaps import swap_in
 
 KERNEL_FOLDER = "kernel"
 # CUDA graphs would copy every input first, and the gate already keeps launches off the clock.
-_COMPILE_MODES = {"compile": "default", "max-autotune": "max-autotune-no-cudagraphs"}
+_COMPILE_MODES = {
+    "compile": "default",
+    "max-autotune": "max-autotune-no-cudagraphs",
+    "library": "default",
+}
 _REFUSED_WITH_RED_ZONES = ("not resizable", "no rule registered")  # torch's words
 
 
@@ -87,8 +91,12 @@ class LoadedCandidate:
             elif self.kernel:
                 self._adapt_kernel()
 
-    def construct(self, weights_seed: int, *, on_host: bool) -> Callable[..., Any]:
+    def construct(
+        self, weights_seed: int, *, on_host: bool, library: str | None = None
+    ) -> Callable[..., Any]:
         target = self.kernel or self.problem.reference
+        if library:
+            target = self._adapted(libraries.with_one_set_up(self.problem.libraries[library]))
         build = partial(models.construct, target, self.problem, weights_seed, floats=self.floats)
         try:
             model = build(on_host=on_host)
@@ -101,16 +109,15 @@ class LoadedCandidate:
             swap_in(model, self.swaps)
         if self.spec.changes_model:
             self.entry(model)
-        if mode := _COMPILE_MODES.get(self.spec.kind):
+        if not library and (mode := _COMPILE_MODES.get(self.spec.kind)):
             torch.compiler.reset()  # after eight sizes, it would silently stop compiling
             model = torch.compile(model, dynamic=False, mode=mode)
         return model
 
     def construct_with(self, entry: Callable[..., Any], *, on_host: bool) -> Callable[..., Any]:
         """With another function in the place of its entry point."""
-        if self.problem.adapt:
-            entry = self.problem.adapt(entry, self.checkout.source, lambda _: None)
-        return models.construct(entry, self.problem, 0, on_host=on_host, floats=self.floats)
+        target = self._adapted(entry)
+        return models.construct(target, self.problem, 0, on_host=on_host, floats=self.floats)
 
     def failed(self, error: BaseException, *, loading: bool) -> Failed:
         if isinstance(error, CaseTooLarge):
@@ -118,6 +125,10 @@ class LoadedCandidate:
         if isinstance(error, BindingError):
             failure = Failure(status="build_error", summary=str(error), next_step=error.remedy)
             return Failed(failure=failure)
+        if isinstance(error, ModuleNotFoundError) and self.spec.kind == "library":
+            summary = f"The module {error.name} is not installed."
+            remedy = "Install it in the server's environment."
+            return Failed(failure=Failure(status="unavailable", summary=summary, next_step=remedy))
         context = self._context
         if not context.prebuilding:
             traceback.print_exception(error)
@@ -140,6 +151,10 @@ class LoadedCandidate:
         by_compiler = error is context.failed_build or not loading
         is_refused = failure.status == "build_error" or failure.next_step == missing_features.ADVICE
         return Failed(failure=failure, cause="compiler" if is_refused and by_compiler else None)
+
+    def _adapted(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        adapt = self.problem.adapt
+        return adapt(function, self.checkout.source, lambda _: None) if adapt else function
 
     def _begin(self, setup: Setup, checkout: Checkout) -> None:
         self.floats = set_precision(setup.dtype)

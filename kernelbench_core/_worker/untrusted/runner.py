@@ -187,7 +187,10 @@ class Runner:
         return p.SwapTimes(by_name=timeline.with_children(order.names))
 
     def _construct(self) -> Callable[..., Any]:
-        return self._loaded.construct(self._prepared.weights_seed, on_host=self._prepared.on_host)
+        order = self._prepared
+        return self._loaded.construct(
+            order.weights_seed, on_host=order.on_host, library=order.library
+        )
 
     def _adopt(self, order: p.AdoptWeights) -> p.Adopted:
         parameters, buffers = self._caller.unpack(order.weights)
@@ -263,4 +266,5 @@ class Runner:
             if self._before_task:  # the judge ran the same code, and says if any of it is left
                 self._before_task.restore()
                 self._before_task = None
+        device().synchronize()  # which fails if an earlier call has left the device unusable
         device().free_cached_memory()

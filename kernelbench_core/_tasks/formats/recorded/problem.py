@@ -19,6 +19,7 @@ from ...._device.tensors.values import is_wide_float
 from ...sources.cases import parse_case
 from ...sources.importing import TASK_MODULE, Checkout
 from ...sources.syntax import literals, parse
+from .. import libraries
 from ..base import Case, Problem
 from ..declarations import declarations, declared_rule
 from ..kernelbench import load_resized
@@ -115,6 +116,7 @@ def _with_declarations(problem: Problem, names: dict[str, Any], arguments: list[
             names[declaration] = [each for each in listed if each in arguments]
     declared = declarations(names, lambda: arguments)
     changes = {name: getattr(problem, name) | value for name, value in declared.items()}
+    changes["libraries"] = names.get(libraries.DECLARATION, {})
     return replace(problem, rule=declared_rule(names.get("TOLERANCE")), **changes)
 
 

@@ -83,10 +83,10 @@ class Rounds:
         candidates: Sequence[RemoteCandidate],
         case: str,
         inputs: FreshInputs,
+        method: Method,
     ) -> None:
-        assert context.job.method
         self.context, self.reference, self.case = context, reference, case
-        self.method: Method = context.job.method
+        self.method = method
         self.gate_limit_us: dict[RemoteCandidate, float] = defaultdict(float)
         self.rehearses = False
         self.calls_in_turn = 1  # at most

@@ -39,6 +39,7 @@ class StandaloneCandidate:
         self._folders = (f"{KERNEL_FOLDER}{number}" for number in itertools.count())
         self._drawn: _Drawn | None = None
         self._model: Callable[..., Any] | None = None
+        self._library: str | None = None
         self._incoming: dict[str, torch.Tensor] = {}
 
     def open(self, job: Job, open_data: Callable[[str], BinaryIO]) -> dict[str, bool]:
@@ -48,6 +49,7 @@ class StandaloneCandidate:
 
     def take(self, order: Take) -> dict[str, bool]:
         self._model = None
+        self._library = order.variant if order.candidate.kind == "library" else None
         self._loaded.load(order.candidate, next(self._folders))
         return self._cases
 
@@ -94,7 +96,9 @@ class StandaloneCandidate:
         """All that is not the candidate's own work is done by now, or in a first call."""
         drawn = self._draw(case)
         if self._model is None:
-            self._model = self._loaded.construct(drawn.weights_seed, on_host=drawn.on_host)
+            self._model = self._loaded.construct(
+                drawn.weights_seed, on_host=drawn.on_host, library=self._library
+            )
         model = self._model
         may_change = self._loaded.problem.in_place or self._loaded.problem.finds_in_place
         inputs = drawn.inputs.map(torch.clone) if may_change else drawn.inputs

@@ -1,0 +1,171 @@
+"""The baseline `library` is the fastest of a task's libraries that is installed and right."""
+
+import json
+
+import pytest
+from support import DOUBLE, RIGHT, code, codes, expect, function
+
+SCALE = code("""
+    import os, time
+    CASES = [{"rows": 8}]
+    CONSTANT = ["weight"]
+    def make_inputs(rows):
+        return torch.randn(rows, 50), torch.randn(50)
+    def reference(x, weight):
+        return x * weight
+
+    def slow(x, weight):
+        time.sleep(0.04)
+        return x * weight
+    def missing(x, weight):
+        import not_a_library
+    def crashes(x, weight):
+        os.abort()
+    def hangs(x, weight):
+        time.sleep(60)
+    def overwrites(x, weight):
+        return x.mul_(weight)
+    def plans(x, weight):
+        time.sleep(0.2)
+        packed = weight.flip(0)
+        return lambda x, weight: x * packed.flip(0)
+    def remembers(x, weight):
+        answer = x * weight
+        return lambda x, weight: answer
+    def only_small(x, weight):
+        assert len(x) < 10, "too many rows"
+        return x * weight
+""")
+TIMES = function("return weight * x", "x, weight")
+
+
+def with_libraries(*names):
+    return f"{SCALE}LIBRARIES = {{{', '.join(f'{name!r}: {name}' for name in names)}}}\n"
+
+
+def standings(verdict):
+    return {
+        each["name"]: "used" if each["used"] else each["status"] for each in verdict["libraries"]
+    }
+
+
+def test_the_fastest_right_one_is_used_and_its_set_up_is_off_the_clock(server):
+    task = with_libraries("slow", "missing", "remembers", "crashes", "plans", "overwrites")
+    verdict = expect(server.test(task, TIMES, baseline="library"), "passed", "library:plans")
+    assert verdict["baseline"] == "library:plans"
+    assert standings(verdict) == {
+        "slow": "passed",
+        "missing": "unavailable",
+        "remembers": "incorrect",
+        "crashes": "runtime_error",
+        "plans": "used",
+        "overwrites": "incorrect",
+    }
+    assert verdict["libraries"][1]["summary"] == "The module not_a_library is not installed."
+    assert verdict["cases"][0]["baseline_us"] < 40_000 < verdict["libraries"][0]["time_us"]
+    assert not codes(verdict) & {"no_library", "baseline_failed"}
+    assert "--baseline library " in verdict["repro"]
+
+
+def test_each_case_has_its_own_and_one_that_hangs_is_tried_once(server):
+    task, cases = with_libraries("hangs", "only_small", "slow"), ["rows=8", "rows=16"]
+    verdict = server.test(task, TIMES, baseline="library", cases=cases, timeout_s=3)
+    assert verdict["baseline"] == "library:only_small and library:slow"
+    used = [(each["case"], each["name"]) for each in verdict["libraries"] if each["used"]]
+    assert used == [("rows=8", "only_small"), ("rows=16", "slow")]
+    assert verdict["libraries"][3]["summary"] == "It ran out of time on case rows=8."
+
+
+@pytest.mark.parametrize(
+    ("task", "cause"),
+    [(SCALE, "The task names none"), (with_libraries("missing"), "missing: The module")],
+    ids=["none named", "none installed"],
+)
+@pytest.mark.slow
+def test_without_one_it_is_torch_compile_and_says_so(server, task, cause):
+    verdict = expect(server.test(task, TIMES, baseline="library"), "passed", "compile")
+    assert verdict["baseline"] == "compile"
+    assert (
+        cause
+        in next(each for each in verdict["warnings"] if each["code"] == "no_library")["message"]
+    )
+
+
+def test_one_can_be_asked_for_by_name_and_then_nothing_stands_in(server):
+    task = with_libraries("slow", "plans", "missing")
+    baselines = ["library:SLOW", "library:plans", "library:missing"]
+    result = server.finish("benchmark", task=task, kernel=TIMES, baselines=baselines, samples=10)
+    assert [(each["name"], each["status"]) for each in result["baselines"]] == [
+        ("library:slow", "passed"),
+        ("library:plans", "passed"),
+        ("library:missing", "unavailable"),
+    ]
+    assert "baseline_failed" in codes(result) and "no_library" not in codes(result)
+    assert "--baseline library:slow --baseline library:plans" in result["repro"]
+
+
+def test_as_a_kernel_it_gets_the_added_trials(server):
+    task = (
+        DOUBLE + 'LIBRARIES = {"right": lambda x: x + x, "clamps": lambda x: 2 * x.clamp(-9, 9)}\n'
+    )
+    assert " library:right " in expect(server.check(task, "library:right"), "passed")["repro"]
+    expect(server.check(task, "library:clamps"), "incorrect", "the trial on")
+
+
+def test_a_problems_library_is_given_its_weights(server):
+    problem = code("""
+        class Model(torch.nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.weight = torch.nn.Parameter(torch.randn(50))
+            def forward(self, x):
+                return x * self.weight
+        def get_inputs():
+            return [torch.randn(8, 50)]
+        LIBRARIES = {"ATen": lambda x, weight: torch.mul(x, weight)}
+    """)
+    assert (
+        expect(server.test(problem, TIMES, baseline="library"), "passed")["baseline"]
+        == "library:ATen"
+    )
+    expect(server.check(problem, "library:ATen"), "passed")
+
+
+def test_a_malformed_declaration_matters_only_where_it_is_used(server):
+    task = DOUBLE + 'LIBRARIES = ["cublas"]\n'
+    expect(server.test(task, RIGHT), "passed")
+    expect(server.test(task, RIGHT, baseline="library"), "bad_task", "must be a dict of names")
+
+
+@pytest.mark.parametrize(
+    ("task", "phrase"),
+    [(with_libraries("plans"), "Did you mean 'plans'"), (SCALE, "Name its libraries in it")],
+    ids=["misspelt", "none"],
+)
+def test_an_unknown_name_is_refused(server, task, phrase):
+    assert phrase in server.error(
+        "build_and_test", task=task, kernel=TIMES, baseline="library:plan"
+    )
+    assert phrase in server.error("build_and_test", task=task, kernel="library:plan")
+
+
+def test_the_command_line_lists_them(cli, tmp_path):
+    (tmp_path / "task.py").write_text(with_libraries("missing", "plans"))
+    printed = cli("benchmark", "task.py", "--baseline", "library", "--samples", "10").stdout
+    assert all(each in printed for each in ("library:plans", "used", "not_a_library is not"))
+    (run,) = json.loads(cli("history", "task.py", "--json").stdout)["runs"]
+    assert run["baseline"] == "library:plans"
+
+
+@pytest.mark.gpu
+def test_a_profile_traces_the_library_that_was_used(server):
+    task = SCALE + 'LIBRARIES = {"twice": lambda x, weight: (x * weight).clone(), "no": missing}\n'
+    result = server.finish("profile", task=task, kernel=TIMES, baseline="library")
+    assert result["baseline_timeline"]["launches"] == 2
+
+
+@pytest.mark.gpu
+def test_a_library_that_breaks_the_gpus_context_costs_the_next_nothing(server):
+    task = SCALE + 'LIBRARIES = {"asserts": lambda x, weight: x[x.long() + 99], "plans": plans}\n'
+    verdict = expect(server.test(task, TIMES, baseline="library"), "passed")
+    assert standings(verdict) == {"asserts": "runtime_error", "plans": "used"}
