@@ -11,7 +11,7 @@ Schema = dict[str, Any]
 
 # No sensible call comes near a greater maximum, and the engine's error states it.
 _GREATEST_USEFUL_MAXIMUM = 10_000
-_LONGEST_REPEATED_CHARS = 300
+_LONGEST_REPEATED_CHARS = 240
 _MOST_LISTED_VALUES = 12  # every status, but not every warning's code
 _MOST_REQUIRED_NAMES = 2  # within a result, where a longer list would repeat most names
 # Gemini's API refuses the whole list of tools for one keyword that it does not know, such as
