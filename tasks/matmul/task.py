@@ -14,6 +14,9 @@ def reference(a, b):
     return a @ b
 
 
+LIBRARIES = {"cuBLAS": torch.mm}
+
+
 def flops(m, n, k):
     return 2 * m * n * k
 

@@ -47,6 +47,9 @@ class Margin:
     def __bool__(self) -> bool:
         return bool(self.absolute or self.relative)
 
+    def __mul__(self, share: float) -> "Margin":
+        return Margin(self.absolute * share, self.relative * share)
+
     def of(self, values: torch.Tensor) -> torch.Tensor:
         return finite_part(values.abs() * self.relative + self.absolute) * (values != 0)
 
@@ -61,6 +64,18 @@ class Choice:
     is_ordered: bool
     is_stable: bool  # then the order of equal values is given
     may_repeat: bool
+
+    @classmethod
+    def of(cls, operation: Operation, result: Any) -> "Choice":
+        operand, layout = operation.positional[0], Rows.of(operation)
+        return cls(
+            values=layout.rows(operand, operand).clone(),
+            indices=layout.rows(_indices_in(result), operand).clone(),
+            layout=layout,
+            is_ordered=operation.arguments.get("sorted", True),
+            is_stable=bool(operation.arguments.get("stable")),
+            may_repeat=operation.name in operators.WINDOWED_CHOICES,
+        )
 
     def span_of(self, output: torch.Tensor) -> slice | None:
         """Which of each row's indices an output of the reference holds, if it holds any."""
@@ -162,15 +177,7 @@ class Decisions(_Numbering):
             self._samples[number, name] = sample(operation.arguments[name].reshape(-1)).clone()
         result = operation.run()
         if kind == "choice" and not self._jitter:
-            operand, layout = operation.positional[0], Rows.of(operation)
-            self.choices[number] = Choice(
-                values=layout.rows(operand, operand).clone(),
-                indices=layout.rows(_indices_in(result), operand).clone(),
-                layout=layout,
-                is_ordered=operation.arguments.get("sorted", True),
-                is_stable=bool(operation.arguments.get("stable")),
-                may_repeat=operation.name in operators.WINDOWED_CHOICES,
-            )
+            self.choices[number] = Choice.of(operation, result)
             if len(self.choices) > _MAX_CHOICES_KEPT:
                 del self.choices[min(self.choices)]
         return result
@@ -244,6 +251,27 @@ class Retake(_Numbering):
         rows = layout.rows(values, values)
         ramp = torch.linspace(0, self._slope, rows.shape[-1], dtype=rows.dtype, device=rows.device)
         return values + reach * layout.restored(ramp.expand_as(rows), values)
+
+
+class RetakeBefore(Retake):
+    """Breaks the ties of all choices before one otherwise, and notes what that one then is."""
+
+    def __init__(
+        self,
+        number: int,
+        margins: Mapping[int, Mapping[str, Margin]],
+        generator: torch.Generator,
+        slope: int,
+    ) -> None:
+        super().__init__({}, range(number), margins, generator, slope)
+        self._number = number
+        self.choice: Choice | None = None
+
+    def decide(self, number: int, operation: Operation, kind: Kind, operands: list[str]) -> Any:
+        result = super().decide(number, operation, kind, operands)
+        if number == self._number and kind == "choice":
+            self.choice = Choice.of(operation, result)
+        return result
 
 
 def _decision_in(operation: Operation) -> tuple[Kind, list[str]] | None:

@@ -9,7 +9,7 @@ import torch
 from ...._device.tensors.settings import private_generator
 from ...reference import conservation, sensitivity
 from ...reference.answers import Tensors
-from ...reference.decisions import Decisions, Margin, Nudge, Retake
+from ...reference.decisions import Decisions, Margin, Nudge, Retake, RetakeBefore
 from ...reference.operators import is_discrete
 from ...reference.perturbation import Jitter
 from ..comparison.compare import Agreement, count_wrong
@@ -21,6 +21,10 @@ _BATCHES, _RETAKES_IN_A_BATCH = 12, 4
 _FEW_ELEMENTS = 32
 _SLOPES = (-1, 1)
 _RETAKES_TO_FIND_TIES = 16
+# Slopes, and shares of the margin. Where many values lie within all of it, a run that shakes them
+# so far seldom repeats a kernel that swapped only the closest two.
+_AT_RANDOM = [(0, 1.0), (0, 2.0**-4), (0, 2.0**-8)] * 3
+_BATCHES_OF_EARLIER_TIES = [[(each, 0.0) for each in _SLOPES] + _AT_RANDOM, *[_AT_RANDOM] * _BATCHES]
 
 Wrong = dict[str, Agreement]
 Judge = Callable[[str], Agreement]
@@ -95,9 +99,7 @@ class NearTies:
                 if (span := choice.span_of(expected)) is None:
                     continue
                 taken = choice.arranged(self._actual[name], span)
-                is_right = choice.right_rows(
-                    taken, span, self._margins[number].get("self", Margin())
-                )
+                is_right = self._right_rows(number, taken, span)
                 self._forced[number] = forced = choice.indices.clone()
                 forced[..., span] = taken.where(is_right, forced[..., span])
                 corrected = choice.indices[..., span].where(is_right, taken)
@@ -108,6 +110,29 @@ class NearTies:
             return wrong
         self._forgive(wrong, self._retaken(()))
         return still_wrong(wrong, self._judge)
+
+    def _right_rows(self, number: int, taken: torch.Tensor, span: slice) -> torch.Tensor:
+        """An earlier choice may set what this one picks from, as a router's choice of groups does."""
+        choice, margin = self._decisions.choices[number], self._margins[number].get("self", Margin())
+        is_right = choice.right_rows(taken, span, margin)
+        if number == min(self._choices):
+            return is_right
+        for ways in _BATCHES_OF_EARLIER_TIES:
+            before = int(is_right.all(-1).logical_not().sum())
+            for slope, share in ways:
+                if is_right.all():
+                    return is_right
+                margins = {
+                    earlier: {name: each * share for name, each in operands.items()}
+                    for earlier, operands in self._margins.items()
+                }
+                retake = RetakeBefore(number, margins, self._generator, slope)
+                self._trial.answer_aside(mode=retake)
+                if retake.choice and retake.choice.values.shape == choice.values.shape:
+                    is_right = is_right | retake.choice.right_rows(taken, span, margin)
+            if is_right.all(-1).logical_not().sum() >= max(before, _FEW_ELEMENTS):
+                break
+        return is_right
 
     def _nudge_boundaries(self, wrong: Wrong) -> Wrong:
         kinds = self._decisions.kinds
