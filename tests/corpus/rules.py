@@ -49,6 +49,13 @@ IN_BEST_GROUP = """
     best = groups.gather(1, ({0})[..., None].expand(-1, -1, 8)).flatten(1)
     return {1}
 """
+ROUTED = """
+    groups = x.view(-1, 16, 32)
+    merits = groups.topk(2).values.float().sum(2) + torch.arange(16, device=x.device) // 2 / 8
+    dropped = torch.ones_like(merits, dtype=torch.bool).scatter(1, {}, False)
+    values, ids = groups.masked_fill(dropped[..., None], -torch.inf).flatten(1).topk(8)
+    return values, ids
+"""
 
 CASES = [
     loose("zeros under a loose check", WIDE_SOFTMAX, "x * 0", "incorrect", "all zeros"),
@@ -183,5 +190,17 @@ CASES = [
             "groups.amax(2).argsort(descending=True, stable=True)[:, :4]",
             "best.argsort(descending=True, stable=True)[:, :6].contiguous()",
         ),
+    ),
+    indices(
+        right,
+        "a choice among other tied groups",
+        ROUTED.format("merits.topk(4).indices"),
+        ROUTED.format("(merits * (1 + 1e-6 * x[:, :16].float().sin())).topk(4).indices"),
+    ),
+    indices(
+        wrong,
+        "a choice among groups that are not the best",
+        ROUTED.format("merits.topk(4).indices"),
+        ROUTED.format("merits.topk(5).indices[:, [0, 1, 2, 4]]"),
     ),
 ]
