@@ -1,5 +1,6 @@
 """What only a GPU can show. The other files run on it too, where there is one."""
 
+import contextlib
 import subprocess
 import sys
 
@@ -101,6 +102,27 @@ def test_another_process_at_work_on_the_gpu_is_reported(server):
     assert "gpu_shared" in codes(expect(verdict, "passed"))
     assert verdict["cases"][0]["kernel_us"] > 0
     assert "gpu_shared" not in codes(server.test(DOUBLE, RIGHT))
+
+
+@pytest.mark.not_portable
+def test_a_crowded_gpu_is_not_the_kernels_fault(server):
+    program = code("""
+        for _ in range(100):
+            torch.cuda._sleep(10**8)
+            print(flush=True)
+            torch.cuda.synchronize()
+    """)
+    command = [sys.executable, "-c", program]
+    with contextlib.ExitStack() as stack:
+        tenants = [subprocess.Popen(command, stdout=subprocess.PIPE) for _ in range(4)]
+        for tenant in tenants:
+            stack.enter_context(tenant)
+            stack.callback(tenant.kill)
+        for tenant in tenants:
+            tenant.stdout.readline()
+        verdict = server.test(DOUBLE, RIGHT)
+    assert "gpu_shared" in codes(verdict) or "so busy" in verdict["summary"], verdict
+    assert verdict["status"] in ("passed", "unavailable")
 
 
 def test_a_cuda_graph_can_rely_on_fixed_addresses(server):

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from ...._contracts import notices
+from ...._contracts.job import Failure
 from ...._contracts.messages.protocol import (
     Done,
     Release,
@@ -31,6 +32,11 @@ _ROUNDS_BEFORE_REJECTING = 20
 _FIRST_STAGE_SAMPLES = 16  # mostly enough, so that the trace is read once
 
 _UNDERSTATED = "reported much less time than the judge's own clock saw"
+_TOO_BUSY = Failure(
+    status="unavailable",
+    summary="Other processes keep the GPU so busy that the judge's clock cannot confirm its times.",
+    next_step="Stop them, point CUDA_VISIBLE_DEVICES at a free GPU, or send it with timed=false.",
+)
 _REPEATS_UNCHECKED = Notice(
     code="fixed_inputs",
     message="do_bench repeats unchecked calls on the same inputs, so a kernel that remembers its "
@@ -95,6 +101,8 @@ class CaseTimer:
         if liars and rounds.rehearses:  # those take time that the runner does not report
             plain = rounds.without_rehearsals(_ROUNDS_BEFORE_REJECTING)
             liars = [each for each in liars if each.case and plain[each].understates_wall_time]
+        if liars and device().is_busy():  # each step off the clock then waits for its time slice
+            for_each(liars, lambda each: each.fail(_TOO_BUSY))
         for_each(liars, lambda each: each.reject(_UNDERSTATED))
 
     def _needed(self, timed: Pass, timer: TimerName, most: int) -> int:
