@@ -10,12 +10,19 @@ from .. import missing_features
 from ..base import BuildContext, Built, Language, Unavailable
 from . import python
 from .extension import TorchExtension
+from .flashinfer import FlashInfer
 from .nvrtc import Nvrtc
 from .triton import Triton, has_triton
 from .tvm_ffi import TvmFfi
 
 # A CPU build of torch brings no Triton.
-_LANGUAGES: tuple[Language, ...] = (*[Triton()] * has_triton(), TorchExtension(), TvmFfi(), Nvrtc())
+_LANGUAGES: tuple[Language, ...] = (
+    *[Triton()] * has_triton(),
+    TorchExtension(),
+    TvmFfi(),
+    Nvrtc(),
+    FlashInfer(),
+)
 
 PREREQUISITES = [recipe for language in _LANGUAGES for recipe in language.PREREQUISITES]
 
