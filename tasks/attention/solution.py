@@ -1,14 +1,275 @@
-"""Flash attention: a tile of queries walks the keys with a running softmax. No score is stored."""
+"""Flash attention: a tile of queries walks the keys with a running softmax. No score is stored.
+
+On Hopper, one Gluon program on each SM takes tile after tile. A warp loads through TMA, and two
+warpgroups each attend with half of the queries. The plain Triton kernel takes everything else.
+"""
 
 import math
 
 import torch
 import triton
 import triton.language as tl
+from triton.experimental import gluon
+from triton.experimental.gluon import language as gl
+from triton.experimental.gluon.language.nvidia.hopper import (
+    fence_async_shared,
+    mbarrier,
+    tma,
+    warpgroup_mma,
+    warpgroup_mma_wait,
+)
+from triton.experimental.gluon.nvidia.hopper import TensorDescriptor
+
+KEY_SLOTS = 2
+VALUE_SLOTS = 3
+PINGPONG = 0
+Q_IN_REGISTERS = 1
+HEADS_AT_ONCE = 128
+ROWS = gl.constexpr(64)  # of a warpgroup's products
+TILE = gl.constexpr(128)  # queries of two warpgroups, and keys of a step
 
 # QUERIES must be a multiple of KEYS, so that a tile of keys starts where the diagonal does.
 LAUNCH_16_BIT = {"QUERIES": 64, "KEYS": 64, "num_warps": 4, "num_stages": 3}
 LAUNCH_WIDE = {"QUERIES": 32, "KEYS": 32, "num_warps": 4, "num_stages": 1}
+
+
+@gluon.jit
+def make_ring(source, SLOTS: gl.constexpr, READERS: gl.constexpr):
+    """Shared memory through which tiles of `source` pass. The nth goes into slot n % SLOTS."""
+    tiles = gl.allocate_shared_memory(source.dtype, [SLOTS] + source.block_shape, source.layout)  # noqa: RUF005
+    full = gl.allocate_shared_memory(gl.int64, [SLOTS, 1], mbarrier.MBarrierLayout())
+    empty = gl.allocate_shared_memory(gl.int64, [SLOTS, 1], mbarrier.MBarrierLayout())
+    for slot in gl.static_range(SLOTS):
+        mbarrier.init(full.index(slot), count=1)
+        mbarrier.init(empty.index(slot), count=READERS)
+    return tiles, full, empty
+
+
+@gluon.jit
+def fill(ring, n, source, corner):
+    tiles, full, empty = ring
+    slot, lap = n % tiles.shape[0], n // tiles.shape[0]
+    mbarrier.wait(empty.index(slot), (lap + 1) & 1)  # the lap before the first counts as done
+    mbarrier.expect(full.index(slot), source.block_type.nbytes)
+    tma.async_copy_global_to_shared(source, corner, full.index(slot), tiles.index(slot))
+
+
+@gluon.jit
+def take(ring, n):
+    tiles, full, _ = ring
+    slot, lap = n % tiles.shape[0], n // tiles.shape[0]
+    mbarrier.wait(full.index(slot), lap & 1)
+    return tiles.index(slot).reshape([tiles.shape[-2], tiles.shape[-1]])
+
+
+@gluon.jit
+def release(ring, n):
+    tiles, _, empty = ring
+    mbarrier.arrive(empty.index(n % tiles.shape[0]))
+
+
+@gluon.jit
+def dealt(turn):
+    """This program's item in each turn. Dealing back and forth evens out their falling costs."""
+    programs, own = gl.num_programs(0), gl.program_id(0)
+    return turn * programs + gl.where(turn % 2 == 0, own, programs - 1 - own)
+
+
+@gluon.jit
+def locate(item, work):
+    """Late queries see the most keys, so they go first."""
+    batch, heads, length, at_once = work
+    tiles = gl.cdiv(length, TILE)
+    first = item // (at_once * tiles) * at_once
+    item, at_once = item - first * tiles, gl.minimum(at_once, batch * heads - first)
+    head = first + item % at_once
+    return head // heads, head % heads, tiles - 1 - item // at_once
+
+
+@gluon.jit
+def corner_of(sample, head, row):
+    return sample, head, row, gl.to_tensor(0)
+
+
+@gluon.jit
+def nowhere(work):
+    """A corner past the end, from which TMA loads zeros, and to which it stores nothing."""
+    return corner_of(gl.to_tensor(0), gl.to_tensor(0), work[2])
+
+
+@gluon.jit
+def load_tiles(q, k, v, rings, work, turns, group_size):
+    queries, keys, values = rings
+    fill(values, 0, v, nowhere(work))  # values lag a step behind, so the first step mixes zeros
+    step = 0
+    for turn in range(turns):
+        sample, head, tile = locate(dealt(turn), work)
+        for half in gl.static_range(2):
+            fill(queries, 2 * turn + half, q, corner_of(sample, head, tile * TILE + half * ROWS))
+        for back in range(tile + 1):
+            corner = corner_of(sample, head // group_size, (tile - back) * TILE)
+            fill(keys, step, k, corner)
+            fill(values, step + 1, v, corner)
+            step += 1
+
+
+@gluon.constexpr_function
+def product_layout(cols):
+    """How a warpgroup's registers hold a product."""
+    return gl.NVMMADistributedLayout([3, 0], [4, 1], [16, cols, 16])
+
+
+@gluon.jit
+def pack(x, dtype: gl.constexpr):
+    """Two 16-bit numbers to a register. A loop would carry them apart, and repack at each step."""
+    pairs = x.reshape([ROWS, x.shape[1] // 2, 2]).split()
+    kind: gl.constexpr = "f16x2" if dtype == gl.float16 else "bf16x2"
+    return gl.inline_asm_elementwise(
+        "cvt.rn." + kind + ".f32 $0, $2, $1;", "=r,r,r", pairs, gl.uint32, is_pure=True, pack=1
+    )
+
+
+@gluon.jit
+def unpack(x, dtype: gl.constexpr, product):
+    x = gl.join(x, x >> 16).reshape([ROWS, 2 * x.shape[1]]).to(gl.uint16).to(dtype, bitcast=True)
+    return gl.convert_layout(x, gl.DotOperandLayout(0, product.type.layout, 2), assert_trivial=True)
+
+
+@gluon.jit
+def scale_rows(x, factors):
+    return x * gl.convert_layout(factors, gl.SliceLayout(1, x.type.layout))[:, None]
+
+
+@gluon.jit
+def advance(
+    q, weights, mixed, largest, rings, step, scale, baton, PINGPONG: gl.constexpr,
+    HALF: gl.constexpr, ON_DIAGONAL: gl.constexpr,
+):  # fmt: skip
+    """Weigh this step's keys, while the tensor cores mix the last step's values."""
+    _, keys, values = rings
+    layout: gl.constexpr = product_layout(TILE)
+    weights = unpack(weights, q.dtype, mixed)
+    k, v = take(keys, step), take(values, step)
+    if PINGPONG:
+        mbarrier.wait(baton.index(HALF), step & 1 ^ (1 - HALF))
+    scores = gl.zeros([ROWS, TILE], gl.float32, layout)
+    scores = warpgroup_mma(q, k.permute([1, 0]), scores, use_acc=False, is_async=True)
+    mixed = warpgroup_mma(weights, v, mixed, is_async=True)
+    if PINGPONG:
+        mbarrier.arrive(baton.index(1 - HALF))
+    scores = warpgroup_mma_wait(1, deps=[scores])
+    release(keys, step)
+    if ON_DIAGONAL:
+        rows = HALF * ROWS + gl.arange(0, ROWS, gl.SliceLayout(1, layout))[:, None]
+        cols = gl.arange(0, TILE, gl.SliceLayout(0, layout))[None, :]
+        # This is cols <= rows. Only two bits of `cols` depend on the thread, so it saves registers.
+        scores = gl.where((cols & ~6) <= rows - (cols & 6), scores, -float("inf"))
+        largest = gl.max(scores, axis=1) * scale
+    else:
+        largest = gl.maximum(largest, gl.max(scores, axis=1) * scale)
+    scores = gl.exp2(scores * scale - largest[:, None])
+    total = gl.sum(scores, axis=1)
+    take(values, step + 1)  # early, or ptxas would lift the next wait above the exponentials
+    mixed, weights = warpgroup_mma_wait(0, deps=[mixed, weights])
+    release(values, step)
+    return pack(scores, q.dtype), mixed, largest, total
+
+
+@gluon.jit
+def store_tile(target, corner, staged, tile):
+    tma.store_wait(0)
+    staged.reshape(tile.shape).store(tile.to(staged.dtype))
+    fence_async_shared()
+    tma.async_copy_shared_to_global(target, corner, staged)
+
+
+@gluon.jit
+def attend_tiles(
+    out,
+    rings,
+    work,
+    turns,
+    scale,
+    baton,
+    PINGPONG: gl.constexpr,
+    Q_IN_REGISTERS: gl.constexpr,
+    HALF: gl.constexpr,
+):
+    """A tile's last values are mixed in the next tile's first step, so the pipeline never drains."""
+    queries, _, values = rings
+    WIDTH: gl.constexpr = out.block_shape[-1]
+    layout: gl.constexpr = product_layout(TILE)
+    staged = gl.allocate_shared_memory(out.dtype, out.block_shape, out.layout)
+    mixed = gl.zeros([ROWS, WIDTH], gl.float32, product_layout(WIDTH))
+    weights = pack(gl.zeros([ROWS, TILE], gl.float32, layout), out.dtype)
+    total = gl.zeros([ROWS], gl.float32, gl.SliceLayout(1, layout))
+    step, corner = 0, nowhere(work)
+    for turn in range(turns):
+        sample, head, tile = locate(dealt(turn), work)
+        q = take(queries, 2 * turn + HALF)
+        if Q_IN_REGISTERS:
+            q = q.load(gl.DotOperandLayout(0, layout, 2))
+            release(queries, 2 * turn + HALF)
+        weights, mixed, largest, added = advance(
+            q, weights, mixed, None, rings, step, scale, baton, PINGPONG, HALF, ON_DIAGONAL=True
+        )
+        store_tile(out, corner, staged, scale_rows(mixed, 1 / total))
+        mixed, total = gl.zeros_like(mixed), added
+        for later in range(step + 1, step + 1 + tile):
+            weights, mixed, raised, added = advance(
+                q,
+                weights,
+                mixed,
+                largest,
+                rings,
+                later,
+                scale,
+                baton,
+                PINGPONG,
+                HALF,
+                ON_DIAGONAL=False,
+            )
+            fade = gl.exp2(largest - raised)
+            mixed, largest, total = scale_rows(mixed, fade), raised, total * fade + added
+        if not Q_IN_REGISTERS:
+            release(queries, 2 * turn + HALF)
+        step, corner = step + 1 + tile, corner_of(sample, head, tile * TILE + HALF * ROWS)
+    mixed = warpgroup_mma(unpack(weights, out.dtype, mixed), take(values, step), mixed)
+    store_tile(out, corner, staged, scale_rows(mixed, 1 / total))
+    tma.store_wait(0)
+
+
+@gluon.jit(do_not_specialize=["batch", "heads", "length", "at_once", "group_size"])
+def hopper_attention(
+    q, k, v, out, batch, heads, length, at_once, group_size, scale,
+    KEY_SLOTS: gl.constexpr, VALUE_SLOTS: gl.constexpr, PINGPONG: gl.constexpr, Q_IN_REGISTERS: gl.constexpr,
+):  # fmt: skip
+    rings = (
+        make_ring(q, 2 if Q_IN_REGISTERS or VALUE_SLOTS + KEY_SLOTS > 4 else 4, 1),
+        make_ring(k, KEY_SLOTS, 2),
+        make_ring(v, VALUE_SLOTS, 2),
+    )
+    baton = gl.allocate_shared_memory(gl.int64, [2, 1], mbarrier.MBarrierLayout())
+    for half in gl.static_range(2):
+        mbarrier.init(baton.index(half), count=1)
+    work, items = (batch, heads, length, at_once), batch * heads * gl.cdiv(length, TILE)
+    turns = items // gl.num_programs(0)
+    turns += dealt(turns) < items
+    gl.warp_specialize(
+        [
+            (
+                attend_tiles,
+                (out, rings, work, turns, scale, baton, PINGPONG, Q_IN_REGISTERS, gl.constexpr(0)),
+            ),
+            (
+                attend_tiles,
+                (out, rings, work, turns, scale, baton, PINGPONG, Q_IN_REGISTERS, gl.constexpr(1)),
+            ),
+            (load_tiles, (q, k, v, rings, work, turns, group_size)),
+        ],
+        worker_num_warps=[4, 1],
+        worker_num_regs=[240, 24],
+    )
 
 
 @triton.jit
@@ -63,14 +324,33 @@ def attention(
     tl.store(out_ptr + own, mixed / total[:, None], mask=inside)
 
 
+def describe(x, rows, width):
+    *strides, last = x.stride()
+    if last != 1 or x.data_ptr() % 16 or any(each % 8 for each in strides):
+        x = x.clone(memory_format=torch.contiguous_format)  # TMA needs multiples of 16 bytes
+    layout = gl.NVMMASharedLayout(128, 16, rank=4)
+    return TensorDescriptor.from_tensor(x, [1, 1, rows.value, width], layout)
+
+
 def kernel_function(q, k, v):
     batch, heads, length, head_dim = q.shape
-    out = torch.empty_like(q)
+    out, group_size = q.new_empty(q.shape), heads // k.shape[1]
     width = max(16, triton.next_power_of_2(head_dim))
-    launch = LAUNCH_16_BIT if q.element_size() == 2 and width <= 128 else LAUNCH_WIDE
-    tiles = triton.cdiv(length, launch["QUERIES"])
     scale = math.log2(math.e) / math.sqrt(head_dim)  # the GPU's own exponential is to base 2
+    narrow = q.itemsize == 2 and width <= 128
+    gpu = torch.cuda.get_device_properties(q.device) if q.is_cuda and torch.version.cuda else None
+    if gpu and gpu.major == 9 and narrow and head_dim % 8 == 0 and q.numel():
+        width = max(64, width)
+        hopper_attention[(gpu.multi_processor_count,)](
+            describe(q, ROWS, width), describe(k, TILE, width), describe(v, TILE, width),
+            describe(out, ROWS, width), batch, heads, length, HEADS_AT_ONCE, group_size, scale,
+            KEY_SLOTS, VALUE_SLOTS, PINGPONG, Q_IN_REGISTERS,
+        )  # fmt: skip
+        return out
+    launch = LAUNCH_16_BIT if narrow else LAUNCH_WIDE
+    tiles = triton.cdiv(length, launch["QUERIES"])
+    q, k, v = (each.contiguous() for each in (q, k, v))
     attention[(batch * heads * tiles,)](
-        q, k, v, out, length, tiles, heads // k.shape[1], scale, head_dim, width, **launch
+        q, k, v, out, length, tiles, group_size, scale, head_dim, width, **launch
     )
     return out

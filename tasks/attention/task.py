@@ -4,6 +4,7 @@ Each tensor is (batch, heads, length, head_dim). Neighbouring query heads form a
 """
 
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 # Llama 3 8B, on prompts of 2,048 tokens.
 CASES = [{"batch": 4, "heads": 32, "kv_heads": 8, "length": 2048, "head_dim": 128}]
@@ -21,6 +22,12 @@ def reference(q, k, v):
     return torch.nn.functional.scaled_dot_product_attention(
         q, k, v, is_causal=True, enable_gqa=True
     )
+
+
+LIBRARIES = {
+    "cuDNN": sdpa_kernel(SDPBackend.CUDNN_ATTENTION)(reference),
+    "FlashAttention-2": sdpa_kernel(SDPBackend.FLASH_ATTENTION)(reference),
+}
 
 
 def flops(batch, heads, kv_heads, length, head_dim):
