@@ -200,6 +200,34 @@ def test_a_triton_kernel_reports_what_it_takes(server):
     assert kernel["shared_bytes"] > 0 == kernel["spill_bytes"]
 
 
+def gluon_product(before_wait=""):
+    return code(f"""
+        from triton.experimental import gluon
+        from triton.experimental.gluon import language as gl
+        from triton.experimental.gluon.language.nvidia import hopper
+
+        @gluon.jit
+        def square(x_ptr):
+            layout: gl.constexpr = gl.NVMMADistributedLayout([3, 0], [4, 1], [16, 64, 16])
+            rows = gl.arange(0, 64, gl.SliceLayout(1, layout))[:, None]
+            tile = x_ptr + rows * 64 + gl.arange(0, 64, gl.SliceLayout(0, layout))[None, :]
+            x = gl.load(tile)
+            shared = gl.NVMMASharedLayout(128, 16)
+            a = gl.allocate_shared_memory(gl.float16, [64, 64], shared, x.to(gl.float16))
+            product = hopper.warpgroup_mma(a, a, x, is_async=True)
+            {before_wait}
+            gl.store(tile, hopper.warpgroup_mma_wait(0, deps=[product]))
+
+        def kernel_function(x):
+            square[(1,)](x)
+    """)
+
+
+def test_without_a_gpu_gluon_is_only_compiled(cpu_server):
+    verdict = expect(cpu_server.check(DOUBLE, gluon_product()), "unavailable", "Gluon")
+    assert verdict["resources"][0]["name"] == "square" and codes(verdict) == {"no_gpu"}
+
+
 def test_a_triton_kernel_that_spills_says_so_from_its_cache_too(server):
     crowded = (
         (ROOT / "tasks/softmax/solution.py")

@@ -99,7 +99,7 @@ def install(context: BuildContext) -> None:
         defaults = {each.name: each.default for each in self.params if each.has_default}
         arguments = defaults | dict(zip(self.arg_names, args, strict=False)) | kwargs
         grid = tuple(map(operator.index, grid(arguments) if callable(grid) else grid))
-        _refuse_what_cannot_be_interpreted(compiled.asm["ttir"], grid, arguments)
+        _refuse_what_cannot_be_interpreted(compiled.asm.get("ttir"), grid, arguments)
         context.interpreted = True
         try:
             interpreted(self.fn).run(*args, grid=grid, warmup=False, **kwargs)
@@ -165,8 +165,12 @@ def _build_launcher(compiled: Any) -> None:
 
 
 def _refuse_what_cannot_be_interpreted(
-    ir: str, grid: tuple[int, ...], arguments: dict[str, Any]
+    ir: str | None, grid: tuple[int, ...], arguments: dict[str, Any]
 ) -> None:
+    if ir is None:  # Gluon starts from the next stage
+        raise Unavailable(
+            "The kernel is in Gluon, which Triton's interpreter cannot run.", f"{_USE_A_GPU}."
+        )
     if "bf16>" in ir or ": bf16" in ir:
         raise Unavailable(
             "The kernel uses bfloat16, which Triton's interpreter computes wrongly.",
