@@ -212,7 +212,7 @@ def gluon_product(before_wait=""):
             rows = gl.arange(0, 64, gl.SliceLayout(1, layout))[:, None]
             tile = x_ptr + rows * 64 + gl.arange(0, 64, gl.SliceLayout(0, layout))[None, :]
             x = gl.load(tile)
-            shared = gl.NVMMASharedLayout(128, 16)
+            shared: gl.constexpr = gl.NVMMASharedLayout(128, 16)
             a = gl.allocate_shared_memory(gl.float16, [64, 64], shared, x.to(gl.float16))
             product = hopper.warpgroup_mma(a, a, x, is_async=True)
             {before_wait}
