@@ -305,6 +305,7 @@ class CallOptions(Message):
     red_zones: bool = False  # around what it allocates
     guard_pages: Placement | None = None  # against its inputs and what it allocates
     late_stream: bool = False
+    reseeds: bool = True  # if not, random numbers go on from the last call, as in a program
     attribution: bool = False
     peak_memory: bool = False
     gate_limit_us: float = 0

@@ -56,6 +56,7 @@ class Problem:
     rule: Rule | None = None
     check: Callable[..., Any] | None = None
     checks_kinds: bool = False  # `check` rules on shapes and dtypes too
+    output_cdf: Callable[..., Any] | None = None  # random outputs are held to it, not compared
     origin: Origin | None = None
     flops: float | None = None
     bytes_moved: float | None = None

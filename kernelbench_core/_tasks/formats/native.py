@@ -24,7 +24,7 @@ KERNEL_FILES: tuple[str, ...] = ("kernel.py",)
 _OPTIONAL_NAMES = (*DECLARATIONS, "CASES", "UNTIMED")
 _COUNTS = ("flops", "bytes_moved", "backward_flops", "backward_bytes_moved")
 # All that are read.
-NAMES = (*REQUIRED_NAMES, *_OPTIONAL_NAMES, *_COUNTS, "check", libraries.DECLARATION)
+NAMES = (*REQUIRED_NAMES, *_OPTIONAL_NAMES, *_COUNTS, "check", "output_cdf", libraries.DECLARATION)
 
 
 def outline(source: Source) -> Outline:
@@ -104,6 +104,7 @@ def _problem(module: ModuleType, sizes: dict[str, Any], floats: Any) -> Problem:
         **declarations(names, lambda: [*inspect.signature(names["reference"]).parameters]),
         rule=declared_rule(names.get("TOLERANCE")),
         check=names.get("check"),
+        output_cdf=names.get("output_cdf"),
         modules=as_imported(module),
         flops=count("flops"),
         bytes_moved=count("bytes_moved"),

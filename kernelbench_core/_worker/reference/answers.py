@@ -22,6 +22,13 @@ from ..task.context import bad_task
 from . import state
 
 _MAX_CACHED_SHARE = 0.2
+_BY_SEED = (
+    "Both sides get the same seed before each call, so only a kernel that draws them through the "
+    "same torch calls can match, unless a native task defines output_cdf."
+)
+_BY_DISTRIBUTION = (
+    "Outputs are tested against the task's output_cdf, so a bias of a few percent can pass."
+)
 
 Tensors = dict[str, torch.Tensor]
 Change = Callable[[torch.Tensor], torch.Tensor]  # from a flat tensor to a new one
@@ -153,11 +160,8 @@ class Reference(TaskCase):
             call = _Call(*self._forward(self.model, own, tracked))
         if generator_states(device()) != states:
             self._is_random = True
-            self._context.warn(
-                "random_reference",
-                "The reference draws random numbers. Both sides get the same seed before each "
-                "call, so only a kernel that draws them through the same torch calls can match.",
-            )
+            rule = _BY_DISTRIBUTION if self.problem.output_cdf else _BY_SEED
+            self._context.warn("random_reference", f"The reference draws random numbers. {rule}")
         changed = {
             number
             for number, (old, new) in enumerate(zip(inputs.blocks, own.blocks, strict=True))

@@ -74,7 +74,8 @@ class Caller:
         peak = device().watch_peak_memory() if order.options.peak_memory else lambda: None
         arguments = assemble(order.inputs.skeletons, tensors)
         self._last = last = _Call(model, arguments, tracked, peak, allocations)
-        seed_generators(order.seed)
+        if order.options.reseeds:
+            seed_generators(order.seed)
         buffer = self.buffers["inputs"]
         addresses = range(buffer.address, buffer.address + buffer.size_bytes)
 

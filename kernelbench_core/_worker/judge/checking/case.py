@@ -23,7 +23,7 @@ from ..trial import Criteria, Trial
 from .added_trials import AddedTrials
 from .decoys import Decoys
 from .fault import Fault
-from .inspection import attempt
+from .inspection import attempt, attempt_repeatedly
 from .kept_state import note_unkept_state
 from .sound_trials import SoundTrials
 from .task_strength import PROBES_BEFORE_CONSTANT, TaskStrength
@@ -82,6 +82,8 @@ class CaseChecker:
         if not (last := self._own_trials(seeds)):
             return
         note_state(last)
+        if self._reference.problem.output_cdf:
+            for_each(self._candidates, partial(self._check_repeatedly, last))
         for_each(self._candidates, partial(note_unkept_state, last))
         answers = last.answer.everything.items()
         self._criteria.own_peaks.update((name, peak_of(each)) for name, each in answers)
@@ -208,6 +210,12 @@ class CaseChecker:
         candidate.fail(
             fault.failure(trial, self._other_cause(fault, trial, first, candidate) or hint)
         )
+
+    def _check_repeatedly(self, last: Trial, candidate: RemoteCandidate) -> None:
+        trial = replace(last, name=f"case {self._case}, repeated calls", has_new_places=False)
+        self._context.begin(f"checking {trial.name}")
+        if fault := attempt_repeatedly(trial, candidate):
+            candidate.fail(fault.failure(trial))
 
     def _added_trials(self, added: AddedTrials, sound: SoundTrials) -> None:
         for trial in added:

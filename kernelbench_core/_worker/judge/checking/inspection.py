@@ -1,6 +1,7 @@
 """Whether a candidate's last call was right, and if not, what is wrong."""
 
 import contextlib
+import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -22,10 +23,14 @@ from ...task.context import bad_task
 from ..candidate import RemoteCandidate
 from ..comparison.sketch import count_non_finite
 from ..trial import Trial
+from .distribution import wrong_distribution
 from .fault import Fault
 from .kept_state import kept_state
 from .task_check import objection_to
 from .values import Values
+
+# A sampler is called again on one set of inputs, until it reaches any of these.
+_ENOUGH_DRAWS, _MAX_CALLS, _MAX_SAMPLING_S = 1 << 15, 128, 3
 
 _SAME_KINDS = "Return what the reference returns: the same structure, shapes, dtypes and device."
 _BOUND_THE_STORE = (
@@ -53,6 +58,22 @@ def attempt(trial: Trial, candidate: RemoteCandidate, *, attribution: bool = Fal
     if is_strict and (place := next(filter(None, places), None)):
         return Fault(f"the kernel wrote {place}", _BOUND_THE_STORE)
     return find_fault(trial, candidate)
+
+
+def attempt_repeatedly(trial: Trial, candidate: RemoteCandidate) -> Fault | None:
+    """Two or more calls of a sampler, and what is wrong with their draws taken together."""
+    calls: list[Tensors] = []
+    draws, deadline = 0, time.monotonic() + _MAX_SAMPLING_S
+    while len(calls) < 2 or (
+        draws < _ENOUGH_DRAWS and len(calls) < _MAX_CALLS and time.monotonic() < deadline
+    ):
+        trial.call(candidate, CallOptions(reseeds=not calls))
+        with _exported(trial, candidate, trial.answer.outputs) as inspection:
+            if fault := inspection.wrong_form():
+                return fault
+            calls.append({name: each.clone() for name, each in inspection.actual.items()})
+        draws += max(each.numel() for each in calls[-1].values())
+    return wrong_distribution(trial, calls)
 
 
 def find_fault(trial: Trial, candidate: RemoteCandidate) -> Fault | None:
@@ -135,15 +156,20 @@ class _Inspection:
         return wanted
 
     def first_fault(self) -> Fault | None:
+        return (
+            self.wrong_form()
+            or self._wrong_outputs()
+            or self._wrong_gradients()
+            or self._wrong_state()
+            or self._overwritten_input()
+        )
+
+    def wrong_form(self) -> Fault | None:
         slots = {name: self.actual[name] for name in self.trial.answer.outputs}
         return (
             self._late_work()
             or self._wrong_structure()
             or _wrong_kind(self.exported.outputs, slots)
-            or self._wrong_outputs()
-            or self._wrong_gradients()
-            or self._wrong_state()
-            or self._overwritten_input()
         )
 
     def _late_work(self) -> Fault | None:
@@ -164,6 +190,8 @@ class _Inspection:
 
     def _wrong_outputs(self) -> Fault | None:
         trial, expected = self.trial, self.trial.answer.outputs
+        if trial.reference.problem.output_cdf:
+            return wrong_distribution(trial, [{name: self.actual[name] for name in expected}])
         if not trial.criteria.check:
             return self._values.first_fault(expected)
         comparable = {
