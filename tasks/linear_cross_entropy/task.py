@@ -17,12 +17,13 @@ IGNORED = -100
 
 
 def make_inputs(tokens, hidden, vocabulary, dtype=torch.float16):
-    weight = torch.randn(vocabulary, hidden, dtype=dtype) * (2 / math.sqrt(hidden))
+    weight = (1 + 2 * torch.randn(vocabulary, hidden, dtype=dtype)) / math.sqrt(hidden)
     targets = torch.randint(vocabulary, (tokens,))
     targets[0], targets[-1] = 0, vocabulary - 1
     # As in a trained model, the target has a fair share of the probability, and so the softmax of
     # the gradient. Its logit gains log(vocabulary) + 2, which is about the others' log-sum-exp.
     x = torch.randn(tokens, hidden) + (math.log(vocabulary) + 2) / 4 * weight[targets]
+    x -= torch.linspace(0, 12, tokens)[:, None] / math.sqrt(hidden)  # so that padding with 0 shows
     targets[1::16] = IGNORED
     return x.to(dtype), weight, targets
 

@@ -65,7 +65,7 @@ def _fault_in(trial: Trial, calls: Sequence[Tensors]) -> Fault | None:
     generator = private_generator(trial.context.seed_for("quantiles", trial.call_seed))
     within = torch.empty_like(below).uniform_(generator=generator)
     departure = worst_departure(below.lerp(through, within))
-    return departure and _explained(departure, below.numel() // len(calls))
+    return _explained(departure, below.numel() // len(calls)) if departure else None
 
 
 def _bounds(trial: Trial, calls: Sequence[Tensors]) -> Sequence[torch.Tensor]:

@@ -1,0 +1,103 @@
+"""`top_p_sampling` and `linear_cross_entropy`: their references, and their typical bugs."""
+
+import runpy
+
+import pytest
+import torch
+from support import ROOT, code, expect
+
+SAMPLER = code("""
+    def kernel_function(logits, temperature, top_p):
+        ranked, tokens = logits.sort(dim=1, descending=True)
+        odds = (ranked / temperature[:, None]).softmax(1)
+        kept = odds.cumsum(1) - odds < top_p[:, None]
+        odds = odds * kept
+        sums = torch.empty_like(odds).scatter_(1, tokens, odds).double().cumsum(1)
+        uniform = torch.rand_like(sums[:, :1])
+        return torch.searchsorted(sums, uniform * sums[:, -1:])[:, 0].int()
+""")
+LOSS = (ROOT / "tasks/linear_cross_entropy/starter.py").read_text()
+
+
+def load(name):
+    return runpy.run_path(str(ROOT / "tasks" / name / "task.py"))
+
+
+def edited(source, old, new):
+    assert source.count(old) == 1
+    return source.replace(old, new)
+
+
+def check_sampler(server, old, new):
+    kernel = edited(SAMPLER, old, new)
+    return server.check("top_p_sampling", kernel, cases=["rows=1024,vocabulary=50"])
+
+
+def test_the_sampling_reference_has_the_odds_worked_out_by_hand():
+    # At a temperature of 1/2 the odds are 1, 16, 4 and 9 in 30, of which 16 and 9 pass 0.8.
+    logits, rows = torch.tensor([1.0, 4, 2, 3]).log(), 20_000
+    settings = torch.full((rows,), 0.5), torch.full((rows,), 0.8)
+    tokens = load("top_p_sampling")["reference"](logits.expand(rows, 4), *settings)
+    assert set(tokens.tolist()) == {1, 3}
+    assert (tokens == 1).float().mean().item() == pytest.approx(16 / 25, abs=0.025)
+
+
+def test_a_sampler_may_keep_all_the_tokens_that_tie_at_the_cut(server):
+    with_ties = "odds * (odds >= odds.where(kept, 1).amin(1, keepdim=True))"
+    expect(check_sampler(server, "odds * kept", with_ties), "passed")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "phrase"),
+    [
+        ("odds * kept", "odds * (odds == odds[:, :1])", "distribution is wrong"),
+        ("odds * kept", "1.0 * kept", "distribution is wrong"),
+        ("odds * kept", "odds", "outside its row's nucleus"),
+        ("odds * kept", "odds * (kept | kept.roll(1, 1))", "outside its row's nucleus"),
+        ("odds * kept", "odds * kept * (kept.roll(-1, 1) | (odds == odds[:, :1]))", "distribution"),
+        ("odds * kept", "odds ** 1.15 * kept", "distribution is wrong"),
+        ("temperature[:, None]", "temperature.mean()", ""),
+        ("sums[:, :1])", "sums[:1, :1])", ""),
+        ("uniform =", "torch.manual_seed(0); uniform =", "repeat from call to call"),
+    ],
+    ids=[
+        "argmax",
+        "uniform over the nucleus",
+        "no truncation",
+        "one token long",
+        "one token short",
+        "too cold",
+        "one temperature",
+        "one random number",
+        "fixed seed",
+    ],
+)
+def test_a_wrong_sampler_fails(server, old, new, phrase):
+    expect(check_sampler(server, old, new), "incorrect", phrase)
+
+
+def test_the_loss_and_its_gradients_are_those_of_the_formulas():
+    task = load("linear_cross_entropy")
+    x, weight, targets = task["make_inputs"](**task["UNTIMED"][0])
+    x, weight, counts = x.double().requires_grad_(), weight.double().requires_grad_(), targets >= 0
+    loss = task["reference"](x, weight, targets)
+    odds = (x @ weight.T).softmax(1) * counts[:, None]
+    hits = targets[:, None] == torch.arange(len(weight))
+    errors = odds - hits.double()
+    torch.testing.assert_close(
+        (loss, *torch.autograd.grad(loss, (x, weight))),
+        (-odds[hits].log().sum(), errors @ weight, errors.T @ x),
+    )
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "phrase"),
+    [
+        ("targets == IGNORED, 0.0", "targets == IGNORED, chosen - chosen.detach()", "gradient"),
+        ("x @ weight.T", "x @ torch.cat([weight[:-9], weight[-9:].detach()]).T", "gradient"),
+        ("(x @ weight.T)", "torch.nn.functional.pad(x @ weight.T, (0, 23))", "padding"),
+    ],
+    ids=["ignored tokens have gradients", "the last rows have none", "padded with zeros"],
+)
+def test_a_wrong_loss_fails(server, old, new, phrase):
+    expect(server.check("linear_cross_entropy", edited(LOSS, old, new)), "incorrect", phrase)
