@@ -56,6 +56,7 @@ WarningCode = Literal[
     "not_timed",
     "random_reference",
     "reduced_precision",
+    "serial_wgmma",
     "stateful_reference",
     "throttled",
     "timer_fallback",
@@ -97,6 +98,8 @@ not_stored: The run store could not be written.
 not_timed: No timed case could run on this machine, or had inputs that can vary.
 random_reference: The reference draws random numbers.
 reduced_precision: The kernel passed, with an RMS error over 100 times the reference's own noise.
+serial_wgmma: ptxas made a kernel wait for each of Hopper's asynchronous products. The message says
+    why.
 stateful_reference: The reference's answer changes between calls, so timed outputs were not checked.
     If its state lies outside its module, most added trials were left out too.
 throttled: Power or heat held the GPU's clock down, by NVML's reasons, which are read every 50 ms of
@@ -232,6 +235,8 @@ class KernelResources(Model):
     """Dynamic shared memory counts where it is known: in a trace, and for Triton."""
     spill_bytes: int | None = Field(default=None, ge=0, le=1 << 32)
     """The spill stores that ptxas reports. Null unless nvcc or Triton ran it."""
+    serial_wgmma: str | None = Field(default=None, max_length=300)
+    """ptxas's reason, if it made the kernel wait for each `wgmma`."""
 
 
 class AgainstBest(Model):

@@ -228,6 +228,12 @@ def test_without_a_gpu_gluon_is_only_compiled(cpu_server):
     assert verdict["resources"][0]["name"] == "square" and codes(verdict) == {"no_gpu"}
 
 
+def test_a_kernel_whose_products_ptxas_serialises_is_told_why(cpu_server):
+    verdict = cpu_server.check(DOUBLE, gluon_product("gl.device_print('waiting')"))
+    (warning,) = (each for each in verdict["warnings"] if each["code"] == "serial_wgmma")
+    assert "square" in warning["message"] and "function" in warning["message"]
+
+
 def test_a_triton_kernel_that_spills_says_so_from_its_cache_too(server):
     crowded = (
         (ROOT / "tasks/softmax/solution.py")

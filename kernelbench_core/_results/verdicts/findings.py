@@ -97,14 +97,20 @@ class JudgedCandidate:
         return distinct[-_MAX_RESOURCES:]
 
     def build_warnings(self) -> list[Notice]:
-        cause = self.outcome.built.why_full
-        if not cause or self.status == "build_error":
-            return []
-        message = (
-            f"It was built with torch's full headers, because {cause}. Without that, each edit "
-            "would build in seconds."
-        )
-        return [Notice(code="full_build", message=message)]
+        warnings = []
+        if (cause := self.outcome.built.why_full) and self.status != "build_error":
+            message = (
+                f"It was built with torch's full headers, because {cause}. Without that, each edit "
+                "would build in seconds."
+            )
+            warnings.append(Notice(code="full_build", message=message))
+        if serial := next((each for each in self.resources if each.serial_wgmma), None):
+            message = (
+                f"ptxas made {serial.name} wait for each wgmma, so its products overlap with "
+                f"nothing. Its reason: {serial.serial_wgmma}."
+            )
+            warnings.append(Notice(code="serial_wgmma", message=message))
+        return warnings
 
     def library_warnings(self) -> list[Notice]:
         tried = self.outcome.libraries
