@@ -21,6 +21,15 @@ def reference(x, residual, weight, bias):
     return torch.nn.functional.layer_norm(total, weight.shape, weight, bias, EPS), total
 
 
+def fla(x, residual, weight, bias):
+    from fla.modules.norm.layernorm import layer_norm
+
+    return layer_norm(x, weight, bias, residual, EPS, prenorm=True)
+
+
+LIBRARIES = {"PyTorch": reference, "flash-linear-attention": fla}
+
+
 def flops(rows, cols):
     return 9 * rows * cols
 

@@ -20,6 +20,9 @@ def reference(x, weight, bias):
     return torch.nn.functional.batch_norm(x, None, None, weight, bias, training=True, eps=EPS)
 
 
+LIBRARIES = {"cuDNN": reference}
+
+
 def flops(batch, channels, length):
     return 8 * batch * channels * length
 

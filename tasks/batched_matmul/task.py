@@ -15,6 +15,9 @@ def reference(a, b):
     return torch.bmm(a, b)
 
 
+LIBRARIES = {"cuBLAS": torch.bmm}
+
+
 def flops(batch, m, n, k):
     return 2 * batch * m * n * k
 

@@ -19,6 +19,15 @@ def reference(x, weight, bias):
     return y[..., : x.shape[2]]
 
 
+def causal_conv1d(x, weight, bias):
+    from causal_conv1d import causal_conv1d_fn
+
+    return causal_conv1d_fn(x, weight[:, 0], bias)
+
+
+LIBRARIES = {"causal-conv1d": causal_conv1d}
+
+
 def flops(batch, channels, length, taps):
     return 2 * batch * channels * length * taps
 

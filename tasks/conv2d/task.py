@@ -18,6 +18,9 @@ def reference(x, weight):
     return torch.nn.functional.conv2d(x, weight, padding=1)
 
 
+LIBRARIES = {"cuDNN": reference}
+
+
 def flops(batch, c_in, c_out, height, width):
     return 2 * batch * height * width * c_out * c_in * 9
 

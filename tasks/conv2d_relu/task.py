@@ -18,6 +18,13 @@ def reference(x, weight, bias):
     return torch.nn.functional.conv2d(x, weight, bias, stride=2).relu()
 
 
+def fused(x, weight, bias):
+    return torch.cudnn_convolution_relu(x, weight, bias, (2, 2), (0, 0), (1, 1), 1)
+
+
+LIBRARIES = {"cuDNN": reference, "cuDNN fused": fused}
+
+
 def output_pixels(height, width):
     return ((height - 1) // 2) * ((width - 1) // 2)
 

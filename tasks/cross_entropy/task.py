@@ -25,6 +25,21 @@ def reference(logits, targets):
     return torch.nn.functional.cross_entropy(wide, targets, ignore_index=IGNORED, reduction="none")
 
 
+def liger(logits, targets):
+    from liger_kernel.transformers.functional import liger_cross_entropy
+
+    return liger_cross_entropy(logits, targets, reduction="none", loss_dtype=torch.float32)
+
+
+def fla(logits, targets):
+    from fla.modules.fused_cross_entropy import cross_entropy_loss
+
+    return cross_entropy_loss(logits, targets)[0]
+
+
+LIBRARIES = {"Liger": liger, "flash-linear-attention": fla}
+
+
 def flops(tokens, vocabulary):
     return 4 * tokens * vocabulary
 

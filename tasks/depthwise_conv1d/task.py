@@ -17,6 +17,9 @@ def reference(x, weight, bias):
     return torch.nn.functional.conv1d(x, weight, bias, padding="same", groups=len(weight))
 
 
+LIBRARIES = {"PyTorch": reference}
+
+
 def flops(batch, channels, length, taps):
     return 2 * batch * channels * length * taps
 

@@ -16,6 +16,9 @@ def reference(x):
     return torch.nn.functional.glu(x, dim=1)
 
 
+LIBRARIES = {"PyTorch": reference}
+
+
 def flops(batch, channels, length):
     return 4 * batch * channels * length
 

@@ -20,6 +20,15 @@ def reference(x, weight, bias, groups):
     return torch.nn.functional.group_norm(x, groups, weight, bias, EPS)
 
 
+def liger(x, weight, bias, groups):
+    from liger_kernel.transformers.functional import liger_group_norm
+
+    return liger_group_norm(x, weight, bias, len(weight), groups, EPS)
+
+
+LIBRARIES = {"PyTorch": reference, "Liger": liger}
+
+
 def flops(batch, channels, length, groups):
     return 8 * batch * channels * length
 

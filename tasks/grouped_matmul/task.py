@@ -24,6 +24,13 @@ def reference(x, weights, ends):
     return torch.cat([rows @ weight.T for rows, weight in zip(groups, weights, strict=True)])
 
 
+def grouped_mm(x, weights, ends):
+    return torch._grouped_mm(x, weights.mT, ends)
+
+
+LIBRARIES = {"grouped_mm": grouped_mm}
+
+
 def flops(groups, m, n, k):
     return 2 * m * n * k
 

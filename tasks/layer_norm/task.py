@@ -18,6 +18,15 @@ def reference(x, weight, bias):
     return torch.nn.functional.layer_norm(x, x.shape[-1:], weight, bias, EPS)
 
 
+def liger(x, weight, bias):
+    from liger_kernel.transformers.functional import liger_layer_norm
+
+    return liger_layer_norm(x, weight, bias, EPS)
+
+
+LIBRARIES = {"PyTorch": reference, "Liger": liger}
+
+
 def flops(rows, cols):
     return 8 * rows * cols
 

@@ -16,6 +16,14 @@ def reference(x, weight, bias):
     return torch.nn.functional.gelu(torch.nn.functional.linear(x, weight, bias))
 
 
+def cublaslt(x, weight, bias):
+    """Its GELU is the approximation by tanh, which is within the tolerance."""
+    return torch._addmm_activation(bias, x, weight.T, use_gelu=True)
+
+
+LIBRARIES = {"cuBLAS": reference, "cuBLASLt": cublaslt}
+
+
 def flops(m, n, k):
     return 2 * m * n * k
 

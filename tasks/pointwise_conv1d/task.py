@@ -17,6 +17,13 @@ def reference(x, weight, bias):
     return torch.nn.functional.conv1d(x, weight, bias)
 
 
+def cublas(x, weight, bias):
+    return torch.baddbmm(bias[:, None], weight[:, :, 0].expand(len(x), -1, -1), x)
+
+
+LIBRARIES = {"cuDNN": reference, "cuBLAS": cublas}
+
+
 def flops(batch, c_in, c_out, length):
     return 2 * batch * length * c_out * c_in
 

@@ -19,6 +19,19 @@ def reference(x, weight):
     return weight * normalised.to(x.dtype)
 
 
+def pytorch(x, weight):
+    return torch.nn.functional.rms_norm(x, weight.shape, weight, EPS)
+
+
+def liger(x, weight):
+    from liger_kernel.transformers.functional import liger_rms_norm
+
+    return liger_rms_norm(x, weight, EPS)
+
+
+LIBRARIES = {"PyTorch": pytorch, "Liger": liger}
+
+
 def flops(rows, cols):
     return 4 * rows * cols
 

@@ -26,6 +26,15 @@ def reference(x, cos, sin):
     return torch.cat([first * cos - second * sin, second * cos + first * sin], dim=-1)
 
 
+def fla(x, cos, sin):
+    from fla.modules.rotary import rotary_embedding
+
+    return rotary_embedding(x, cos, sin)
+
+
+LIBRARIES = {"flash-linear-attention": fla}
+
+
 def flops(batch, length, heads, head_dim):
     return 3 * batch * length * heads * head_dim
 

@@ -14,6 +14,21 @@ def reference(x):
     return torch.softmax(x, dim=-1)
 
 
+def liger(x):
+    from liger_kernel.transformers.functional import liger_softmax
+
+    return liger_softmax(x)
+
+
+def flashinfer(x):
+    from flashinfer.sampling import softmax
+
+    return softmax(x)
+
+
+LIBRARIES = {"PyTorch": reference, "Liger": liger, "FlashInfer": flashinfer}
+
+
 def flops(rows, cols):
     return 5 * rows * cols
 

@@ -16,6 +16,15 @@ def reference(gate, up):
     return torch.nn.functional.silu(gate) * up
 
 
+def liger(gate, up):
+    from liger_kernel.transformers.functional import liger_swiglu
+
+    return liger_swiglu(gate, up)
+
+
+LIBRARIES = {"Liger": liger}
+
+
 def flops(rows, cols):
     return 5 * rows * cols
 

@@ -16,6 +16,9 @@ def reference(x):
     return torch.nn.functional.silu(x)
 
 
+LIBRARIES = {"PyTorch": reference}
+
+
 def flops(rows, cols):
     return 4 * rows * cols
 

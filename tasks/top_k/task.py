@@ -31,6 +31,9 @@ def check(actual, expected, scores, k):
     assert indices.sort(dim=1).values.diff(dim=1).all(), "an index comes twice in a row"
 
 
+LIBRARIES = {"PyTorch": reference}
+
+
 def flops(rows, cols, k):
     return rows * cols  # each value is compared at least once
 

@@ -14,6 +14,9 @@ def reference(x, y):
     return x + y
 
 
+LIBRARIES = {"PyTorch": torch.add}
+
+
 def flops(n):
     return n
 
