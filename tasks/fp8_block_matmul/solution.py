@@ -2,7 +2,7 @@
 
 Scaling needs a finished product, so a warpgroup leaves the tensor cores idle while it scales. On
 Hopper two warpgroups therefore run out of step, each on half of a tile's rows, and one more warp
-feeds them through a ring of buffers. That takes Gluon. Other GPUs get the same sums in plain Triton.
+feeds them through a ring of buffers. That takes Gluon. Other GPUs get plain Triton.
 """
 
 import torch
@@ -15,10 +15,15 @@ from triton.experimental.gluon.language.nvidia.hopper import mbarrier, tma
 from triton.experimental.gluon.nvidia.hopper import TensorDescriptor
 
 STAGES = 4
+EARLY = tl.constexpr(True)
 BAND = 16  # rows of tiles that are visited together, to share their inputs in L2
 
 BLOCK = tl.constexpr(128)  # of the scales. On Hopper a tile is one block high and two wide
 HALF = tl.constexpr(64)  # the rows of a warpgroup
+
+# Triton 3.6 has only the long names, and 3.9 only the short.
+tma_load = getattr(tma, "async_load", None) or tma.async_copy_global_to_shared
+tma_store = getattr(tma, "async_store", None) or tma.async_copy_shared_to_global
 
 
 @gluon.jit
@@ -48,11 +53,9 @@ def load_tiles(x, weight, x_scales, out, ring, BAND: gl.constexpr):
             mbarrier.wait(empty.index(stage), step // STAGES & 1 ^ 1)
             landed = full.index(stage)
             mbarrier.expect(landed, BYTES)
-            tma.async_copy_global_to_shared(x, [row, block * BLOCK], landed, xs.index(stage))
-            tma.async_copy_global_to_shared(
-                weight, [col, block * BLOCK], landed, weights.index(stage)
-            )
-            tma.async_copy_global_to_shared(x_scales, [block, row], landed, scales.index(stage))
+            tma_load(x, [row, block * BLOCK], landed, xs.index(stage))
+            tma_load(weight, [col, block * BLOCK], landed, weights.index(stage))
+            tma_load(x_scales, [block, row], landed, scales.index(stage))
             step += 1
 
 
@@ -61,7 +64,21 @@ def store(out, row, col, total, staging):
     tma.store_wait(0)
     staging.store(total.to(out.dtype))
     hopper.fence_async_shared()
-    tma.async_copy_shared_to_global(out, [row, col], staging)
+    tma_store(out, [row, col], staging)
+
+
+@gluon.jit
+def start_product(x, weight, sums):
+    """It overwrites `sums`, and takes them only so that it gets their registers."""
+    return hopper.warpgroup_mma(x, weight.permute((1, 0)), sums, use_acc=False, is_async=True)
+
+
+@gluon.jit
+def add_scaled(total, sums, scale):
+    """Impure, or the compiler puts it off until after the next product, and registers spill."""
+    return gl.inline_asm_elementwise(
+        "fma.rn.f32 $0, $1, $2, $3;", "=f,f,f,f", [sums, scale, total], gl.float32, False, 1
+    )
 
 
 @gluon.jit
@@ -77,36 +94,35 @@ def multiply_tiles(
         row, col = locate(tile, out, BAND)
         left_ptr = weight_scales_ptr + col // BLOCK * blocks
         right_ptr = left_ptr + gl.where(col + BLOCK < out.shape[1], blocks, 0)
+        rows = row + half * HALF + gl.arange(0, HALF, gl.SliceLayout(1, SUMS))[:, None]
+        # Loaded for each row, a scale is not waited for until it is used, one step later.
+        left_ptr, right_ptr, inside = left_ptr + 0 * rows, right_ptr + 0 * rows, rows < out.shape[0]
+        left_scale, right_scale = gl.load(left_ptr, inside), gl.load(right_ptr, inside)
         left, right = zeros, zeros
+        if EARLY:
+            mbarrier.wait(full.index(step % STAGES), step // STAGES & 1)
         for block in range(blocks):
             stage = step % STAGES
-            left_scale, right_scale = gl.load(left_ptr + block), gl.load(right_ptr + block)
             x, weight = xs.index(stage).slice(half * HALF, HALF), weights.index(stage)
-            mbarrier.wait(full.index(stage), step // STAGES & 1)
+            if not EARLY:
+                mbarrier.wait(full.index(stage), step // STAGES & 1)
+            product = start_product(x, weight.slice(0, BLOCK), zeros)
             x_scale = scales.index(stage).permute((1, 0)).slice(half * HALF, HALF).load(SUMS)
-            sums = product(x, weight.slice(0, BLOCK), zeros)
-            left = add_scaled(left, sums, x_scale * left_scale)
-            sums = product(x, weight.slice(BLOCK, BLOCK), sums)
-            mbarrier.arrive(empty.index(stage))
-            right = add_scaled(right, sums, x_scale * right_scale)
+            left_factor, right_factor = x_scale * left_scale, x_scale * right_scale
+            left_scale = gl.load(left_ptr + block + 1, inside & (block + 1 < blocks))
+            right_scale = gl.load(right_ptr + block + 1, inside & (block + 1 < blocks))
+            sums = hopper.warpgroup_mma_wait(0, deps=[product])
+            left = add_scaled(left, sums, left_factor)
+            product = start_product(x, weight.slice(BLOCK, BLOCK), sums)
             step += 1
+            if EARLY:
+                mbarrier.wait(full.index(step % STAGES), step // STAGES & 1, block + 1 < blocks)
+            sums = hopper.warpgroup_mma_wait(0, deps=[product])
+            mbarrier.arrive(empty.index(stage))
+            right = add_scaled(right, sums, right_factor)
         store(out, row + half * HALF, col, left, stagings.index(half))
         store(out, row + half * HALF, col + BLOCK, right, stagings.index(half))
     tma.store_wait(0)
-
-
-@gluon.jit
-def product(x, weight, zeros):
-    sums = hopper.warpgroup_mma(x, weight.permute((1, 0)), zeros, use_acc=False, is_async=True)
-    return hopper.warpgroup_mma_wait(0, deps=[sums])
-
-
-@gluon.jit
-def add_scaled(total, sums, scale):
-    """Impure, or the compiler puts it off until after the next product, and registers spill."""
-    return gl.inline_asm_elementwise(
-        "fma.rn.f32 $0, $1, $2, $3;", "=f,f,f,f", [sums, scale, total], gl.float32, False, 1
-    )
 
 
 @gluon.jit
@@ -191,6 +207,6 @@ def kernel_function(x, weight, x_scales, weight_scales, out_dtype):
     out = torch.empty(m, n, dtype=out_dtype, device=x.device)
     plain_matmul[triton.cdiv(m, half), triton.cdiv(n, block)](
         x, weight, x_scales, weight_scales, out, m, n, k,
-        x.stride(0), weight.stride(0), x_scales.stride(0),
+        x.stride(0), weight.stride(0), x_scales.stride(0), num_warps=8,
     )  # fmt: skip
     return out

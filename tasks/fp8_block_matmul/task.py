@@ -9,7 +9,7 @@ import torch
 
 # DeepSeek-V3's shared expert: the gate and up projections of 4,096 tokens.
 CASES = [{"m": 4096, "n": 4096, "k": 7168}]
-UNTIMED = [{"m": 131, "n": 269, "k": 331}]
+UNTIMED = [{"m": 132, "n": 272, "k": 464}]
 CONSTANT = ["weight", "weight_scales"]
 
 BLOCK = 128

@@ -39,7 +39,7 @@ def place_rows(
     chosen_ptr, counts_ptr, rows_ptr, tokens_ptr, owners_ptr, heights_ptr, tiles_ptr, choices,
     experts, k, EXPERTS: tl.constexpr, TILE_M: tl.constexpr, BLOCK: tl.constexpr,
 ):  # fmt: skip
-    """Moves those to the expert's tiles. Notes each row's token, and each tile's expert and rows."""
+    """Moves those into whole tiles. Notes each row's token, and each tile's expert and height."""
     at, each = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK), tl.arange(0, EXPERTS)
     inside = at < choices
     expert, ranks = tl.load(chosen_ptr + at, inside, other=0), tl.load(rows_ptr + at, inside)
@@ -86,9 +86,35 @@ def project_up(
         return
     expert, height, row = tl.load(owners_ptr + tile), tl.load(heights_ptr + tile), tile * TILE_M
     if SKIPS and TILE_M == 128 and height <= 64:
-        swiglu_tile(x_ptr, gate_up, tokens_ptr, out_ptr, expert, row, col, height, hidden, x_stride, out_stride, 64)
+        swiglu_tile(
+            x_ptr,
+            gate_up,
+            tokens_ptr,
+            out_ptr,
+            expert,
+            row,
+            col,
+            height,
+            hidden,
+            x_stride,
+            out_stride,
+            64,
+        )
     else:
-        swiglu_tile(x_ptr, gate_up, tokens_ptr, out_ptr, expert, row, col, height, hidden, x_stride, out_stride, TILE_M)
+        swiglu_tile(
+            x_ptr,
+            gate_up,
+            tokens_ptr,
+            out_ptr,
+            expert,
+            row,
+            col,
+            height,
+            hidden,
+            x_stride,
+            out_stride,
+            TILE_M,
+        )
 
 
 @triton.jit

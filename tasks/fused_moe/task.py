@@ -1,15 +1,15 @@
 """A mixture of experts: each token's weighted sum of the SwiGLU MLPs that it was routed to.
 
 `x` is (tokens, hidden). `gate_up` is (experts, 2 * width, hidden), with an expert's gate before its
-up projection, and `down` is (experts, hidden, width). `chosen` holds each token's k distinct experts
-in int32, and `weights` their shares. Loads are uneven, and an expert may have no token.
+up projection, and `down` is (experts, hidden, width). `chosen` holds each token's k distinct
+experts in int32, and `weights` their shares. Loads are uneven, and an expert may have no token.
 """
 
 import torch
 
 # Qwen3-30B-A3B, on a prefill batch.
 CASES = [{"tokens": 4096, "hidden": 2048, "width": 768, "experts": 128, "k": 8}]
-UNTIMED = [{"tokens": 75, "hidden": 77, "width": 45, "experts": 7, "k": 3}]
+UNTIMED = [{"tokens": 75, "hidden": 88, "width": 40, "experts": 7, "k": 3}]
 CONSTANT = ["gate_up", "down"]
 
 

@@ -1,7 +1,7 @@
 """Weights stream through registers, where one instruction turns two codes into two floats.
 
-The product is transposed, so that the weights are the tensor cores' tall operand and the few rows of
-`x` their narrow one. Scales are applied to a group's sums, not to each weight.
+The product is transposed, so that the weights are the tensor cores' tall operand and the few rows
+of `x` their narrow one. Scales are applied to a group's sums, not to each weight.
 """
 
 import math
@@ -29,8 +29,7 @@ def unpack_pair(words, zero, dtype: tl.constexpr, HAS_PTX: tl.constexpr):
         )  # fmt: skip
         zero = (zero | BASE).to(tl.int16)
         return tl.join(low, high).to(dtype, bitcast=True) - zero.to(dtype, bitcast=True)
-    else:
-        return (tl.join(words & 15, words >> 16 & 15) - zero).to(dtype)
+    return (tl.join(words & 15, words >> 16 & 15) - zero).to(dtype)
 
 
 @triton.jit

@@ -2,15 +2,15 @@
 
 The weights are laid out as in a GPTQ checkpoint. `codes` is (k / 8, n), and each int32 holds 8
 consecutive rows, the first in its lowest bits. Each `group` rows of a column share one of the
-(k / group, n) `scales` and a zero point. `zeros` is (k / group, n / 8), packed likewise but along its
-rows. A weight is `(code - zero) * scale`. `group` is a multiple of 32.
+(k / group, n) `scales` and a zero point. `zeros` is (k / group, n / 8), packed likewise but along
+its rows. A weight is `(code - zero) * scale`. `group` is a multiple of 32.
 """
 
 import torch
 
 # Qwen3-32B's gate and up projections, for 16 sequences.
 CASES = [{"m": 16, "n": 51200, "k": 5120, "group": 128}]
-UNTIMED = [{"m": 19, "n": 136, "k": 704, "group": 64}]
+UNTIMED = [{"m": 19, "n": 136, "k": 640, "group": 64}]
 CONSTANT = ["codes", "scales", "zeros"]
 
 

@@ -32,12 +32,16 @@ def matmul(a, b, out, m, n, k, BAND: tl.constexpr):
         total = tl.zeros((TILE_M, TILE_N), tl.float32)
         for start in range(0, k, TILE_K):
             # float32 would default to TF32
-            total = tl.dot(a.load([row, start]), b.load([start, col]), total, input_precision="ieee")
+            total = tl.dot(
+                a.load([row, start]), b.load([start, col]), total, input_precision="ieee"
+            )
         if out.block_shape[1] == TILE_N:
             out.store([row, col], total.to(out.dtype))
         else:
             # Half a tile at a time leaves shared memory for one more stage of loads.
-            left, right = total.to(out.dtype).reshape(TILE_M, 2, TILE_N // 2).permute(0, 2, 1).split()
+            left, right = (
+                total.to(out.dtype).reshape(TILE_M, 2, TILE_N // 2).permute(0, 2, 1).split()
+            )
             out.store([row, col], left)
             out.store([row, col + TILE_N // 2], right)
 

@@ -20,7 +20,9 @@ PROGRAMS_PER_SM = 0
 def gelu(y):
     """By formula 7.1.26 of Abramowitz and Stegun, within 1.5e-7 of erf at half of its cost."""
     t = tl.fdiv(1.0, 1 + 0.2316419 * tl.abs(y))
-    series = 0.127414796 + t * (-0.142248368 + t * (0.7107068705 + t * (-0.7265760135 + t * 0.5307027145)))
+    series = 0.127414796 + t * (
+        -0.142248368 + t * (0.7107068705 + t * (-0.7265760135 + t * 0.5307027145))
+    )
     tail = t * series * tl.exp2(-0.72134752 * y * y)
     return y * tl.where(y < 0, tail, 1 - tail)
 
@@ -32,7 +34,12 @@ def linear_gelu(x, weight, bias_ptr, out, m, n, k, PERSISTS: tl.constexpr):
     TILE_N: tl.constexpr = weight.block_shape[0]
     across = tl.cdiv(n, TILE_N)
     last = tl.cdiv(m, TILE_M) * across if PERSISTS else 1
-    for turn in tl.range(tl.program_id(0) if PERSISTS else 0, last, tl.num_programs(0) if PERSISTS else 1, flatten=PERSISTS):
+    for turn in tl.range(
+        tl.program_id(0) if PERSISTS else 0,
+        last,
+        tl.num_programs(0) if PERSISTS else 1,
+        flatten=PERSISTS,
+    ):
         tile = turn if PERSISTS else tl.program_id(0)
         row, col = tile // across * TILE_M, tile % across * TILE_N
         y = tl.zeros((TILE_M, TILE_N), tl.float32)

@@ -20,6 +20,12 @@ def load_scores(row_ptr, bias_ptr, expert, inside):
 
 
 @triton.jit
+def top_two(best_a, second_a, best_b, second_b):
+    runner_up = tl.minimum(best_a, best_b)
+    return tl.maximum(best_a, best_b), tl.maximum(runner_up, tl.maximum(second_a, second_b))
+
+
+@triton.jit
 def route(
     logits_ptr, bias_ptr, weights_ptr, experts_ptr, tokens, scale,
     groups: tl.constexpr, size: tl.constexpr, kept_groups: tl.constexpr, k: tl.constexpr,
@@ -44,16 +50,15 @@ def route(
     inside = (tl.arange(0, KEPT)[None, :, None] < kept_groups) & (member < size)
     candidates = tl.where(inside, kept[:, :, None] * size, NONE) + member
     scores = load_scores(row_ptr[:, :, None], bias_ptr, candidates, inside)
-    scores = scores.reshape(TOKENS, KEPT * SIZE)
-    candidates = candidates.reshape(TOKENS, KEPT * SIZE)
     place = tl.arange(0, K)[None, :]
     experts = tl.zeros((TOKENS, K), tl.int32)
+    # These stay in three dimensions: Triton 3.6 reduces some reshaped tensors across wrong lanes.
     for turn in tl.static_range(k):
-        best = tl.max(scores, 1, keep_dims=True)
-        expert = tl.min(tl.where(scores == best, candidates, NONE), 1, keep_dims=True)
+        best = tl.max(tl.max(scores, 1), 1)[:, None, None]
+        expert = tl.min(tl.min(tl.where(scores == best, candidates, NONE), 1), 1, keep_dims=True)
         experts = tl.where(place == turn, expert, experts)
         # Maxima pass over a NaN and nothing equals it, so an expert cannot be taken twice.
-        scores = tl.where(candidates == expert, float("nan"), scores)
+        scores = tl.where(candidates == expert[:, :, None], float("nan"), scores)
 
     logits = tl.load(row_ptr + experts, mask=place < k, other=-float("inf"))
     weights = tl.sigmoid(logits.to(tl.float32))
@@ -61,12 +66,6 @@ def route(
     inside = (token < tokens) & (place < k)
     tl.store(weights_ptr + token * k + place, weights, mask=inside)
     tl.store(experts_ptr + token * k + place, experts, mask=inside)
-
-
-@triton.jit
-def top_two(best_a, second_a, best_b, second_b):
-    runner_up = tl.minimum(best_a, best_b)
-    return tl.maximum(best_a, best_b), tl.maximum(runner_up, tl.maximum(second_a, second_b))
 
 
 def kernel_function(logits, bias, groups, kept_groups, k, scale):

@@ -22,7 +22,10 @@ def test_each_fp8_value_has_its_blocks_scale():
     down, across = (torch.arange(size) // 128 for size in weight.shape)
     expected = torch.einsum(
         "mk,mk,nk,nk->mn",
-        *(each.double() for each in (x, x_scales[:, across], weight, weight_scales[down][:, across])),
+        *(
+            each.double()
+            for each in (x, x_scales[:, across], weight, weight_scales[down][:, across])
+        ),
     )
     torch.testing.assert_close(task["reference"](*inputs), expected.float(), rtol=1e-4, atol=1e-4)
 

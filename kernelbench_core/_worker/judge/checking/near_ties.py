@@ -24,7 +24,10 @@ _RETAKES_TO_FIND_TIES = 16
 # Slopes, and shares of the margin. Where many values lie within all of it, a run that shakes them
 # so far seldom repeats a kernel that swapped only the closest two.
 _AT_RANDOM = [(0, 1.0), (0, 2.0**-4), (0, 2.0**-8)] * 3
-_BATCHES_OF_EARLIER_TIES = [[(each, 0.0) for each in _SLOPES] + _AT_RANDOM, *[_AT_RANDOM] * _BATCHES]
+_BATCHES_OF_EARLIER_TIES = [
+    [(each, 0.0) for each in _SLOPES] + _AT_RANDOM,
+    *[_AT_RANDOM] * _BATCHES,
+]
 
 Wrong = dict[str, Agreement]
 Judge = Callable[[str], Agreement]
@@ -112,8 +115,11 @@ class NearTies:
         return still_wrong(wrong, self._judge)
 
     def _right_rows(self, number: int, taken: torch.Tensor, span: slice) -> torch.Tensor:
-        """An earlier choice may set what this one picks from, as a router's choice of groups does."""
-        choice, margin = self._decisions.choices[number], self._margins[number].get("self", Margin())
+        """An earlier choice, like a router's of groups, may set what this one picks from."""
+        choice, margin = (
+            self._decisions.choices[number],
+            self._margins[number].get("self", Margin()),
+        )
         is_right = choice.right_rows(taken, span, margin)
         if number == min(self._choices):
             return is_right
