@@ -202,5 +202,6 @@ CASES = [
         "a choice among groups that are not the best",
         ROUTED.format("merits.topk(4).indices"),
         ROUTED.format("merits.topk(5).indices[:, [0, 1, 2, 4]]"),
+        "output[1]",
     ),
 ]

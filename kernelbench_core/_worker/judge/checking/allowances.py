@@ -57,6 +57,8 @@ def apply_allowances(trial: Trial, actual: Tensors, wrong: Wrong, judge: Judge) 
         return is_discrete(actual[name].dtype) and not near_ties.were_seen
 
     strict = {name: each for name, each in wrong.items() if not may_be_sensitive(name)}
+    # Wrong indices are the cause of whatever else is wrong, so they are what is reported.
+    strict = {name: strict[name] for name in strict.keys() & near_ties.settled} or strict
     return strict if strict or not wrong else _beyond_sensitivity(trial, actual, wrong, judge)
 
 
