@@ -1,45 +1,98 @@
-"""Every starter and Triton solution of the catalogue, checked and timed. Needs a GPU.
+"""The catalogue's solutions against the fastest library that is installed. Needs a GPU.
 
-python benchmarks/catalogue.py
+python benchmarks/catalogue.py [TASK ...] [--libraries]
 
-Prints a Markdown table, and exits with 1 if any kernel does not pass.
+Prints a Markdown table, and exits with 1 if a kernel does not pass. With --libraries, each library
+is judged as a kernel instead, on every trial.
 """
 
+import argparse
+import runpy
 import sys
+from pathlib import Path
+from statistics import geometric_mean
 from typing import Any
 
 import anyio
-from harness import ROOT, call, fresh_server, warning_codes
+from harness import ROOT, call, share_out, warning_codes
+from mcp import Client
+
+TASKS = ROOT / "tasks"
+HEADINGS = ("Task", "Baseline", "Its time", "Solution", "Of roofline", "Limits", "Other libraries")
 
 
-def describe(verdict: dict[str, Any]) -> str:
-    if verdict["speedup"] is None:
-        return f"{verdict['status']}: {verdict['summary']}"
-    return f"{verdict['speedup']:.3g}"
+def row(*cells: str) -> None:
+    print(f"| {' | '.join(cells)} |", flush=True)
 
 
-async def run_all() -> bool:
+def describe(name: str, verdict: dict[str, Any]) -> list[str]:
+    case = (verdict["cases"] or [{}])[-1]
+    if verdict["status"] != "passed" or not case.get("baseline_us"):
+        return [name, f"{verdict['status']}: {verdict['summary']} {verdict['warnings']}"]
+    others = (
+        f"{each['name']} " + (f"{each['time_us']:.3g} us" if "time_us" in each else each["status"])
+        for each in verdict.get("libraries", [])
+        if not each["used"]
+    )
+    notes = {"noisy", "gpu_shared", "throttled", "timer_fallback"} & {*warning_codes(verdict)}
+    return [
+        name,
+        verdict["baseline"].removeprefix("library:"),
+        f"{case['baseline_us']:.4g} us",
+        " ".join([f"{verdict['speedup']:.3g}", *sorted(notes)]) if verdict["speedup"] else "",
+        f"{case['roofline_share']:.0%}" if case["roofline_share"] else "",
+        ", ".join(each["code"] for each in verdict["limits"]),
+        ", ".join(others),
+    ]
+
+
+async def time_solutions(names: list[str], at_once: int) -> list[dict[str, Any]]:
     verdicts = []
-    async with fresh_server() as client:
-        print((await call(client, "environment"))["summary"], end="\n\n")
-        print(
-            "| Task | Reference | Starter | Solution | Of roofline | Warnings |\n"
-            + "|---" * 6
-            + "|"
-        )
-        for folder in sorted(each.parent for each in ROOT.glob("tasks/*/task.py")):
-            own = [
-                await call(client, "build_and_test", task=folder.name, kernel=str(kernel))
-                for kernel in (folder / "starter.py", folder / "solution.py")
-                if kernel.exists()
-            ]
-            case, speedups = (own[-1]["cases"] or [{}])[-1], [*map(describe, own), ""][:2]
-            share = f"{case['roofline_share']:.0%}" if case.get("roofline_share") else ""
-            cells = [folder.name, f"{case.get('baseline_us')} us", *speedups, share]
-            print(f"| {' | '.join(cells)} | {', '.join(warning_codes(own[-1]))} |", flush=True)
-            verdicts += own
-    return all(each["speedup"] for each in verdicts)
+
+    async def run(client: Client, name: str) -> None:
+        solution = TASKS / name / "solution.py"
+        kernel = {"kernel": str(solution)} if solution.exists() else {}
+        options = {"baselines": ["library"], "samples": 30, **kernel}
+        verdicts.append(await call(client, "benchmark", task=name, **options))
+        row(*describe(name, verdicts[-1]))
+
+    row(*HEADINGS)
+    print("|---" * len(HEADINGS) + "|")
+    await share_out(names, run, at_once)
+    if speedups := [each["speedup"] for each in verdicts if each["speedup"]]:
+        ahead = sum((each["speedup_low"] or 0) > 1 for each in verdicts)
+        print(f"Geometric mean {geometric_mean(speedups):.3g} of {len(speedups)}; {ahead} ahead.")
+    return verdicts
+
+
+async def judge_libraries(names: list[str], at_once: int) -> list[dict[str, Any]]:
+    verdicts = []
+
+    async def run(client: Client, pair: tuple[str, str]) -> None:
+        options = {"task": pair[0], "kernel": f"library:{pair[1]}", "timed": False}
+        verdicts.append(verdict := await call(client, "build_and_test", **options))
+        row(*pair, verdict["status"], verdict["summary"])
+
+    pairs = [(name, library) for name in names for library in libraries_of(TASKS / name)]
+    await share_out(pairs, run, at_once)
+    return verdicts
+
+
+def libraries_of(folder: Path) -> list[str]:
+    return list(runpy.run_path(str(folder / "task.py")).get("LIBRARIES", ()))
+
+
+def main() -> None:
+    catalogue = sorted(each.parent.name for each in TASKS.glob("*/task.py"))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tasks", nargs="*", default=catalogue)
+    parser.add_argument("--libraries", action="store_true")
+    parser.add_argument("--at-once", type=int, default=4, help="each is still timed alone")
+    options = parser.parse_args()
+    measure = judge_libraries if options.libraries else time_solutions
+    verdicts = anyio.run(measure, options.tasks, options.at_once)
+    sys.exit(any(each["status"] != "passed" for each in verdicts))
 
 
 if __name__ == "__main__":
-    sys.exit(0 if anyio.run(run_all) else 1)
+    main()

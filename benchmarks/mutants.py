@@ -4,14 +4,13 @@ import ast
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-_STRIDES = ("cols", "n", "k")
-
 
 @dataclass(frozen=True)
 class Mutant:
     kind: str
     change: str
     source: str
+    is_in_gluon: bool  # which only a GPU runs
 
 
 def mutants_of(source: str) -> Iterator[Mutant]:
@@ -21,7 +20,8 @@ def mutants_of(source: str) -> Iterator[Mutant]:
         return sum(map(len, lines[: (line or 1) - 1])) + (column or 0)
 
     for function in ast.parse(source).body:
-        if not (isinstance(function, ast.FunctionDef) and function.decorator_list):
+        decorators = " ".join(map(ast.unparse, getattr(function, "decorator_list", ())))
+        if not (isinstance(function, ast.FunctionDef) and ".jit" in decorators):
             continue
         for node in (each for statement in function.body for each in ast.walk(statement)):
             if not isinstance(node, ast.expr):
@@ -30,7 +30,12 @@ def mutants_of(source: str) -> Iterator[Mutant]:
             end = position(node.end_lineno, node.end_col_offset)
             for kind, text in _replacements(node):
                 change = f"line {node.lineno}: {source[start:end]} -> {text}"
-                yield Mutant(kind, change, f"{source[:start]}({text}){source[end:]}")
+                changed = f"{source[:start]}({text}){source[end:]}"
+                yield Mutant(kind, change, changed, is_in_gluon="gluon" in decorators)
+
+
+def _is_stride(name: str) -> bool:
+    return name in ("cols", "n", "k") or name.endswith(("stride", "_dim"))
 
 
 def _replacements(node: ast.expr) -> Iterator[tuple[str, str]]:
@@ -44,7 +49,7 @@ def _replacements(node: ast.expr) -> Iterator[tuple[str, str]]:
             yield "mask", text(right)
         case ast.Call(func=ast.Attribute(attr="where"), args=[_, kept, _]):
             yield "mask", text(kept)
-        case ast.BinOp(left=left, op=ast.Mult(), right=ast.Name(id=size)) if size in _STRIDES:
+        case ast.BinOp(left=left, op=ast.Mult(), right=ast.Name(id=size)) if _is_stride(size):
             yield "stride", f"({text(left)}) * ({size} - 1)"
         case ast.BinOp(left=left, op=ast.Div(), right=ast.Name(id=size)):
             yield "off-by-one", f"({text(left)}) / ({size} - 1)"

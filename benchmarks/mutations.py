@@ -1,17 +1,23 @@
-"""Planted bugs in the catalogue's Triton solutions. Needs a GPU.
+"""Planted bugs in the catalogue's Triton solutions.
 
-python benchmarks/mutations.py
+python benchmarks/mutations.py [TASK ...] [--sample N]
 
-A mutant that passes is run again here, outside the server, against a float64 reference. Exits with
-1 if one of those is beyond the tolerance after all.
+A mutant that passes is run again outside the server, beside the solution that it came from. Exits
+with 1 if one of those is beyond the tolerance after all. Without a GPU, only each task's small case
+is run, in Triton's interpreter, and Gluon code is left alone.
 """
 
 import argparse
+import multiprocessing
+import os
+import random
 import runpy
 import sys
 import tempfile
 from collections import Counter
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import anyio
 from harness import ROOT, call, share_out
@@ -19,24 +25,40 @@ from mcp import Client
 from mutants import Mutant, mutants_of
 
 CAUGHT = ("incorrect", "runtime_error", "timeout")
-TASKS = ("layer_norm", "matmul", "matmul_bias_gelu", "rms_norm", "softmax", "vector_add")
+TASKS = ROOT / "tasks"
 DRAWS = 3
+HAS_GPU = Path("/dev/nvidiactl").exists()
 
 
-async def find_survivors(at_once: int) -> list[tuple[str, Mutant]]:
+def needs_fp16(task: str) -> bool:
+    """Triton's interpreter cannot compute in bfloat16."""
+    return not HAS_GPU and "torch.bfloat16" in (TASKS / task / "task.py").read_text()
+
+
+def plant(task: str, sample: int | None) -> list[tuple[str, Mutant]]:
+    source = (TASKS / task / "solution.py").read_text()
+    mutants = [each for each in mutants_of(source) if HAS_GPU or not each.is_in_gluon]
+    chosen = random.Random(task).sample(mutants, min(sample or len(mutants), len(mutants)))
+    return [(task, each) for each in chosen]
+
+
+async def find_survivors(
+    planted: list[tuple[str, Mutant]], at_once: int
+) -> list[tuple[str, Mutant]]:
     survivors, tally = [], Counter[tuple[str, str]]()
 
-    async def run(client: Client, planted: tuple[str, Mutant]) -> None:
-        task, mutant = planted
-        options = {"timed": False, "timeout_s": 20}
+    async def run(client: Client, pair: tuple[str, Mutant]) -> None:
+        task, mutant = pair
+        cases = [] if HAS_GPU else (await call(client, "get_task", task=task))["cases"][1:]
+        options = {"timed": False, "timeout_s": 20 if HAS_GPU else 120, "cases": cases}
+        options["dtype"] = "fp16" if needs_fp16(task) else "task"
         verdict = await call(client, "build_and_test", task=task, kernel=mutant.source, **options)
         status = verdict["status"]
+        print(f"{status}: {task}, {mutant.change}", flush=True)
         tally[mutant.kind, "caught" if status in CAUGHT else status] += 1
         if status == "passed":
-            survivors.append(planted)
+            survivors.append(pair)
 
-    solutions = [ROOT / "tasks" / name / "solution.py" for name in TASKS]
-    planted = [(at.parent.name, each) for at in solutions for each in mutants_of(at.read_text())]
     await share_out(planted, run, at_once)
     print(f"{len(planted)} mutants")
     for (kind, outcome), count in sorted(tally.items()):
@@ -44,32 +66,69 @@ async def find_survivors(at_once: int) -> list[tuple[str, Mutant]]:
     return survivors
 
 
-def share_of_tolerance(task_name: str, source: str, file: Path) -> float:
-    """The worst error on the task's cases, where 1 is 1% of the value plus 1% of the RMS."""
+def share_of_tolerance(task_name: str, file: Path) -> float:
+    """The worst difference on the task's cases, where 1 is 1% of the value plus 1% of the RMS."""
+    os.environ["TRITON_INTERPRET"] = "0" if HAS_GPU else "1"
     import torch
 
-    task = runpy.run_path(str(ROOT / "tasks" / task_name / "task.py"))
-    file.write_text(source)
-    kernel, worst = runpy.run_path(str(file))["kernel_function"], 0.0
-    for sizes in (task["UNTIMED"] + task["CASES"]) * DRAWS:
-        with torch.device("cuda"):
-            inputs = task["make_inputs"](**sizes)
-        truth = task["reference"](*(each.double() for each in inputs))
-        allowed = 0.01 * (truth.abs() + truth.square().mean().sqrt())
-        errors = (kernel(*inputs).double() - truth).abs() / allowed
-        worst = max(worst, float(errors.nan_to_num(nan=torch.inf).max()))
+    task = runpy.run_path(str(TASKS / task_name / "task.py"))
+    files, worst = (TASKS / task_name / "solution.py", file), 0.0
+    kernels = [runpy.run_path(str(each))["kernel_function"] for each in files]
+    for seed, sizes in enumerate((task["UNTIMED"] + task["CASES"] * HAS_GPU) * DRAWS):
+        arguments = sizes | {"dtype": torch.float16} if needs_fp16(task_name) else sizes
+        sides = (results_of(each, task, arguments, seed) for each in kernels)
+        for truth, found in zip(*sides, strict=True):
+            allowed = 0.01 * (truth.abs() + truth.square().mean().sqrt())
+            errors = ((found - truth).abs() / allowed).where(found != truth, 0)
+            worst = max(worst, float(errors.nan_to_num(nan=torch.inf).max()))
     return worst
 
 
+def results_of(kernel: Any, task: dict[str, Any], sizes: dict[str, Any], seed: int) -> list[Any]:
+    """Its outputs, its inputs as it left them, and any gradients."""
+    import torch
+    from torch.utils._pytree import tree_leaves
+
+    torch.manual_seed(seed)
+    with torch.device("cuda" if HAS_GPU else "cpu"):
+        inputs = task["make_inputs"](**sizes)
+    tensors = list(filter(torch.is_tensor, tree_leaves(inputs)))
+    tracked = [
+        each.requires_grad_()
+        for each in tensors
+        if task.get("BACKWARD") and each.is_floating_point()
+    ]
+    outputs = list(filter(torch.is_tensor, tree_leaves(kernel(*inputs))))
+    incoming = list(map(torch.rand_like, outputs)) if tracked else []
+    gradients = torch.autograd.grad(outputs, tracked, incoming) if tracked else ()
+    return [each.detach().double() for each in (*outputs, *tensors, *gradients)]
+
+
+def run_again(task: str, mutant: Mutant) -> float:
+    """In a process of its own, since it may crash where the judge's padding is missing."""
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process,
+    ):
+        (file := Path(folder, "mutant.py")).write_text(mutant.source)
+        try:
+            return process.submit(share_of_tolerance, task, file).result()
+        except BrokenExecutor:
+            return float("inf")
+
+
 def main() -> None:
+    solved = sorted(each.parent.name for each in TASKS.glob("*/solution.py"))
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tasks", nargs="*", default=solved)
+    parser.add_argument("--sample", type=int, help="of each task's mutants. Default: all")
     parser.add_argument("--at-once", type=int, default=4)
-    survivors, missed = anyio.run(find_survivors, parser.parse_args().at_once), 0
-    with tempfile.TemporaryDirectory() as folder:
-        for number, (task, mutant) in enumerate(survivors):
-            share = share_of_tolerance(task, mutant.source, Path(folder, f"mutant_{number}.py"))
-            missed += share > 1
-            print(f"Passed, at {share:.2g} of the tolerance: {task}, {mutant.change}")
+    options = parser.parse_args()
+    planted = [each for task in options.tasks for each in plant(task, options.sample)]
+    survivors, missed = anyio.run(find_survivors, planted, options.at_once), 0
+    for task, mutant in survivors:
+        missed += (share := run_again(task, mutant)) > 1
+        print(f"Passed, at {share:.2g} of the tolerance: {task}, {mutant.change}", flush=True)
     print(f"{missed} of the {len(survivors)} that passed are beyond the tolerance")
     sys.exit(1 if missed else 0)
 

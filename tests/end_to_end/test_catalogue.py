@@ -1,14 +1,9 @@
-"""The built-in tasks, with their starters and solutions.
-
-The server takes seconds to compile a Triton kernel and interpret it on every trial, which would add
-up to minutes. So without a GPU it judges only the PyTorch starters, and every kernel is run once
-outside it.
-"""
+"""The built-in tasks, with their starters, solutions and libraries."""
 
 import inspect
 import math
-import os
 import runpy
+from itertools import product
 
 import pytest
 import torch
@@ -23,6 +18,10 @@ KERNELS = [(name, "starter.py") for name in CATALOGUE] + [(name, "solution.py") 
 IN_PYTORCH = [
     name for name in CATALOGUE if "triton" not in (TASKS / name / "starter.py").read_text()
 ]
+# These touch only a part of a cache.
+PAGED = ("kv_cache_append", "mla_decode_attention", "paged_decode_attention")
+# Their references multiply what a mask then hides: about half, for a triangle or a padded batch.
+MASKED = ("attention", "attention_backward", "varlen_attention", *PAGED[1:])
 
 
 def load(name, file="task.py"):
@@ -43,8 +42,18 @@ def cast(values, dtype):
     )
 
 
+def awkward_inputs(task, dtype):
+    (case,) = task["UNTIMED"]
+    if "dtype" in inspect.signature(task["make_inputs"]).parameters:
+        return task["make_inputs"](**case, dtype=dtype)
+    return cast(task["make_inputs"](**case), dtype)
+
+
 def test_the_catalogue_lists_a_large_and_an_awkward_case_for_each_task(server):
-    tasks = server.call("list_tasks")["tasks"]
+    tasks, offset = [], 0
+    while offset is not None:
+        page = server.call("list_tasks", offset=offset)
+        tasks, offset = tasks + page["tasks"], page["next_offset"]
     assert [task["name"] for task in tasks] == CATALOGUE
     assert all(0 < len(task["description"]) < 90 and len(task["cases"]) == 2 for task in tasks)
 
@@ -69,9 +78,12 @@ def test_declarations_name_the_references_arguments(name):
 def test_declared_bytes_are_those_of_the_inputs_and_outputs(name, dtype):
     task = load(name)
     (case,) = task["UNTIMED"]
-    inputs = cast(task["make_inputs"](**case), dtype)
-    size_bytes = sum(each.nbytes for each in tensors_in(inputs, task["reference"](*inputs)))
-    assert task["bytes_moved"](**case, dtype=dtype) == size_bytes
+    inputs = awkward_inputs(task, dtype)
+    named = dict(zip(inspect.signature(task["reference"]).parameters, inputs, strict=True))
+    updated = [named[each] for each in task.get("INPLACE", [])]
+    touched = tensors_in(inputs, task["reference"](*inputs), updated)
+    share = task["bytes_moved"](**case, dtype=dtype) / sum(each.nbytes for each in touched)
+    assert 0.1 < share < 1 if name in PAGED else share == 1
 
 
 @pytest.mark.parametrize("name", CATALOGUE)
@@ -85,10 +97,11 @@ def test_declared_operations_are_those_of_the_products_or_a_few_for_each_element
     ):
         task["reference"](*inputs)
     declared, counted = task["flops"](**case), counter.get_total_flops()
-    if counted:
-        unmasked = 0.5 if name == "attention" else 1
-        assert math.isclose(declared, counted * unmasked, rel_tol=0.01)
-    else:
+    if name in MASKED or name == "gated_delta_rule":  # whose chunks take more than its recurrence
+        assert 0.1 < declared / counted < 0.51
+    elif counted:
+        assert math.isclose(declared, counted, rel_tol=0.01)
+    elif name != "kv_cache_append":  # which only copies
         assert 1 <= declared / inputs[0].numel() <= 10
 
 
@@ -110,7 +123,8 @@ def test_top_k_takes_any_order_of_ties_but_no_wrong_index(server, indices, statu
 @pytest.mark.parametrize("name", IN_PYTORCH)
 def test_each_pytorch_starter_passes_with_no_doubt_about_its_task(server, name):
     verdict = server.check(name, TASKS / name / "starter.py", cases=[awkward_case(server, name)])
-    assert codes(expect(verdict, "passed")) <= {"no_gpu", "no_custom_kernel"}
+    expected = {"no_gpu", "no_custom_kernel", *["random_reference"] * ("output_cdf" in load(name))}
+    assert codes(expect(verdict, "passed")) <= expected
 
 
 @pytest.mark.gpu
@@ -127,32 +141,22 @@ def test_each_solution_is_right_in_every_dtype(server, name, dtype):
     expect(server.check(name, TASKS / name / "solution.py", dtype=dtype, cases=cases), "passed")
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", CATALOGUE)
+def test_each_library_that_is_installed_gives_the_references_result(server, name):
+    result = server.finish("benchmark", task=name, baselines=["library"], samples=10)
+    tried = expect(result, "passed").get("libraries", [])
+    assert {each["status"] for each in tried} <= {"passed", "unavailable"}, tried
+
+
 @pytest.mark.slow
 @pytest.mark.skipif(torch.cuda.is_available(), reason="the GPU tests check more")
-def test_each_starter_and_solution_is_right_in_the_interpreter(python):
-    # Triton chooses its interpreter when it is imported, so this needs a process of its own.
-    path = os.pathsep.join(filter(None, [str(ROOT / "tests"), os.getenv("PYTHONPATH")]))
-    finished = python(__file__, TRITON_INTERPRET="1", OMP_NUM_THREADS="1", PYTHONPATH=path)
-    assert finished.returncode == 0, finished.stdout + finished.stderr
-
-
-def check_against_float64(name, file):
-    task = load(name)
-    inputs = task["make_inputs"](**task["UNTIMED"][0])
-    actual, expected = load(name, file)["kernel_function"](*inputs), task["reference"](*inputs)
-    if "check" in task:
-        task["check"](actual, expected, *inputs)
-        return
-    precise = task["reference"](*cast(inputs, torch.float64))
-    for got, wanted, truth in zip(*map(tensors_in, (actual, expected, precise)), strict=True):
-        assert got.dtype == wanted.dtype
-        share = 1e-2 if got.dtype == torch.float16 else 1e-4
-        rms = truth.square().mean().sqrt().item()
-        torch.testing.assert_close(got.double(), truth, rtol=share, atol=share * rms)
-
-
-if __name__ == "__main__":
-    torch.manual_seed(0)
-    for name, file in KERNELS:
-        print(name, file, flush=True)  # so that the last line names a kernel that fails
-        check_against_float64(name, file)
+@pytest.mark.parametrize(
+    ("name", "file"), [each for each in KERNELS if each not in product(IN_PYTORCH, ["starter.py"])]
+)
+def test_each_triton_kernel_is_right_in_the_interpreter(server, name, file):
+    dtype = "fp16" if "torch.bfloat16" in (TASKS / name / "task.py").read_text() else "task"
+    verdict = server.check(
+        name, TASKS / name / file, dtype=dtype, cases=[awkward_case(server, name)]
+    )
+    assert expect(verdict, "passed")["executed_on"] == "interpreter"
