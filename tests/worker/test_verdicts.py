@@ -86,6 +86,12 @@ def test_a_tolerance_that_passes_anything_is_named(server):
     assert "weak_task" in codes(expect(as_published, "passed"))
 
 
+def test_an_exact_tolerance_is_spared_the_decoys(server):
+    task = "TOLERANCE = {'rtol': 0, 'atol': 0}\n" + DOUBLE
+    assert "decoys" not in server.log(expect(server.check(task, RIGHT), "passed")["run_id"])
+    expect(server.check(task, function("return x * 2.000001")), "incorrect")
+
+
 @pytest.mark.slow
 def test_weights_that_saturate_the_output_are_drawn_again(server):
     layers = "self.bias = nn.Parameter(torch.randn(()))"

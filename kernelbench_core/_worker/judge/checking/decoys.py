@@ -19,6 +19,7 @@ from .task_check import objection_to
 _MAX_KEPT_BYTES = 256 << 20
 _MAX_GUARD_RTOL = 0.25
 _MAX_ROWS_WEIGHED = 64
+_EXACT = Rule("allclose", rtol=0, atol=0)  # which accepts none
 
 
 class Decoys:
@@ -30,6 +31,8 @@ class Decoys:
     def try_on(self, trial: Trial) -> None:
         criteria, context = trial.criteria, trial.context
         if not (criteria.is_declared and criteria.may_be_absolute) or self._earlier == {}:
+            return
+        if criteria.rule == _EXACT and not criteria.check:
             return
         answers = trial.answer.outputs if criteria.check else trial.answer.everything
         step = f"{trial.name}: decoys"
