@@ -154,7 +154,9 @@ def attend_on_hopper(
     """As `attend`. Two tiles take turns in shared memory, and the copies run on across sequences."""
     WARPS: gl.constexpr = gl.num_warps()
     IN_EACH_WARP: gl.constexpr = gl.BlockedLayout([(BATCH + 31) // 32], [32], [WARPS], [0])
-    SCORES: gl.constexpr = gl.NVMMADistributedLayout([3, 0], [4, WARPS // 4], [16, HEADS * 4 // WARPS, 16])
+    SCORES: gl.constexpr = gl.NVMMADistributedLayout(
+        [3, 0], [4, WARPS // 4], [16, HEADS * 4 // WARPS, 16]
+    )
     MIXED: gl.constexpr = gl.NVMMADistributedLayout([3, 0], [WARPS, 1], [16, HEADS, 16])
     dtype: gl.constexpr = latent_blocks.dtype
     WEIGHTS: gl.constexpr = gl.NVMMASharedLayout.get_default_for([TILE, HEADS], dtype)
@@ -183,7 +185,14 @@ def attend_on_hopper(
 
     first_sequence = gl.sum((ends <= low).to(gl.int32))
     for sequence in range(first_sequence, gl.sum((starts < high).to(gl.int32))):
-        fetch((q_latent_blocks, q_rope_blocks), sequence, first_head, arrived.index(2), q_latent, q_rope)
+        fetch(
+            (q_latent_blocks, q_rope_blocks),
+            sequence,
+            first_head,
+            arrived.index(2),
+            q_latent,
+            q_rope,
+        )
         start = gl.sum(gl.where(each == sequence, starts, 0))
         length = gl.sum(gl.where(each == sequence, lengths, 0))
         mixed = gl.zeros([WIDTH, HEADS], gl.float32, MIXED)
@@ -196,10 +205,16 @@ def attend_on_hopper(
             latent, rope = latents.index(turn), ropes.index(turn)
             mbarrier.wait(arrived.index(turn), (tile - low) >> 1 & 1)
             scores = gl.zeros([TILE, HEADS], gl.float32, SCORES)
-            scores = hopper.warpgroup_mma(matrix(rope), matrix(q_rope).permute([1, 0]), scores, is_async=True)
-            scores = hopper.warpgroup_mma(matrix(latent), matrix(q_latent).permute([1, 0]), scores, is_async=True)
+            scores = hopper.warpgroup_mma(
+                matrix(rope), matrix(q_rope).permute([1, 0]), scores, is_async=True
+            )
+            scores = hopper.warpgroup_mma(
+                matrix(latent), matrix(q_latent).permute([1, 0]), scores, is_async=True
+            )
             scores = hopper.warpgroup_mma_wait(deps=[scores])
-            is_new = gl.arange(0, TILE, gl.SliceLayout(1, SCORES)) >= (tile + 1 - start) * TILE - length
+            is_new = (
+                gl.arange(0, TILE, gl.SliceLayout(1, SCORES)) >= (tile + 1 - start) * TILE - length
+            )
             scores = gl.where(is_new[:, None], scores * scale, -float("inf"))
             raised = gl.maximum(largest, gl.max(scores, axis=0))
             weights, fade = gl.exp2(scores - raised[None, :]), gl.exp2(largest - raised)

@@ -17,7 +17,9 @@ def drawn(name):
 
 
 def rows_of(cache, pages, length):
-    return torch.stack([cache[pages[t // cache.shape[1]], t % cache.shape[1]] for t in range(length)])
+    return torch.stack(
+        [cache[pages[t // cache.shape[1]], t % cache.shape[1]] for t in range(length)]
+    )
 
 
 def verdict_on_starter(server, name, old, new):
@@ -110,7 +112,11 @@ def test_a_usual_bug_is_incorrect(server, name, old, new):
         slow_case(MLA, "(weights @", "(weights.to(q.dtype).float() @"),
         slow_case(QUANT, "blocks / scales[..., None]", "blocks * (1 / scales[..., None])"),
         (QUANT, "torch.rms_norm(total,", "torch.rms_norm(residual.float(),"),
-        slow_case(QUANT, "1e-6).to(x.dtype)\n    blocks = normalised.float()", "1e-6)\n    wide, normalised = normalised, normalised.to(x.dtype)\n    blocks = wide"),
+        slow_case(
+            QUANT,
+            "1e-6).to(x.dtype)\n    blocks = normalised.float()",
+            "1e-6)\n    wide, normalised = normalised, normalised.to(x.dtype)\n    blocks = wide",
+        ),
     ],
 )
 def test_rounding_elsewhere_passes(server, name, old, new):
