@@ -11,7 +11,7 @@ import torch
 CASES = [
     {"tokens": 8192, "batch": 32, "past": 1024, "kv_heads": 8, "head_dim": 128, "page_size": 16}
 ]
-UNTIMED = [{"tokens": 53, "batch": 5, "past": 30, "kv_heads": 3, "head_dim": 40, "page_size": 12}]
+UNTIMED = [{"tokens": 53, "batch": 5, "past": 30, "kv_heads": 3, "head_dim": 64, "page_size": 12}]
 INPLACE = ["k_cache", "v_cache"]
 CONSTANT = ["table", "sequences", "positions"]  # every layer of a step has the same
 TOLERANCE = {"rtol": 0, "atol": 0}  # a copy does not round

@@ -3,8 +3,8 @@
 The tiles of all sequences are laid end to end and cut into one share for each program, so the
 programs end together however uneven the lengths. A second kernel merges each sequence's pieces.
 
-Both products are transposed. Their long sides, the tokens and the latent values, then fill the 64
-rows that Hopper's matrix instruction has, and the few heads are its columns.
+A tile of DeepSeek's rows takes a third of Hopper's shared memory, and Triton's own pipeline needs
+three to keep one arriving. So for those there is a kernel in Gluon, which manages with two.
 """
 
 import math
@@ -17,15 +17,17 @@ from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia import hopper
 from triton.experimental.gluon.language.nvidia.hopper import mbarrier, tma
 from triton.experimental.gluon.nvidia.hopper import TensorDescriptor
+from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 
-MAX_HEADS = 16
-MAX_HEADS_ON_HOPPER = 64
-HOPPER_WARPS = 4
-TILE_BYTES = 32768  # of latent values
-PROGRAMS_PER_SM = 2
-NUM_WARPS = 4
-NUM_STAGES = 3
-PIECES_PER_STEP = 4
+HOPPER_TILE = 64
+HOPPER_MAX_HEADS = 64
+HOPPER_WARPS_FOR_16_HEADS = 4
+PLAIN_HEADS = 16
+PLAIN_TILE_BYTES = 32768  # of latent values
+PLAIN_PROGRAMS_PER_SM = 2
+PLAIN_LAUNCH = {"num_warps": 4, "num_stages": 3}
+MAX_PIECES_PER_STEP = 32
+MERGED_VALUES_PER_WARP = 2048
 
 
 @triton.jit
@@ -69,18 +71,19 @@ def attend(
     low, high = share * size, (share + 1) * size
     is_head = heads < head_count
 
+    start = pick(starts, tl.sum(ends <= low))
     for sequence in range(tl.sum(ends <= low), tl.minimum(tl.sum(starts < high), batch)):
-        start = pick(starts, sequence)
-        first = tl.maximum(low - start, 0) * TILE
-        last = tl.minimum((high - start) * TILE, tl.load(lengths_ptr + sequence * lengths_stride))
+        length = tl.load(lengths_ptr + sequence * lengths_stride)
+        first, last = tl.maximum(low - start, 0) * TILE, tl.minimum((high - start) * TILE, length)
+        start += tl.cdiv(length, TILE)
         q_rows = q_ptr + sequence * q_strides[0] + heads * q_strides[1]
         q_latent = load_part(q_rows, is_head, q_strides[2], 0, LATENT_DIM)
         q_rope = load_part(q_rows, is_head, q_strides[2], LATENT_DIM, ROPE_DIM)
         own_table = table_ptr + sequence * table_strides[0]
 
-        mixed = tl.zeros((WIDTH, HEADS), tl.float32)
+        mixed = tl.zeros((HEADS, WIDTH), tl.float32)
         largest = tl.full((HEADS,), -float("inf"), tl.float32)
-        totals = tl.zeros((TILE, HEADS), tl.float32)  # summed last, since that crosses warps
+        totals = tl.zeros((HEADS, TILE), tl.float32)  # summed last, since that crosses warps
         pages = pages_of(own_table, table_strides[1], first, last, PAGE_SIZE, TILE)
         for at in range(first, last, TILE):
             tokens = at + tl.arange(0, TILE)
@@ -89,41 +92,44 @@ def attend(
             latent = load_part(rows, inside, cache_strides[2], 0, LATENT_DIM)
             rope = load_part(rows, inside, cache_strides[2], LATENT_DIM, ROPE_DIM)
             pages = pages_of(own_table, table_strides[1], at + TILE, last, PAGE_SIZE, TILE)
-            scores = tl.dot(rope, q_rope.T, input_precision="ieee")  # float32 defaults to TF32
-            scores = tl.dot(latent, q_latent.T, scores, input_precision="ieee")
-            scores = tl.where(inside[:, None], scores * scale, -float("inf"))
-            raised = tl.maximum(largest, tl.max(scores, axis=0))
-            weights, fade = tl.exp2(scores - raised), tl.exp2(largest - raised)
+            scores = tl.dot(q_rope, rope.T, input_precision="ieee")  # float32 defaults to TF32
+            scores = tl.dot(q_latent, latent.T, scores, input_precision="ieee")
+            scores = tl.where(inside[None, :], scores * scale, -float("inf"))
+            raised = tl.maximum(largest, tl.max(scores, axis=1))
+            weights, fade = tl.exp2(scores - raised[:, None]), tl.exp2(largest - raised)[:, None]
             largest, totals = raised, totals * fade + weights
-            mixed = tl.dot(latent.T, weights.to(latent.dtype), mixed * fade, input_precision="ieee")
+            mixed = tl.dot(weights.to(latent.dtype), latent, mixed * fade, input_precision="ieee")
 
         # From each piece to the next, the share or the sequence goes up, so their sum names it.
-        piece, total = (share + sequence) * head_count + heads, tl.sum(totals, axis=0)
+        piece, total = (share + sequence) * head_count + heads, tl.sum(totals, axis=1)
         tl.store(log_totals_ptr + piece, largest + tl.log2(total), mask=is_head)
-        dims = tl.arange(0, WIDTH)[:, None]
-        tl.store(pieces_ptr + piece * WIDTH + dims, mixed / total, mask=is_head)
+        own = piece[:, None] * WIDTH + tl.arange(0, WIDTH)
+        tl.store(pieces_ptr + own, mixed / total[:, None], mask=is_head[:, None])
 
 
 @gluon.jit
-def fetch(descriptors, page, row, arrived, latent, rope, pred=True):
+def allocate(blocks, COUNT: gl.constexpr):
+    shape: gl.constexpr = [COUNT, 1, blocks.block_type.shape[1], blocks.block_type.shape[2]]
+    return gl.allocate_shared_memory(blocks.dtype, shape, blocks.layout)
+
+
+@gluon.jit
+def fetch(blocks, page, row, arrived, latent, rope, is_wanted=True):
     """Start copying a block of rows into shared memory. Rows outside the page arrive as zeros."""
-    size_bytes: gl.constexpr = descriptors[0].block_type.nbytes + descriptors[1].block_type.nbytes
-    mbarrier.expect(arrived, size_bytes, pred=pred)
-    tma.async_copy_global_to_shared(descriptors[0], [page, row, 0], arrived, latent, pred)
-    tma.async_copy_global_to_shared(descriptors[1], [page, row, 0], arrived, rope, pred)
+    size_bytes: gl.constexpr = blocks[0].block_type.nbytes + blocks[1].block_type.nbytes
+    mbarrier.expect(arrived, size_bytes, pred=is_wanted)
+    tma.async_copy_global_to_shared(blocks[0], [page, row, 0], arrived, latent, is_wanted)
+    tma.async_copy_global_to_shared(blocks[1], [page, row, 0], arrived, rope, is_wanted)
 
 
 @gluon.jit
-def allocate(descriptor, COUNT: gl.constexpr):
-    shape: gl.constexpr = descriptor.block_type.shape
-    return gl.allocate_shared_memory(
-        descriptor.dtype, [COUNT, 1, shape[1], shape[2]], descriptor.layout
-    )
-
-
-@gluon.jit
-def matrix(block):
+def as_rows(block):
     return block.reshape([block.shape[1], block.shape[2]])
+
+
+@gluon.jit
+def as_columns(block):
+    return as_rows(block).permute([1, 0])
 
 
 @gluon.jit
@@ -137,8 +143,7 @@ def locate(tile, high, each, lengths, starts, ends, table_ptr, table_strides, PA
 
     It then holds no unused row, whose NaNs would survive a weight of zero.
     """
-    owns = (starts <= tile) & (tile < ends)
-    at = (tile - starts) * TILE
+    owns, at = (starts <= tile) & (tile < ends), (tile - starts) * TILE
     entry = gl.sum(gl.where(owns, each * table_strides[0] + at // PAGE_SIZE * table_strides[1], 0))
     row = gl.sum(gl.where(owns, at % PAGE_SIZE + gl.minimum(lengths - at - TILE, 0), 0))
     return gl.load(table_ptr + entry, mask=tile < high).to(gl.int32), row
@@ -151,18 +156,21 @@ def attend_on_hopper(
     table_strides, lengths_stride, batch, head_count, scale, PAGE_SIZE: gl.constexpr,
     BATCH: gl.constexpr, HEADS: gl.constexpr, WIDTH: gl.constexpr, TILE: gl.constexpr,
 ):  # fmt: skip
-    """As `attend`. Two tiles take turns in shared memory, and the copies run on across sequences."""
+    """As `attend`, but two tiles take turns, and their copies run on from sequence to sequence.
+
+    Both products are transposed. The tokens, and then the latent values, fill the 64 rows of the
+    matrix instruction, and the few heads are its columns.
+    """
     WARPS: gl.constexpr = gl.num_warps()
     IN_EACH_WARP: gl.constexpr = gl.BlockedLayout([(BATCH + 31) // 32], [32], [WARPS], [0])
-    SCORES: gl.constexpr = gl.NVMMADistributedLayout(
-        [3, 0], [4, WARPS // 4], [16, HEADS * 4 // WARPS, 16]
-    )
+    ACROSS: gl.constexpr = WARPS // 4
+    SCORES: gl.constexpr = gl.NVMMADistributedLayout([3, 0], [4, ACROSS], [16, HEADS // ACROSS, 16])
     MIXED: gl.constexpr = gl.NVMMADistributedLayout([3, 0], [WARPS, 1], [16, HEADS, 16])
-    dtype: gl.constexpr = latent_blocks.dtype
-    WEIGHTS: gl.constexpr = gl.NVMMASharedLayout.get_default_for([TILE, HEADS], dtype)
+    WEIGHTS: gl.constexpr = gl.NVMMASharedLayout.get_default_for([TILE, HEADS], rope_blocks.dtype)
+    gdc_launch_dependents()
     q_latent, q_rope = allocate(q_latent_blocks, 1).index(0), allocate(q_rope_blocks, 1).index(0)
     latents, ropes = allocate(latent_blocks, 2), allocate(rope_blocks, 2)
-    shared_weights = gl.allocate_shared_memory(dtype, [TILE, HEADS], WEIGHTS)
+    shared_weights = gl.allocate_shared_memory(rope_blocks.dtype, [TILE, HEADS], WEIGHTS)
     arrived = gl.allocate_shared_memory(gl.int64, [3, 1], mbarrier.MBarrierLayout())
     for index in gl.static_range(3):  # one for each tile, and one for the queries
         mbarrier.init(arrived.index(index), count=1)
@@ -177,7 +185,7 @@ def attend_on_hopper(
     size = gl.cdiv(gl.max(ends), gl.num_programs(1))
     low, high = share * size, gl.minimum((share + 1) * size, gl.max(ends))
     places = each, lengths, starts, ends, table_ptr, table_strides
-    cache = latent_blocks, rope_blocks
+    queries, cache = (q_latent_blocks, q_rope_blocks), (latent_blocks, rope_blocks)
     for index in gl.static_range(2):
         page, row = locate(low + index, high, *places, PAGE_SIZE, TILE)
         buffers = arrived.index(index), latents.index(index), ropes.index(index)
@@ -185,45 +193,32 @@ def attend_on_hopper(
 
     first_sequence = gl.sum((ends <= low).to(gl.int32))
     for sequence in range(first_sequence, gl.sum((starts < high).to(gl.int32))):
-        fetch(
-            (q_latent_blocks, q_rope_blocks),
-            sequence,
-            first_head,
-            arrived.index(2),
-            q_latent,
-            q_rope,
-        )
+        fetch(queries, sequence, first_head, arrived.index(2), q_latent, q_rope)
         start = gl.sum(gl.where(each == sequence, starts, 0))
         length = gl.sum(gl.where(each == sequence, lengths, 0))
         mixed = gl.zeros([WIDTH, HEADS], gl.float32, MIXED)
         largest = gl.full([HEADS], -float("inf"), gl.float32, gl.SliceLayout(0, SCORES))
         totals = gl.zeros([TILE, HEADS], gl.float32, SCORES)
-        mbarrier.wait(arrived.index(2), (sequence - first_sequence) & 1)
+        mbarrier.wait(arrived.index(2), (sequence - first_sequence) % 2)
         for tile in range(gl.maximum(start, low), gl.minimum(start + gl.cdiv(length, TILE), high)):
             next_page, next_row = locate(tile + 2, high, *places, PAGE_SIZE, TILE)
-            turn = (tile - low) & 1
+            turn = (tile - low) % 2
             latent, rope = latents.index(turn), ropes.index(turn)
-            mbarrier.wait(arrived.index(turn), (tile - low) >> 1 & 1)
+            mbarrier.wait(arrived.index(turn), (tile - low) // 2 % 2)
             scores = gl.zeros([TILE, HEADS], gl.float32, SCORES)
-            scores = hopper.warpgroup_mma(
-                matrix(rope), matrix(q_rope).permute([1, 0]), scores, is_async=True
-            )
-            scores = hopper.warpgroup_mma(
-                matrix(latent), matrix(q_latent).permute([1, 0]), scores, is_async=True
-            )
-            scores = hopper.warpgroup_mma_wait(deps=[scores])
-            is_new = (
-                gl.arange(0, TILE, gl.SliceLayout(1, SCORES)) >= (tile + 1 - start) * TILE - length
-            )
+            scores = hopper.warpgroup_mma(as_rows(rope), as_columns(q_rope), scores)
+            scores = hopper.warpgroup_mma(as_rows(latent), as_columns(q_latent), scores)
+            moved_back = (tile + 1 - start) * TILE - length
+            is_new = gl.arange(0, TILE, gl.SliceLayout(1, SCORES)) >= moved_back
             scores = gl.where(is_new[:, None], scores * scale, -float("inf"))
             raised = gl.maximum(largest, gl.max(scores, axis=0))
             weights, fade = gl.exp2(scores - raised[None, :]), gl.exp2(largest - raised)
             largest, totals = raised, totals * fade[None, :] + weights
-            shared_weights.store(weights.to(dtype))
+            shared_weights.store(weights.to(shared_weights.dtype))
             mixed *= gl.convert_layout(fade, gl.SliceLayout(0, MIXED))[None, :]
             hopper.fence_async_shared()
             tl.debug_barrier()
-            mixed = hopper.warpgroup_mma(matrix(latent).permute([1, 0]), shared_weights, mixed)
+            mixed = hopper.warpgroup_mma(as_columns(latent), shared_weights, mixed)
             tl.debug_barrier()  # every warp has finished with the tile
             fetch(cache, next_page, next_row, arrived.index(turn), latent, rope, tile + 2 < high)
 
@@ -239,8 +234,8 @@ def attend_on_hopper(
 @triton.jit
 def merge(
     pieces_ptr, log_totals_ptr, lengths_ptr, out_ptr, lengths_stride, shares,
-    HEAD_DIM: tl.constexpr, BATCH: tl.constexpr, WIDTH: tl.constexpr, TILE: tl.constexpr,
-    PIECES: tl.constexpr,
+    LATENT_DIM: tl.constexpr, BATCH: tl.constexpr, WIDTH: tl.constexpr, TILE: tl.constexpr,
+    PIECES: tl.constexpr, IS_EARLY: tl.constexpr,
 ):  # fmt: skip
     sequence, head, heads = tl.program_id(0).to(tl.int64), tl.program_id(1), tl.num_programs(1)
     starts, ends, size = plan(lengths_ptr, lengths_stride, tl.num_programs(0), shares, BATCH, TILE)
@@ -248,6 +243,8 @@ def merge(
     last = tl.where(start < end, tl.cdiv(end, size), 0)
     dims = tl.arange(0, WIDTH)
     mixed, largest, total = tl.zeros((WIDTH,), tl.float32), -float("inf"), 0.0
+    if IS_EARLY:
+        gdc_wait()
     for first in range(start // size, last, PIECES):
         share = first + tl.arange(0, PIECES)
         piece, inside = (share + sequence) * heads + head, share < last
@@ -258,15 +255,14 @@ def merge(
         largest, total = raised, total * fade + tl.sum(weights)
         mixed = mixed * fade + tl.sum(weights[:, None] * pieces, axis=0)
     out = mixed / tl.maximum(total, 1.0)  # an empty sequence, as pads a CUDA graph's batch, gets 0
-    tl.store(out_ptr + (sequence * heads + head) * HEAD_DIM + dims, out, mask=dims < HEAD_DIM)
+    tl.store(out_ptr + (sequence * heads + head) * LATENT_DIM + dims, out, mask=dims < LATENT_DIM)
 
 
-def fits_hopper(q, cache, latent_dim):
-    if not q.is_cuda or torch.version.hip or torch.cuda.get_device_properties(q.device).major != 9:
-        return False
-    is_aligned = all(x.is_contiguous() and x.data_ptr() % 16 == 0 for x in (q, cache))
-    sizes = q.element_size(), latent_dim, q.shape[2] - latent_dim, cache.shape[1] % 64
-    return is_aligned and sizes == (2, 512, 64, 0)
+def fits_hopper(gpu, q, cache, latent_dim):
+    is_hopper = gpu is not None and torch.version.cuda is not None and gpu.major == 9
+    is_dense = all(each.is_contiguous() and each.data_ptr() % 16 == 0 for each in (q, cache))
+    sizes = q.element_size(), latent_dim, q.shape[2] - latent_dim, cache.shape[1] % HOPPER_TILE
+    return is_hopper and is_dense and sizes == (2, 512, 64, 0)
 
 
 def in_blocks(x, rows, latent_dim):
@@ -277,15 +273,17 @@ def in_blocks(x, rows, latent_dim):
 
 def kernel_function(q, cache, table, lengths, latent_dim, scale):
     (batch, heads, row_dim), page_size = q.shape, cache.shape[1]
-    width, block = (max(16, triton.next_power_of_2(size)) for size in (latent_dim, heads))
-    programs = torch.cuda.get_device_properties(q.device).multi_processor_count if q.is_cuda else 4
-    if on_hopper := fits_hopper(q, cache, latent_dim):
-        tile, block = 64, min(block, MAX_HEADS_ON_HOPPER)
+    gpu = torch.cuda.get_device_properties(q.device) if q.is_cuda else None
+    programs = gpu.multi_processor_count if gpu else 2
+    width = max(16, triton.next_power_of_2(latent_dim))
+    if on_hopper := fits_hopper(gpu, q, cache, latent_dim):
+        tile, block = HOPPER_TILE, min(HOPPER_MAX_HEADS, max(16, triton.next_power_of_2(heads)))
     else:
-        tile = min(64, max(16, TILE_BYTES // (width * q.element_size())))
-        block, programs = min(block, MAX_HEADS), programs * PROGRAMS_PER_SM
+        tile = min(64, max(16, PLAIN_TILE_BYTES // (width * q.element_size())))
+        block, programs = PLAIN_HEADS, programs * PLAIN_PROGRAMS_PER_SM
     blocks = triton.cdiv(heads, block)
     shares = max(1, programs // blocks)
+    step = min(MAX_PIECES_PER_STEP, triton.next_power_of_2(2 * shares // batch + 1))
     sizes = {"BATCH": triton.next_power_of_2(batch), "WIDTH": width, "TILE": tile}
     pieces = q.new_empty(shares + batch, heads, width, dtype=torch.float32)
     log_totals = q.new_empty(shares + batch, heads, dtype=torch.float32)
@@ -295,17 +293,19 @@ def kernel_function(q, cache, table, lengths, latent_dim, scale):
         attend_on_hopper[(blocks, shares)](
             *in_blocks(q, block, latent_dim), *in_blocks(cache, tile, latent_dim),
             table, lengths, pieces, log_totals, table.stride(), lengths.stride(0),
-            batch, heads, scale, page_size, HEADS=block, **sizes, num_warps=max(HOPPER_WARPS, block // 8),
+            batch, heads, scale, page_size, HEADS=block, **sizes,
+            num_warps=HOPPER_WARPS_FOR_16_HEADS if block == 16 else 8,
         )  # fmt: skip
     else:
         attend[(blocks, shares)](
             q, cache, table, lengths, pieces, log_totals,
             q.stride(), cache.stride(), table.stride(), lengths.stride(0), batch, heads, scale,
-            latent_dim, row_dim - latent_dim, page_size, HEADS=block, **sizes,
-            num_warps=NUM_WARPS, num_stages=NUM_STAGES,
+            latent_dim, row_dim - latent_dim, page_size, HEADS=block, **sizes, **PLAIN_LAUNCH,
         )  # fmt: skip
+    # On Hopper it is launched and planned while the first kernel runs.
     merge[(batch, heads)](
         pieces, log_totals, lengths, out, lengths.stride(0), shares, latent_dim, **sizes,
-        PIECES=PIECES_PER_STEP, num_warps=1,
+        PIECES=step, IS_EARLY=on_hopper, **({"launch_pdl": True} if on_hopper else {}),
+        num_warps=min(8, triton.cdiv(step * width, MERGED_VALUES_PER_WARP)),
     )  # fmt: skip
     return out

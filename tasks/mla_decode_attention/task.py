@@ -17,7 +17,7 @@ CASES = [
     {"batch": 128, "heads": 16, "length": 4096, "latent_dim": 512, "rope_dim": 64, "page_size": 64}
 ]
 UNTIMED = [
-    {"batch": 5, "heads": 19, "length": 77, "latent_dim": 48, "rope_dim": 24, "page_size": 12}
+    {"batch": 5, "heads": 19, "length": 77, "latent_dim": 512, "rope_dim": 64, "page_size": 64}
 ]
 CONSTANT = ["table", "lengths"]  # every layer of a step has the same, so a server plans once
 SCALE = 0.1352  # DeepSeek-V3's: that of a head of 192, corrected for YaRN

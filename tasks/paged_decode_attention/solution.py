@@ -9,12 +9,13 @@ import math
 import torch
 import triton
 import triton.language as tl
+from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 
-TILE_BYTES = 16384  # of keys, and as many of values
-PROGRAMS_PER_SM = 2
-NUM_WARPS = 4
+TOKENS_PER_WARP = 16
+VALUES_PER_WARP = 2048  # of the output. A group that fits one warp never waits for another
+WARPS_PER_SM = 8
 NUM_STAGES = 3
-PIECES_PER_STEP = 4
+MAX_PIECES_PER_STEP = 32
 
 
 @triton.jit
@@ -44,7 +45,10 @@ def attend(
     q_strides, k_strides, v_strides, table_strides, lengths_stride, batch, scale,
     GROUP: tl.constexpr, HEAD_DIM: tl.constexpr, PAGE_SIZE: tl.constexpr,
     BATCH: tl.constexpr, ROWS: tl.constexpr, WIDTH: tl.constexpr, TILE: tl.constexpr,
+    MERGES_EARLY: tl.constexpr,
 ):  # fmt: skip
+    if MERGES_EARLY:
+        gdc_launch_dependents()
     kv_head, share = tl.program_id(0).to(tl.int64), tl.program_id(1)
     starts, ends, size = plan(lengths_ptr, lengths_stride, batch, tl.num_programs(1), BATCH, TILE)
     low, high = share * size, (share + 1) * size
@@ -54,10 +58,11 @@ def attend(
     v_ptr += kv_head * v_strides[2] + dims * v_strides[3]
     q_ptr += heads[:, None] * q_strides[1] + dims * q_strides[2]
 
+    start = pick(starts, tl.sum(ends <= low))
     for sequence in range(tl.sum(ends <= low), tl.minimum(tl.sum(starts < high), batch)):
-        start = pick(starts, sequence)
-        first = tl.maximum(low - start, 0) * TILE
-        last = tl.minimum((high - start) * TILE, tl.load(lengths_ptr + sequence * lengths_stride))
+        length = tl.load(lengths_ptr + sequence * lengths_stride)
+        first, last = tl.maximum(low - start, 0) * TILE, tl.minimum((high - start) * TILE, length)
+        start += tl.cdiv(length, TILE)
         q = tl.load(q_ptr + sequence * q_strides[0], mask=in_group[:, None] & in_head, other=0.0)
         own_table = table_ptr + sequence * table_strides[0]
 
@@ -90,7 +95,7 @@ def attend(
 def merge(
     pieces_ptr, log_totals_ptr, lengths_ptr, out_ptr, lengths_stride, shares,
     HEAD_DIM: tl.constexpr, BATCH: tl.constexpr, WIDTH: tl.constexpr, TILE: tl.constexpr,
-    PIECES: tl.constexpr,
+    PIECES: tl.constexpr, IS_EARLY: tl.constexpr,
 ):  # fmt: skip
     sequence, head, heads = tl.program_id(0).to(tl.int64), tl.program_id(1), tl.num_programs(1)
     starts, ends, size = plan(lengths_ptr, lengths_stride, tl.num_programs(0), shares, BATCH, TILE)
@@ -98,6 +103,8 @@ def merge(
     last = tl.where(start < end, tl.cdiv(end, size), 0)
     dims = tl.arange(0, WIDTH)
     mixed, largest, total = tl.zeros((WIDTH,), tl.float32), -float("inf"), 0.0
+    if IS_EARLY:
+        gdc_wait()
     for first in range(start // size, last, PIECES):
         share = first + tl.arange(0, PIECES)
         piece, inside = (share + sequence) * heads + head, share < last
@@ -113,12 +120,19 @@ def merge(
 
 def kernel_function(q, k_cache, v_cache, table, lengths):
     (batch, heads, head_dim), (_, page_size, kv_heads, _) = q.shape, k_cache.shape
+    gpu = torch.cuda.get_device_properties(q.device) if q.is_cuda else None
+    # From Hopper on, the merge can be launched and planned while the first kernel runs.
+    is_early = bool(gpu and torch.version.cuda and gpu.major >= 9)
     group = heads // kv_heads
     rows, width = (max(16, triton.next_power_of_2(size)) for size in (group, head_dim))
-    tile = min(128, max(16, TILE_BYTES // (width * q.element_size())))
-    sizes = {"BATCH": triton.next_power_of_2(batch), "WIDTH": width, "TILE": tile}
-    sms = torch.cuda.get_device_properties(q.device).multi_processor_count if q.is_cuda else 4
-    shares = max(1, sms * PROGRAMS_PER_SM // kv_heads)
+    warps = min(4, triton.cdiv(rows * width, VALUES_PER_WARP))
+    shares = max(1, (gpu.multi_processor_count if gpu else 1) * WARPS_PER_SM // (warps * kv_heads))
+    step = min(MAX_PIECES_PER_STEP, triton.next_power_of_2(2 * shares // batch + 1))
+    sizes = {
+        "BATCH": triton.next_power_of_2(batch),
+        "WIDTH": width,
+        "TILE": warps * TOKENS_PER_WARP,
+    }
     pieces = q.new_empty(shares + batch, heads, width, dtype=torch.float32)
     log_totals = q.new_empty(shares + batch, heads, dtype=torch.float32)
     out = q.new_empty(q.shape)
@@ -126,11 +140,12 @@ def kernel_function(q, k_cache, v_cache, table, lengths):
     attend[(kv_heads, shares)](
         q, k_cache, v_cache, table, lengths, pieces, log_totals,
         q.stride(), k_cache.stride(), v_cache.stride(), table.stride(), lengths.stride(0),
-        batch, scale, group, head_dim, page_size, ROWS=rows, **sizes,
-        num_warps=NUM_WARPS, num_stages=NUM_STAGES,
+        batch, scale, group, head_dim, page_size, ROWS=rows, **sizes, MERGES_EARLY=is_early,
+        num_warps=warps, num_stages=NUM_STAGES,
     )  # fmt: skip
     merge[(batch, heads)](
         pieces, log_totals, lengths, out, lengths.stride(0), shares, head_dim, **sizes,
-        PIECES=PIECES_PER_STEP, num_warps=1,
+        PIECES=step, IS_EARLY=is_early, **({"launch_pdl": True} if is_early else {}),
+        num_warps=min(8, triton.cdiv(step * width, VALUES_PER_WARP)),
     )  # fmt: skip
     return out

@@ -13,7 +13,7 @@ import torch
 CASES = [
     {"batch": 64, "heads": 64, "kv_heads": 8, "length": 2048, "head_dim": 128, "page_size": 16}
 ]
-UNTIMED = [{"batch": 5, "heads": 6, "kv_heads": 2, "length": 77, "head_dim": 40, "page_size": 12}]
+UNTIMED = [{"batch": 5, "heads": 24, "kv_heads": 3, "length": 37, "head_dim": 128, "page_size": 16}]
 CONSTANT = ["table", "lengths"]  # every layer of a step has the same, so a server plans once
 WORKSPACE_BYTES = 128 << 20  # what FlashInfer recommends
 

@@ -9,7 +9,7 @@ import torch
 
 # DeepSeek-V3, between attention and the experts.
 CASES = [{"rows": 8192, "cols": 7168}]
-UNTIMED = [{"rows": 13, "cols": 640}]
+UNTIMED = [{"rows": 13, "cols": 768}]
 INPLACE = ["residual"]
 CONSTANT = ["weight"]
 EPS = 1e-6

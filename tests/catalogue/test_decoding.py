@@ -86,10 +86,10 @@ def test_scaled_fp8_values_give_back_the_norm_and_use_the_whole_range():
     [
         (PAGED, "[:length]", ""),
         slow_case(PAGED, "[:length]", "[: max(1, length - 1)]"),
-        slow_case(PAGED, "[:length]", "[: length - (length % page_size == 0) * 12 or 1]"),
+        slow_case(PAGED, "[:length]", "[: length - (length % page_size == 0) * 16 or 1]"),
         slow_case(PAGED, "k.permute(1, 2, 0)", "k.permute(1, 2, 0).flip(0)"),
-        (MLA, "query.float() @ rows.T", "query[:, :48].float() @ rows[:, :48].T"),
-        slow_case(MLA, "* scale", "/ 72**0.5"),
+        (MLA, "query.float() @ rows.T", "query[:, :512].float() @ rows[:, :512].T"),
+        slow_case(MLA, "* scale", "/ 576**0.5"),
         slow_case(MLA, "rows[:, :latent_dim]", "rows[:, -latent_dim:]"),
         (APPEND, "0, slots, v)", "0, slots[:-1], v[:-1])"),
         slow_case(APPEND, "table[sequences,", "table[0,"),
@@ -121,3 +121,16 @@ def test_a_usual_bug_is_incorrect(server, name, old, new):
 )
 def test_rounding_elsewhere_passes(server, name, old, new):
     expect(verdict_on_starter(server, name, old, new), "passed")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "case"),
+    [
+        (PAGED, "batch=3,heads=6,kv_heads=2,length=41,head_dim=40,page_size=12"),
+        (MLA, "batch=3,heads=3,length=41,latent_dim=48,rope_dim=24,page_size=12"),
+        (APPEND, "tokens=9,batch=2,past=30,kv_heads=3,head_dim=350,page_size=1"),
+    ],
+)
+def test_solutions_take_sizes_that_no_model_has(server, name, case):
+    expect(server.check(name, TASKS / name / "solution.py", cases=[case], dtype="fp16"), "passed")
