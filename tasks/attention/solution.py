@@ -24,13 +24,17 @@ KEY_SLOTS = 2
 VALUE_SLOTS = 3
 PINGPONG = 0
 Q_IN_REGISTERS = 1
-HEADS_AT_ONCE = 128
+PAIRED = 1
 ROWS = gl.constexpr(64)  # of a warpgroup's products
 TILE = gl.constexpr(128)  # queries of two warpgroups, and keys of a step
 
 # QUERIES must be a multiple of KEYS, so that a tile of keys starts where the diagonal does.
 LAUNCH_16_BIT = {"QUERIES": 64, "KEYS": 64, "num_warps": 4, "num_stages": 3}
 LAUNCH_WIDE = {"QUERIES": 32, "KEYS": 32, "num_warps": 4, "num_stages": 1}
+
+# Triton 3.6 has only the long names, and 3.9 only the short ones.
+async_load = getattr(tma, "async_load", None) or tma.async_copy_global_to_shared
+async_store = getattr(tma, "async_store", None) or tma.async_copy_shared_to_global
 
 
 @gluon.jit
@@ -51,7 +55,7 @@ def fill(ring, n, source, corner):
     slot, lap = n % tiles.shape[0], n // tiles.shape[0]
     mbarrier.wait(empty.index(slot), (lap + 1) & 1)  # the lap before the first counts as done
     mbarrier.expect(full.index(slot), source.block_type.nbytes)
-    tma.async_copy_global_to_shared(source, corner, full.index(slot), tiles.index(slot))
+    async_load(source, corner, full.index(slot), tiles.index(slot))
 
 
 @gluon.jit
@@ -69,21 +73,25 @@ def release(ring, n):
 
 
 @gluon.jit
-def dealt(turn):
-    """This program's item in each turn. Dealing back and forth evens out their falling costs."""
+def dealt(turn, PAIRED: gl.constexpr):
     programs, own = gl.num_programs(0), gl.program_id(0)
-    return turn * programs + gl.where(turn % 2 == 0, own, programs - 1 - own)
+    if PAIRED:
+        item = 2 * (turn // 2 * programs + own) + turn % 2
+    else:
+        item = turn * programs + gl.where(turn % 2 == 0, own, programs - 1 - own)
+    return item
 
 
 @gluon.jit
-def locate(item, work):
-    """Late queries see the most keys, so they go first."""
-    batch, heads, length, at_once = work
-    tiles = gl.cdiv(length, TILE)
-    first = item // (at_once * tiles) * at_once
-    item, at_once = item - first * tiles, gl.minimum(at_once, batch * heads - first)
-    head = first + item % at_once
-    return head // heads, head % heads, tiles - 1 - item // at_once
+def locate(turn, work, PAIRED: gl.constexpr):
+    batch, heads, length = work
+    item, tiles = dealt(turn, PAIRED), gl.cdiv(length, TILE)
+    if PAIRED:
+        head, place = item // tiles, item % tiles
+        tile = gl.where(place % 2 == 0, tiles - 1 - place // 2, place // 2)
+    else:
+        head, tile = item % (batch * heads), tiles - 1 - item // (batch * heads)
+    return head // heads, head % heads, tile
 
 
 @gluon.jit
@@ -98,12 +106,12 @@ def nowhere(work):
 
 
 @gluon.jit
-def load_tiles(q, k, v, rings, work, turns, group_size):
+def load_tiles(q, k, v, rings, work, turns, group_size, PAIRED: gl.constexpr):
     queries, keys, values = rings
     fill(values, 0, v, nowhere(work))  # values lag a step behind, so the first step mixes zeros
     step = 0
     for turn in range(turns):
-        sample, head, tile = locate(dealt(turn), work)
+        sample, head, tile = locate(turn, work, PAIRED)
         for half in gl.static_range(2):
             fill(queries, 2 * turn + half, q, corner_of(sample, head, tile * TILE + half * ROWS))
         for back in range(tile + 1):
@@ -180,7 +188,7 @@ def store_tile(target, corner, staged, tile):
     tma.store_wait(0)
     staged.reshape(tile.shape).store(tile.to(staged.dtype))
     fence_async_shared()
-    tma.async_copy_shared_to_global(target, corner, staged)
+    async_store(target, corner, staged)
 
 
 @gluon.jit
@@ -193,9 +201,10 @@ def attend_tiles(
     baton,
     PINGPONG: gl.constexpr,
     Q_IN_REGISTERS: gl.constexpr,
+    PAIRED: gl.constexpr,
     HALF: gl.constexpr,
 ):
-    """A tile's last values are mixed in the next tile's first step, so the pipeline never drains."""
+    """A tile's last values are mixed in the next tile's first step, so that nothing drains."""
     queries, _, values = rings
     WIDTH: gl.constexpr = out.block_shape[-1]
     layout: gl.constexpr = product_layout(TILE)
@@ -205,7 +214,7 @@ def attend_tiles(
     total = gl.zeros([ROWS], gl.float32, gl.SliceLayout(1, layout))
     step, corner = 0, nowhere(work)
     for turn in range(turns):
-        sample, head, tile = locate(dealt(turn), work)
+        sample, head, tile = locate(turn, work, PAIRED)
         q = take(queries, 2 * turn + HALF)
         if Q_IN_REGISTERS:
             q = q.load(gl.DotOperandLayout(0, layout, 2))
@@ -239,10 +248,11 @@ def attend_tiles(
     tma.store_wait(0)
 
 
-@gluon.jit(do_not_specialize=["batch", "heads", "length", "at_once", "group_size"])
+@gluon.jit(do_not_specialize=["batch", "heads", "length", "group_size"])
 def hopper_attention(
-    q, k, v, out, batch, heads, length, at_once, group_size, scale,
-    KEY_SLOTS: gl.constexpr, VALUE_SLOTS: gl.constexpr, PINGPONG: gl.constexpr, Q_IN_REGISTERS: gl.constexpr,
+    q, k, v, out, batch, heads, length, group_size, scale,
+    KEY_SLOTS: gl.constexpr, VALUE_SLOTS: gl.constexpr,
+    PINGPONG: gl.constexpr, Q_IN_REGISTERS: gl.constexpr, PAIRED: gl.constexpr,
 ):  # fmt: skip
     rings = (
         make_ring(q, 2 if Q_IN_REGISTERS or VALUE_SLOTS + KEY_SLOTS > 4 else 4, 1),
@@ -252,20 +262,42 @@ def hopper_attention(
     baton = gl.allocate_shared_memory(gl.int64, [2, 1], mbarrier.MBarrierLayout())
     for half in gl.static_range(2):
         mbarrier.init(baton.index(half), count=1)
-    work, items = (batch, heads, length, at_once), batch * heads * gl.cdiv(length, TILE)
-    turns = items // gl.num_programs(0)
-    turns += dealt(turns) < items
+    work, items = (batch, heads, length), batch * heads * gl.cdiv(length, TILE)
+    turns = items // (2 * gl.num_programs(0)) * 2
+    turns += (dealt(turns, PAIRED) < items).to(gl.int32) + (dealt(turns + 1, PAIRED) < items)
     gl.warp_specialize(
         [
             (
                 attend_tiles,
-                (out, rings, work, turns, scale, baton, PINGPONG, Q_IN_REGISTERS, gl.constexpr(0)),
+                (
+                    out,
+                    rings,
+                    work,
+                    turns,
+                    scale,
+                    baton,
+                    PINGPONG,
+                    Q_IN_REGISTERS,
+                    PAIRED,
+                    gl.constexpr(0),
+                ),
             ),
             (
                 attend_tiles,
-                (out, rings, work, turns, scale, baton, PINGPONG, Q_IN_REGISTERS, gl.constexpr(1)),
+                (
+                    out,
+                    rings,
+                    work,
+                    turns,
+                    scale,
+                    baton,
+                    PINGPONG,
+                    Q_IN_REGISTERS,
+                    PAIRED,
+                    gl.constexpr(1),
+                ),
             ),
-            (load_tiles, (q, k, v, rings, work, turns, group_size)),
+            (load_tiles, (q, k, v, rings, work, turns, group_size, PAIRED)),
         ],
         worker_num_warps=[4, 1],
         worker_num_regs=[240, 24],
@@ -324,6 +356,15 @@ def attention(
     tl.store(out_ptr + own, mixed / total[:, None], mask=inside)
 
 
+def hopper_sms(q):
+    """How many SMs the Gluon code has, or 0 where it cannot take `q`."""
+    if not (q.is_cuda and torch.version.cuda and q.numel() and q.itemsize == 2):
+        return 0
+    gpu, head_dim = torch.cuda.get_device_properties(q.device), q.shape[-1]
+    fits = gpu.major == 9 and head_dim <= 128 and head_dim % 8 == 0
+    return gpu.multi_processor_count if fits else 0
+
+
 def describe(x, rows, width):
     *strides, last = x.stride()
     if last != 1 or x.data_ptr() % 16 or any(each % 8 for each in strides):
@@ -337,17 +378,15 @@ def kernel_function(q, k, v):
     out, group_size = q.new_empty(q.shape), heads // k.shape[1]
     width = max(16, triton.next_power_of_2(head_dim))
     scale = math.log2(math.e) / math.sqrt(head_dim)  # the GPU's own exponential is to base 2
-    narrow = q.itemsize == 2 and width <= 128
-    gpu = torch.cuda.get_device_properties(q.device) if q.is_cuda and torch.version.cuda else None
-    if gpu and gpu.major == 9 and narrow and head_dim % 8 == 0 and q.numel():
+    if sms := hopper_sms(q):
         width = max(64, width)
-        hopper_attention[(gpu.multi_processor_count,)](
+        hopper_attention[(sms,)](
             describe(q, ROWS, width), describe(k, TILE, width), describe(v, TILE, width),
-            describe(out, ROWS, width), batch, heads, length, HEADS_AT_ONCE, group_size, scale,
-            KEY_SLOTS, VALUE_SLOTS, PINGPONG, Q_IN_REGISTERS,
+            describe(out, ROWS, width), batch, heads, length, group_size, scale,
+            KEY_SLOTS, VALUE_SLOTS, PINGPONG, Q_IN_REGISTERS, PAIRED,
         )  # fmt: skip
         return out
-    launch = LAUNCH_16_BIT if narrow else LAUNCH_WIDE
+    launch = LAUNCH_16_BIT if q.itemsize == 2 and width <= 128 else LAUNCH_WIDE
     tiles = triton.cdiv(length, launch["QUERIES"])
     q, k, v = (each.contiguous() for each in (q, k, v))
     attention[(batch * heads * tiles,)](

@@ -1,4 +1,13 @@
-"""Attention's backward pass in two launches, with no atomics."""
+"""Attention's backward pass in two launches, with no atomics, so every run gives the same bits.
+
+In the first, a tile of queries walks its keys, and saves each row's `delta`: the dot product of
+`out` and its gradient. In the second, a tile of keys walks the queries of all heads that share it.
+Both make the weights again from `lse`. That is seven products for five, but nothing is zeroed,
+summed in memory or converted afterwards.
+
+On Hopper, one Gluon program on each SM takes tile after tile. A warp loads through TMA, and two
+warpgroups each hold half of the tile. The plain Triton kernels take everything else.
+"""
 
 import math
 
@@ -20,20 +29,37 @@ QUERY_PASS_SLOTS = 3
 KEY_PASS_SLOTS = 3
 LAUNCH_16_BIT = {"TILE": 64, "num_warps": 4, "num_stages": 2}
 LAUNCH_WIDE = {"TILE": 32, "num_warps": 8, "num_stages": 1}
-IN_REGISTERS = 1
+PINGPONG = 0
+PAIRED = 1
 EARLY = 1
-ROWS = gl.constexpr(64)
-LOG2_E = gl.constexpr(math.log2(math.e))
+ROWS = gl.constexpr(64)  # of a warpgroup's products, and of a step
+LOG2_E = gl.constexpr(math.log2(math.e))  # the GPU's own exponential is to base 2
+
+# Triton 3.6 has only the long names, and 3.9 only the short ones.
+async_load = getattr(tma, "async_load", None) or tma.async_copy_global_to_shared
+async_store = getattr(tma, "async_store", None) or tma.async_copy_shared_to_global
 
 
 @gluon.constexpr_function
 def product_layout(cols):
+    """How a warpgroup's registers hold a product."""
     return gl.NVMMADistributedLayout([3, 0], [4, 1], [16, cols, 16])
+
+
+@gluon.constexpr_function
+def total(sizes):
+    return sum(sizes)
+
+
+@gluon.constexpr_function
+def tile_shape(ring_shape):
+    return list(ring_shape)[3:]  # after the slot, the sample and the head
 
 
 @gluon.jit
 def make_ring(sources, SLOTS: gl.constexpr, READERS: gl.constexpr):
-    tiles = [gl.allocate_shared_memory(x.dtype, [SLOTS] + x.block_shape, x.layout) for x in sources]
+    """Shared memory through which tiles of `sources` pass. The nth go into slot n % SLOTS."""
+    tiles = [gl.allocate_shared_memory(x.dtype, [SLOTS] + x.block_shape, x.layout) for x in sources]  # noqa: RUF005
     full = gl.allocate_shared_memory(gl.int64, [SLOTS, 1], mbarrier.MBarrierLayout())
     empty = gl.allocate_shared_memory(gl.int64, [SLOTS, 1], mbarrier.MBarrierLayout())
     for slot in gl.static_range(SLOTS):
@@ -42,29 +68,19 @@ def make_ring(sources, SLOTS: gl.constexpr, READERS: gl.constexpr):
     return tiles, full, empty
 
 
-@gluon.constexpr_function
-def total(sizes):
-    return sum(sizes)
-
-
 @gluon.jit
 def fill(ring, n, sources, corner):
     tiles, full, empty = ring
     slot, lap = n % full.shape[0], n // full.shape[0]
-    mbarrier.wait(empty.index(slot), lap & 1 ^ 1)
+    mbarrier.wait(empty.index(slot), (lap + 1) & 1)  # the lap before the first counts as done
     mbarrier.expect(full.index(slot), total([x.block_type.nbytes for x in sources]))
     for i in gl.static_range(len(sources)):
-        tma.async_copy_global_to_shared(
+        async_load(
             sources[i],
             corner[: len(sources[i].block_shape)],
             full.index(slot),
             tiles[i].index(slot),
         )
-
-
-@gluon.constexpr_function
-def tile_shape(shape):
-    return list(shape)[3:]
 
 
 @gluon.jit
@@ -82,69 +98,64 @@ def release(ring, n):
 
 
 @gluon.jit
-def dealt(turn):
+def dealt(turn, PAIRED: gl.constexpr):
     programs, own = gl.num_programs(0), gl.program_id(0)
-    return turn * programs + gl.where(turn % 2 == 0, own, programs - 1 - own)
+    if PAIRED:
+        item = 2 * (turn // 2 * programs + own) + turn % 2
+    else:
+        item = turn * programs + gl.where(turn % 2 == 0, own, programs - 1 - own)
+    return item
 
 
 @gluon.jit
-def locate(item, own, FOR_KEYS: gl.constexpr):
+def locate(turn, own, FOR_KEYS: gl.constexpr, PAIRED: gl.constexpr):
+    """A turn's sample, head and first row, and its steps from the diagonal outwards."""
     batch, heads, length = own.shape[:3]
-    tiles = gl.cdiv(length, 2 * ROWS)
-    rank, head = item // (batch * heads), item % (batch * heads)
-    return (
-        head // heads,
-        head % heads,
-        (rank if FOR_KEYS else tiles - 1 - rank) * 2 * ROWS,
-        2 * (tiles - rank),
-    )
+    item, tiles = dealt(turn, PAIRED), gl.cdiv(length, 2 * ROWS)
+    if PAIRED:
+        head, place = item // tiles, item % tiles
+        rank = gl.where(place % 2 == 0, place // 2, tiles - 1 - place // 2)
+    else:
+        head, rank = item % (batch * heads), item // (batch * heads)
+    first = (rank if FOR_KEYS else tiles - 1 - rank) * 2 * ROWS
+    return head // heads, head % heads, first, 2 * (tiles - rank)
 
 
 @gluon.jit
-def load_tiles(own, others, rings, turns, group_size, FOR_KEYS: gl.constexpr):
+def load_tiles(own, others, rings, turns, group_size, FOR_KEYS: gl.constexpr, PAIRED: gl.constexpr):
     step = 0
     for turn in range(turns):
-        sample, head, first, steps = locate(dealt(turn), own[0], FOR_KEYS)
+        sample, head, first, steps = locate(turn, own[0], FOR_KEYS, PAIRED)
         for half in gl.static_range(2):
             fill(rings[0], 2 * turn + half, own, (sample, head, first + half * ROWS, 0))
         for member in range(group_size if FOR_KEYS else 1):
+            other = head * group_size + member if FOR_KEYS else head // group_size
             for i in range(steps):
-                if FOR_KEYS:
-                    fill(
-                        rings[1],
-                        step,
-                        others,
-                        (sample, head * group_size + member, first + i * ROWS, 0),
-                    )
-                else:
-                    fill(
-                        rings[1],
-                        step,
-                        others,
-                        (sample, head // group_size, first + (1 - i) * ROWS, 0),
-                    )
+                row = first + (i if FOR_KEYS else 1 - i) * ROWS
+                fill(rings[1], step, others, (sample, other, row, 0))
                 step += 1
 
 
 @gluon.jit
-def as_operand(x, product, dtype: gl.constexpr):
-    return gl.convert_layout(
-        x.to(dtype), gl.DotOperandLayout(0, product.type.layout, 2), assert_trivial=True
-    )
+def await_baton(baton, step, HALF: gl.constexpr, PINGPONG: gl.constexpr):
+    if PINGPONG:
+        mbarrier.wait(baton.index(HALF), (step + 1 - HALF) & 1)
 
 
 @gluon.jit
-def weigh(scores, lse, scale, ON_DIAGONAL: gl.constexpr, FOR_KEYS: gl.constexpr):
-    weights = gl.exp2(scores * (scale * LOG2_E) - lse)
-    if ON_DIAGONAL:
-        rows = gl.arange(0, ROWS, gl.SliceLayout(1, scores.type.layout))[:, None]
-        cols = gl.arange(0, ROWS, gl.SliceLayout(0, scores.type.layout))[None, :]
-        weights = gl.where(
-            (cols & ~6) >= rows - (cols & 6) if FOR_KEYS else (cols & ~6) <= rows - (cols & 6),
-            weights,
-            0.0,
-        )
-    return weights
+def pass_baton(baton, HALF: gl.constexpr, PINGPONG: gl.constexpr):
+    if PINGPONG:
+        mbarrier.arrive(baton.index(1 - HALF))
+
+
+@gluon.jit
+def skip(rings, step, HALF: gl.constexpr, PINGPONG: gl.constexpr):
+    """Let go by a step that lies wholly across the diagonal."""
+    take(rings[1], step)
+    await_baton(rings[2], step, HALF, PINGPONG)
+    pass_baton(rings[2], HALF, PINGPONG)
+    release(rings[1], step)
+    return step + 1
 
 
 @gluon.jit
@@ -154,54 +165,87 @@ def start_product(a, b):
 
 
 @gluon.jit
+def as_operand(x, dtype: gl.constexpr, product):
+    layout: gl.constexpr = gl.DotOperandLayout(0, product.type.layout, 2)
+    return gl.convert_layout(x.to(dtype), layout, assert_trivial=True)
+
+
+@gluon.jit
+def weigh(scores, lse, scale, ON_DIAGONAL: gl.constexpr, FOR_KEYS: gl.constexpr):
+    weights = gl.exp2(scores * (scale * LOG2_E) - lse)
+    if ON_DIAGONAL:
+        rows = gl.arange(0, ROWS, gl.SliceLayout(1, scores.type.layout))[:, None]
+        cols = gl.arange(0, ROWS, gl.SliceLayout(0, scores.type.layout))[None, :]
+        # Only two bits of `cols` depend on the thread. Moving them across saves registers.
+        rows, cols = rows - (cols & 6), cols & ~6
+        weights = gl.where(cols >= rows if FOR_KEYS else cols <= rows, weights, 0.0)
+    return weights
+
+
+@gluon.jit
 def add_to_queries(
     grad_q,
     q,
     grad_out,
     lse,
     delta,
-    ring,
+    rings,
     step,
     scale,
+    HALF: gl.constexpr,
+    PINGPONG: gl.constexpr,
     ON_DIAGONAL: gl.constexpr,
-    EARLY: gl.constexpr,
 ):
+    _, ring, baton = rings
     k, v = take(ring, step)
+    await_baton(baton, step, HALF, PINGPONG)
     scores, grad_weights = start_product(q, k), start_product(grad_out, v)
-    weights = weigh(warpgroup_mma_wait(1, deps=[scores]), lse[:, None], scale, ON_DIAGONAL, False)
-    if EARLY:
-        take(ring, step)
+    pass_baton(baton, HALF, PINGPONG)
+    scores = warpgroup_mma_wait(1, deps=[scores])
+    weights = weigh(scores, lse[:, None], scale, ON_DIAGONAL, FOR_KEYS=False)
+    take(ring, step)  # again, or ptxas would lift the next wait above the exponentials
     grad_scores = weights * (warpgroup_mma_wait(0, deps=[grad_weights]) - delta[:, None])
-    grad_q = warpgroup_mma(as_operand(grad_scores, grad_q, k.dtype), k, grad_q)
+    grad_q = warpgroup_mma(as_operand(grad_scores, k.dtype, grad_q), k, grad_q)
     release(ring, step)
     return grad_q
 
 
 @gluon.jit
 def add_to_keys(
-    grad_k, grad_v, k, v, ring, step, scale, ON_DIAGONAL: gl.constexpr, EARLY: gl.constexpr
+    grad_k,
+    grad_v,
+    k,
+    v,
+    rings,
+    step,
+    scale,
+    HALF: gl.constexpr,
+    PINGPONG: gl.constexpr,
+    EARLY: gl.constexpr,
+    ON_DIAGONAL: gl.constexpr,
 ):
+    """Scores are transposed here, so that the weights are a left operand and stay in registers."""
     by_col: gl.constexpr = gl.SliceLayout(0, product_layout(ROWS))
+    _, ring, baton = rings
     q, grad_out, lse, delta = take(ring, step)
+    await_baton(baton, step, HALF, PINGPONG)
     scores, grad_weights = start_product(k, q), start_product(v, grad_out)
+    pass_baton(baton, HALF, PINGPONG)
     lse = lse.load(by_col)[None, :]
-    weights = weigh(warpgroup_mma_wait(1, deps=[scores]), lse, scale, ON_DIAGONAL, True)
-    if EARLY == 2:
+    weights = weigh(warpgroup_mma_wait(1, deps=[scores]), lse, scale, ON_DIAGONAL, FOR_KEYS=True)
+    if EARLY:
         grad_v = warpgroup_mma(
-            as_operand(weights, grad_v, q.dtype), grad_out, grad_v, is_async=True
+            as_operand(weights, q.dtype, grad_v), grad_out, grad_v, is_async=True
         )
         delta = delta.load(by_col)[None, :]
         grad_scores = weights * (warpgroup_mma_wait(1, deps=[grad_weights]) - delta)
-        grad_k = warpgroup_mma(as_operand(grad_scores, grad_k, q.dtype), q, grad_k, is_async=True)
+        grad_k = warpgroup_mma(as_operand(grad_scores, q.dtype, grad_k), q, grad_k, is_async=True)
     else:
         delta = delta.load(by_col)[None, :]
-        if EARLY:
-            take(ring, step)
+        take(ring, step)  # again, or ptxas would lift the next wait above the exponentials
         grad_scores = weights * (warpgroup_mma_wait(0, deps=[grad_weights]) - delta)
-        weights, grad_scores = (
-            as_operand(weights, grad_v, q.dtype),
-            as_operand(grad_scores, grad_k, q.dtype),
-        )
+        weights = as_operand(weights, q.dtype, grad_v)
+        grad_scores = as_operand(grad_scores, q.dtype, grad_k)
         grad_v = warpgroup_mma(weights, grad_out, grad_v, is_async=True)
         grad_k = warpgroup_mma(grad_scores, q, grad_k, is_async=True)
     grad_k, grad_v = warpgroup_mma_wait(0, deps=[grad_k, grad_v])
@@ -214,101 +258,91 @@ def store_tile(target, corner, staged, tile):
     tma.store_wait(0)
     staged.reshape(tile.shape).store(tile.to(staged.dtype))
     fence_async_shared()
-    tma.async_copy_shared_to_global(target, corner, staged)
+    async_store(target, corner, staged)
 
 
 @gluon.jit
 def query_pass(
-    outputs,
+    tensors,
     rings,
     turns,
     group_size,
     scale,
-    HALF: gl.constexpr,
-    IN_REGISTERS: gl.constexpr,
+    PINGPONG: gl.constexpr,
+    PAIRED: gl.constexpr,
     EARLY: gl.constexpr,
+    HALF: gl.constexpr,
 ):
-    target, lse_ptr, lse2_ptr, delta_ptr = outputs
-    own, others = rings
+    target, lse_ptr, lse2_ptr, delta_ptr = tensors
     WIDTH: gl.constexpr = target.block_shape[3]
     layout: gl.constexpr = product_layout(ROWS)
+    operand: gl.constexpr = gl.DotOperandLayout(0, layout, 2)
     staged = gl.allocate_shared_memory(target.dtype, target.block_shape, target.layout)
     heads, length = target.shape[1:3]
     step = 0
     for turn in range(turns):
-        sample, head, first, steps = locate(dealt(turn), target, False)
-        first += HALF * ROWS
-        rows = first + gl.arange(0, ROWS, gl.SliceLayout(1, layout))
+        sample, head, first, steps = locate(turn, target, False, PAIRED)
+        rows = first + HALF * ROWS + gl.arange(0, ROWS, gl.SliceLayout(1, layout))
         place = (sample * heads + head).to(gl.int64)
-        lse = (
-            gl.load(lse_ptr + place * length + rows, mask=rows < length, other=0.0).to(gl.float32)
-            * LOG2_E
-        )
-        q, grad_out, out = take(own, 2 * turn + HALF)
-        operand: gl.constexpr = gl.DotOperandLayout(0, layout, 2)
-        delta = gl.sum(
-            grad_out.load(operand).to(gl.float32) * out.load(operand).to(gl.float32), axis=1
-        )
+        lse = gl.load(lse_ptr + place * length + rows, mask=rows < length, other=0.0) * LOG2_E
+        q, grad_out, out = [each.load(operand) for each in take(rings[0], 2 * turn + HALF)]
+        release(rings[0], 2 * turn + HALF)
+        delta = gl.sum(grad_out.to(gl.float32) * out.to(gl.float32), axis=1)
         delta = gl.convert_layout(delta, rows.type.layout, assert_trivial=True)
-        if IN_REGISTERS:
-            q, grad_out = q.load(operand), grad_out.load(operand)
-            release(own, 2 * turn + HALF)
         end = step + steps
         if HALF == 0:
-            take(others, step)
-            release(others, step)
-            step += 1
+            step = skip(rings, step, HALF, PINGPONG)
         grad_q = gl.zeros([ROWS, WIDTH], gl.float32, product_layout(WIDTH))
-        grad_q = add_to_queries(grad_q, q, grad_out, lse, delta, others, step, scale, True, EARLY)
+        grad_q = add_to_queries(
+            grad_q, q, grad_out, lse, delta, rings, step, scale, HALF, PINGPONG, True
+        )
         for later in range(step + 1, end):
             grad_q = add_to_queries(
-                grad_q, q, grad_out, lse, delta, others, later, scale, False, EARLY
+                grad_q, q, grad_out, lse, delta, rings, later, scale, HALF, PINGPONG, False
             )
         step = end
-        if not IN_REGISTERS:
-            release(own, 2 * turn + HALF)
-        store_tile(target, (sample, head, first, 0), staged, grad_q * scale)
-        place = place * gl.cdiv(length, ROWS) * ROWS + rows
-        gl.store(lse2_ptr + place, lse, mask=rows < length)
-        gl.store(delta_ptr + place, delta, mask=rows < length)
+        store_tile(target, (sample, head, first + HALF * ROWS, 0), staged, grad_q * scale)
+        saved = place * gl.cdiv(length, ROWS) * ROWS + rows
+        gl.store(lse2_ptr + saved, lse, mask=rows < length)
+        gl.store(delta_ptr + saved, delta, mask=rows < length)
     tma.store_wait(0)
 
 
 @gluon.jit
 def key_pass(
-    outputs,
+    tensors,
     rings,
     turns,
     group_size,
     scale,
-    HALF: gl.constexpr,
-    IN_REGISTERS: gl.constexpr,
+    PINGPONG: gl.constexpr,
+    PAIRED: gl.constexpr,
     EARLY: gl.constexpr,
+    HALF: gl.constexpr,
 ):
-    target, target_v = outputs
-    own, others = rings
-    WIDTH: gl.constexpr = target.block_shape[3]
-    staged = gl.allocate_shared_memory(target.dtype, target.block_shape, target.layout)
+    target_k, target_v = tensors
+    WIDTH: gl.constexpr = target_k.block_shape[3]
+    staged = gl.allocate_shared_memory(target_k.dtype, target_k.block_shape, target_k.layout)
     step = 0
     for turn in range(turns):
-        sample, head, first, steps = locate(dealt(turn), target, True)
-        k, v = take(own, 2 * turn + HALF)
+        sample, head, first, steps = locate(turn, target_k, True, PAIRED)
+        k, v = take(rings[0], 2 * turn + HALF)
         grad_k = gl.zeros([ROWS, WIDTH], gl.float32, product_layout(WIDTH))
         grad_v = gl.zeros_like(grad_k)
         for _ in range(group_size):
             end = step + steps
             if HALF == 1:
-                take(others, step)
-                release(others, step)
-                step += 1
-            grad_k, grad_v = add_to_keys(grad_k, grad_v, k, v, others, step, scale, True, EARLY)
+                step = skip(rings, step, HALF, PINGPONG)
+            grad_k, grad_v = add_to_keys(
+                grad_k, grad_v, k, v, rings, step, scale, HALF, PINGPONG, EARLY, True
+            )
             for later in range(step + 1, end):
                 grad_k, grad_v = add_to_keys(
-                    grad_k, grad_v, k, v, others, later, scale, False, EARLY
+                    grad_k, grad_v, k, v, rings, later, scale, HALF, PINGPONG, EARLY, False
                 )
             step = end
-        release(own, 2 * turn + HALF)
-        store_tile(target, (sample, head, first + HALF * ROWS, 0), staged, grad_k * scale)
+        release(rings[0], 2 * turn + HALF)
+        store_tile(target_k, (sample, head, first + HALF * ROWS, 0), staged, grad_k * scale)
         store_tile(target_v, (sample, head, first + HALF * ROWS, 0), staged, grad_v)
     tma.store_wait(0)
 
@@ -317,81 +351,77 @@ def key_pass(
 def run_pass(
     own,
     others,
-    outputs,
+    tensors,
     group_size,
     scale,
     FOR_KEYS: gl.constexpr,
     SLOTS: gl.constexpr,
-    IN_REGISTERS: gl.constexpr,
+    PINGPONG: gl.constexpr,
+    PAIRED: gl.constexpr,
     EARLY: gl.constexpr,
 ):
-    rings = make_ring(own, 2, 1), make_ring(others, SLOTS, 2)
+    """Each warpgroup holds a tile of `own`, and the tiles of `others` go by."""
+    baton = gl.allocate_shared_memory(gl.int64, [2, 1], mbarrier.MBarrierLayout())
+    for half in gl.static_range(2):
+        mbarrier.init(baton.index(half), count=1)
+    rings = make_ring(own, 2, 1), make_ring(others, SLOTS, 2), baton
     batch, heads, length = own[0].shape[:3]
     items = batch * heads * gl.cdiv(length, 2 * ROWS)
-    turns = items // gl.num_programs(0)
-    turns += dealt(turns) < items
+    turns = items // (2 * gl.num_programs(0)) * 2
+    turns += (dealt(turns, PAIRED) < items).to(gl.int32) + (dealt(turns + 1, PAIRED) < items)
     gl.warp_specialize(
         [
             (
                 key_pass if FOR_KEYS else query_pass,
-                (outputs, rings, turns, group_size, scale, gl.constexpr(0), IN_REGISTERS, EARLY),
+                (
+                    tensors,
+                    rings,
+                    turns,
+                    group_size,
+                    scale,
+                    PINGPONG,
+                    PAIRED,
+                    EARLY,
+                    gl.constexpr(0),
+                ),
             ),
             (
                 key_pass if FOR_KEYS else query_pass,
-                (outputs, rings, turns, group_size, scale, gl.constexpr(1), IN_REGISTERS, EARLY),
+                (
+                    tensors,
+                    rings,
+                    turns,
+                    group_size,
+                    scale,
+                    PINGPONG,
+                    PAIRED,
+                    EARLY,
+                    gl.constexpr(1),
+                ),
             ),
-            (load_tiles, (own, others, rings, turns, group_size, FOR_KEYS)),
+            (load_tiles, (own, others, rings, turns, group_size, FOR_KEYS, PAIRED)),
         ],
-        [4, 1],
-        [240, 24],
+        worker_num_warps=[4, 1],
+        worker_num_regs=[240, 24],
     )
 
 
 @gluon.jit(do_not_specialize=["group_size"])
 def hopper_grad_q(
-    q,
-    grad_out,
-    out,
-    k,
-    v,
-    grad_q,
-    lse_ptr,
-    lse2_ptr,
-    delta_ptr,
-    group_size,
-    scale,
-    SLOTS: gl.constexpr,
-    IN_REGISTERS: gl.constexpr,
-    EARLY: gl.constexpr,
-):
+    q, grad_out, out, k, v, grad_q, lse_ptr, lse2_ptr, delta_ptr, group_size, scale,
+    SLOTS: gl.constexpr, PINGPONG: gl.constexpr, PAIRED: gl.constexpr,
+):  # fmt: skip
+    tensors = grad_q, lse_ptr, lse2_ptr, delta_ptr
     run_pass(
-        (q, grad_out, out),
-        (k, v),
-        (grad_q, lse_ptr, lse2_ptr, delta_ptr),
-        group_size,
-        scale,
-        False,
-        SLOTS,
-        IN_REGISTERS,
-        EARLY,
+        (q, grad_out, out), (k, v), tensors, group_size, scale, False, SLOTS, PINGPONG, PAIRED, 0
     )
 
 
 @gluon.jit(do_not_specialize=["group_size"])
 def hopper_grad_kv(
-    k,
-    v,
-    q,
-    grad_out,
-    lse2,
-    delta,
-    grad_k,
-    grad_v,
-    group_size,
-    scale,
-    SLOTS: gl.constexpr,
-    EARLY: gl.constexpr,
-):
+    k, v, q, grad_out, lse2, delta, grad_k, grad_v, group_size, scale,
+    SLOTS: gl.constexpr, PINGPONG: gl.constexpr, PAIRED: gl.constexpr, EARLY: gl.constexpr
+):  # fmt: skip
     run_pass(
         (k, v),
         (q, grad_out, lse2, delta),
@@ -400,7 +430,8 @@ def hopper_grad_kv(
         scale,
         True,
         SLOTS,
-        False,
+        PINGPONG,
+        PAIRED,
         EARLY,
     )
 
@@ -483,6 +514,15 @@ def plain_grad_kv(
     tl.store(target, grad_v, mask=inside)
 
 
+def hopper_sms(q):
+    """How many SMs the Gluon code has, or 0 where it cannot take `q`."""
+    if not (q.is_cuda and torch.version.cuda and q.numel() and q.itemsize == 2):
+        return 0
+    gpu, head_dim = torch.cuda.get_device_properties(q.device), q.shape[-1]
+    fits = gpu.major == 9 and head_dim <= 128 and head_dim % 8 == 0
+    return gpu.multi_processor_count if fits else 0
+
+
 def describe(x):
     if x.ndim == 3:
         return TensorDescriptor.from_tensor(x, [1, 1, 64], gl.NVMMASharedLayout(0, 32, rank=3))
@@ -499,21 +539,19 @@ def kernel_function(grad_out, q, k, v, out, lse):
     (batch, length, heads, head_dim), kv_heads = q.shape, k.shape[2]
     grad_q, grad_k, grad_v = (each.new_empty(each.shape) for each in (q, k, v))
     lse, scale = lse.float().contiguous(), head_dim**-0.5
-    narrow = q.itemsize == 2 and head_dim <= 128
-    gpu = torch.cuda.get_device_properties(q.device) if q.is_cuda and torch.version.cuda else None
-    if gpu and gpu.major == 9 and narrow and head_dim % 8 == 0 and q.numel():
+    if sms := hopper_sms(q):
         lse2, delta = lse.new_empty(2, batch, heads, triton.cdiv(length, 64) * 64)[..., :length]
         q, k, v, grad_out = map(describe, (q, k, v, grad_out))
-        hopper_grad_q[(gpu.multi_processor_count,)](
+        hopper_grad_q[(sms,)](
             q, grad_out, describe(out), k, v, describe(grad_q), lse, lse2, delta,
-            heads // kv_heads, scale, QUERY_PASS_SLOTS, IN_REGISTERS, EARLY,
+            heads // kv_heads, scale, QUERY_PASS_SLOTS, PINGPONG & 1, PAIRED,
         )  # fmt: skip
-        hopper_grad_kv[(gpu.multi_processor_count,)](
+        hopper_grad_kv[(sms,)](
             k, v, q, grad_out, *map(describe, (lse2, delta, grad_k, grad_v)),
-            heads // kv_heads, scale, KEY_PASS_SLOTS, EARLY,
+            heads // kv_heads, scale, KEY_PASS_SLOTS, PINGPONG // 2, PAIRED, EARLY,
         )  # fmt: skip
         return grad_q, grad_k, grad_v
-    launch = LAUNCH_16_BIT if narrow else LAUNCH_WIDE
+    launch = LAUNCH_16_BIT if q.itemsize == 2 and head_dim <= 128 else LAUNCH_WIDE
     grad_out, q, k, v, out = (each.contiguous() for each in (grad_out, q, k, v, out))
     tiles, delta = batch * triton.cdiv(length, launch["TILE"]), torch.empty_like(lse)
     sizes = length, heads, kv_heads, scale, head_dim, max(16, triton.next_power_of_2(head_dim))

@@ -32,6 +32,10 @@ TILE = gl.constexpr(128)  # queries of two warpgroups, and keys of a step
 LAUNCH_16_BIT = {"QUERIES": 64, "KEYS": 64, "num_warps": 4, "num_stages": 3}
 LAUNCH_WIDE = {"QUERIES": 32, "KEYS": 32, "num_warps": 4, "num_stages": 1}
 
+# Triton 3.6 has only the long names, and 3.9 only the short ones.
+async_load = getattr(tma, "async_load", None) or tma.async_copy_global_to_shared
+async_store = getattr(tma, "async_store", None) or tma.async_copy_shared_to_global
+
 
 @triton.jit
 def sort_tiles(offsets_ptr, plan_ptr, sequences, SEQUENCES: tl.constexpr, QUERIES: tl.constexpr):
@@ -70,7 +74,7 @@ def fill(ring, n, source, corner):
     slot, lap = n % tiles.shape[0], n // tiles.shape[0]
     mbarrier.wait(empty.index(slot), (lap + 1) & 1)  # the lap before the first counts as done
     mbarrier.expect(full.index(slot), source.block_type.nbytes)
-    tma.async_copy_global_to_shared(source, corner, full.index(slot), tiles.index(slot))
+    async_load(source, corner, full.index(slot), tiles.index(slot))
 
 
 @gluon.jit
@@ -198,7 +202,7 @@ def store_tile(target, corner, staged, tile):
     tma.store_wait(0)
     staged.reshape(tile.shape).store(tile.to(staged.dtype))
     fence_async_shared()
-    tma.async_copy_shared_to_global(target, corner, staged)
+    async_store(target, corner, staged)
 
 
 @gluon.jit
@@ -213,7 +217,7 @@ def attend_tiles(
     Q_IN_REGISTERS: gl.constexpr,
     HALF: gl.constexpr,
 ):
-    """A tile's last values are mixed in the next tile's first step, so the pipeline never drains."""
+    """A tile's last values are mixed in the next tile's first step, so that nothing drains."""
     queries, _, values = rings
     WIDTH: gl.constexpr = out.block_shape[-1]
     layout: gl.constexpr = product_layout(TILE)
@@ -260,7 +264,8 @@ def attend_tiles(
 @gluon.jit(do_not_specialize=["heads", "group_size"])
 def hopper_attention(
     q, k, v, out, plan_ptr, heads, group_size, scale,
-    KEY_SLOTS: gl.constexpr, VALUE_SLOTS: gl.constexpr, PINGPONG: gl.constexpr, Q_IN_REGISTERS: gl.constexpr,
+    KEY_SLOTS: gl.constexpr, VALUE_SLOTS: gl.constexpr,
+    PINGPONG: gl.constexpr, Q_IN_REGISTERS: gl.constexpr,
 ):  # fmt: skip
     rings = (
         make_ring(q, 2 if Q_IN_REGISTERS or VALUE_SLOTS + KEY_SLOTS > 4 else 4, 1),
@@ -335,13 +340,14 @@ def attention(
     mixed = tl.zeros((QUERIES, WIDTH), tl.float32)
     largest = tl.full((QUERIES,), -float("inf"), tl.float32)
     total = tl.zeros((QUERIES,), tl.float32)
-    mixed, largest, total = attend(
-        q, k_tile, v_tile, mixed, largest, total, queries, in_head,
-        0, diagonal, stride, scale, KEYS, ON_DIAGONAL=False,
-    )  # fmt: skip
+    # In the other order, ptxas serialises the products.
     mixed, largest, total = attend(
         q, k_tile, v_tile, mixed, largest, total, queries, in_head,
         diagonal, tl.minimum(diagonal + QUERIES, length), stride, scale, KEYS, ON_DIAGONAL=True,
+    )  # fmt: skip
+    mixed, largest, total = attend(
+        q, k_tile, v_tile, mixed, largest, total, queries, in_head,
+        0, diagonal, stride, scale, KEYS, ON_DIAGONAL=False,
     )  # fmt: skip
     tl.store(out_ptr + own, mixed / total[:, None], mask=inside)
 
@@ -362,6 +368,15 @@ def make_plan(offsets, tokens, queries):
     return plan, most
 
 
+def hopper_sms(q):
+    """How many SMs the Gluon code has, or 0 where it cannot take `q`."""
+    if not (q.is_cuda and torch.version.cuda and q.numel() and q.itemsize == 2):
+        return 0
+    gpu, head_dim = torch.cuda.get_device_properties(q.device), q.shape[-1]
+    fits = gpu.major == 9 and head_dim <= 128 and head_dim % 8 == 0
+    return gpu.multi_processor_count if fits else 0
+
+
 def describe(x, rows, width):
     *strides, last = x.stride()
     if last != 1 or x.data_ptr() % 16 or any(each % 8 for each in strides):
@@ -376,17 +391,15 @@ def kernel_function(q, k, v, offsets):
     out, group_size = q.new_empty(q.shape), heads // k.shape[1]
     width = max(16, triton.next_power_of_2(head_dim))
     scale = math.log2(math.e) / math.sqrt(head_dim)  # the GPU's own exponential is to base 2
-    narrow = q.itemsize == 2 and width <= 128
-    gpu = torch.cuda.get_device_properties(q.device) if q.is_cuda and torch.version.cuda else None
-    if gpu and gpu.major == 9 and narrow and head_dim % 8 == 0 and q.numel():
+    if sms := hopper_sms(q):
         (plan, _), width = make_plan(offsets, tokens, TILE.value), max(64, width)
-        hopper_attention[(gpu.multi_processor_count,)](
+        hopper_attention[(sms,)](
             describe(q, ROWS, width), describe(k, TILE, width), describe(v, TILE, width),
             describe(out, ROWS, width), plan, heads, group_size, scale,
             KEY_SLOTS, VALUE_SLOTS, PINGPONG, Q_IN_REGISTERS,
         )  # fmt: skip
         return out
-    launch = LAUNCH_16_BIT if narrow else LAUNCH_WIDE
+    launch = LAUNCH_16_BIT if q.itemsize == 2 and width <= 128 else LAUNCH_WIDE
     plan, most = make_plan(offsets, tokens, launch["QUERIES"])
     q, k, v = (each.contiguous() for each in (q, k, v))
     attention[(most * heads,)](

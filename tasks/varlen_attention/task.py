@@ -11,8 +11,8 @@ import torch
 
 # Qwen3-8B, on one step of a server: eight prompts of 2 to 3,390 tokens.
 CASES = [{"sequences": 8, "tokens": 8192, "heads": 32, "kv_heads": 8, "head_dim": 128}]
-# Its lengths include 0, 1 and 128.
-UNTIMED = [{"sequences": 8, "tokens": 474, "heads": 4, "kv_heads": 2, "head_dim": 40}]
+# Its lengths include 0, 1 and 128. FlashInfer takes no odd head size.
+UNTIMED = [{"sequences": 8, "tokens": 474, "heads": 6, "kv_heads": 2, "head_dim": 128}]
 CONSTANT = ["offsets"]  # every layer of a step has the same
 KEEP_RANGE = ["offsets"]
 
@@ -68,29 +68,7 @@ def flash(q, k, v, offsets):
     )[0]
 
 
-def flex(q, k, v, offsets):
-    from torch.nn.attention.flex_attention import create_block_mask, flex_attention
-
-    first = offsets[:-1].repeat_interleave(offsets.diff())
-    mask = create_block_mask(
-        lambda sample, head, query, key: (first[query] <= key) & (key <= query),
-        None, None, len(q), len(k), q.device,
-    )  # fmt: skip
-    attend = torch.compile(flex_attention, dynamic=False)
-
-    def call(q, k, v, offsets):
-        by_head = (each[None].transpose(1, 2) for each in (q, k, v))
-        return attend(*by_head, block_mask=mask, enable_gqa=True)[0].transpose(0, 1)
-
-    return call
-
-
-LIBRARIES = {
-    "FlashInfer": flashinfer,
-    "cuDNN": cudnn,
-    "FlashAttention-2": flash,
-    "FlexAttention": flex,
-}
+LIBRARIES = {"FlashInfer": flashinfer, "cuDNN": cudnn, "FlashAttention-2": flash}
 
 
 def flops(sequences, tokens, heads, kv_heads, head_dim):

@@ -49,7 +49,7 @@ def test_the_backward_pass_gives_autograds_gradients():
     [
         ("varlen_attention", "offsets.tolist()", "[0, len(q)]", "incorrect"),
         ("varlen_attention", "offsets.tolist()", "offsets.unique().tolist()", "passed"),
-        ("varlen_attention", "slice(start, end)", "slice(start, end * (end > start + 1))", "incorrect"),
+        ("varlen_attention", "(start, end)", "(start, end * (end > start + 1))", "incorrect"),
         ("varlen_attention", "triu(1)", "triu(2)", "incorrect"),
         ("attention_backward", "(grad_out * out)", "(0 * out)", "incorrect"),
         ("attention_backward", "triu(1)", "triu(2)", "incorrect"),
