@@ -59,6 +59,16 @@ def test_zeros_do_not_pass_for_a_wide_softmax(dtype):
     assert not passes(torch.zeros_like(precise, dtype=dtype), precise.to(dtype), GUARDED, precise)
 
 
+def test_a_row_that_cancels_may_leave_another_remainder_but_no_real_value():
+    precise = randn(8, 64).double()
+    precise[0] = 0  # like the gradient of the first query in causal attention
+    expected, actual = precise.bfloat16(), precise.bfloat16()
+    expected[0], actual[0] = 1e-8 * randn(64, seed=1), 1e-6 * randn(64, seed=1)
+    assert passes(actual, expected, GUARDED, precise)
+    actual[0] = 0.02 * randn(64, seed=1)
+    assert not passes(actual, expected, GUARDED, precise)
+
+
 def test_a_small_row_is_not_hidden_by_large_ones():
     expected = randn(200, 64) * 1000
     expected[7] /= 10_000

@@ -107,8 +107,9 @@ class Noise:
         smallest_step = _smallest_step(expected.dtype)
         rms_noise = max(rms_error, rms * roundoff, smallest_step)
         row_noise = row_error.maximum(row_rms * roundoff).clamp(min=smallest_step)
-        # A row of exact zeros may be a difference that cancels in one order of operations only.
-        row_noise = row_noise.where(row_rms > 0, rms_noise)
+        # A row of zeros, or of little but rounding error, may be a difference that cancels. What is
+        # left of it is a single draw, which says little of what another order of operations leaves.
+        row_noise = row_noise.where(row_rms > 2 * row_error, row_noise.clamp(min=rms_noise))
         return cls(
             roundoff=roundoff,
             row_rms=row_rms.to(working)[:, None],
