@@ -66,7 +66,7 @@ def draw(
     peaks = tl.load(peaks_ptr + every, every < count, -float("inf"))
     scales = odds(peaks, tl.max(peaks), temperature)
     masses = tl.load(masses_ptr + every, every < count, 0.0) * scales
-    limit = tl.load(top_p_ptr + row) * tl.sum(masses)
+    limit = tl.maximum(tl.load(top_p_ptr + row), 0.0) * tl.sum(masses)
 
     # `masses` covers the tokens above `rejected`, which rises with each draw.
     rejected, token, offset, goes_on = -float("inf"), 0, 0, True
@@ -93,7 +93,7 @@ def draw(
             tl.debug_barrier()  # other threads read what these wrote
             masses = tl.load(masses_ptr + every, every < count, 0.0) * scales
             above = tl.sum(masses)
-        goes_on = (above >= limit) & (above > 0)
+        goes_on = above > limit
     tl.store(out_ptr + row, tl.minimum(token, vocabulary - 1))  # in range, even in a row of NaNs
 
 

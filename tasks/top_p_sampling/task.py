@@ -11,7 +11,7 @@ import torch
 CASES = [{"rows": 256, "vocabulary": 151936}]
 UNTIMED = [{"rows": 22, "vocabulary": 1001}]
 KEEP_RANGE = ["temperature", "top_p"]
-ROUNDING = 1e-3  # of the probability that lies above a token
+ROUNDING = 1e-3  # allowed in the probability above a token, and in the ratio of two that tie
 
 
 def make_inputs(rows, vocabulary, dtype=torch.float32):
@@ -40,16 +40,18 @@ def reference(logits, temperature, top_p):
 def output_cdf(draws, logits, temperature, top_p):
     """Likeliest first, among the tokens that are in the nucleus whatever the ties and rounding."""
     assert ((draws >= 0) & (draws < logits.shape[1])).all(), "a token is out of range"
-    ranked, tokens = logits.sort(1, descending=True)
+    ranked, tokens = logits.float().sort(1, descending=True)
     odds = (ranked.double() / temperature[:, None]).softmax(1)
-    above, rising = odds.cumsum(1) - odds, -ranked.float()
-    if_first = above.gather(1, torch.searchsorted(rising, rising))
-    if_last = above.gather(1, torch.searchsorted(rising, rising, right=True) - 1)
-    places = tokens.argsort(1).gather(1, draws.T.long())
-    is_possible = (if_first < top_p[:, None] + ROUNDING) & (odds > 0)
-    assert is_possible.gather(1, places).all(), "a token is outside its row's nucleus"
+    above = odds.cumsum(1) - odds
+    excess = above - top_p[:, None]
+    fewest, most = ((excess < error).sum(1, keepdim=True) for error in (-ROUNDING, ROUNDING))
+    tie = ROUNDING * temperature[:, None] + 1e-6 * ranked[:, :1].abs()  # float32's last digits
+    is_possible = (ranked + tie >= ranked.gather(1, (most - 1).clamp(min=0))) & (odds > 0)
+    is_certain = ranked - tie > ranked.gather(1, fewest.clamp(max=logits.shape[1] - 1))
 
-    is_certain = if_last < top_p[:, None] - ROUNDING
+    ranks = torch.arange(logits.shape[1], device=logits.device).expand_as(tokens)
+    places = torch.empty_like(tokens).scatter_(1, tokens, ranks).gather(1, draws.T.long())
+    assert is_possible.gather(1, places).all(), "a token is outside its row's nucleus"
     total = (odds * is_certain).sum(1, keepdim=True)
     below, through = (each.gather(1, places) / total for each in (above, above + odds))
     counts = is_certain.gather(1, places)  # any other draw spans 0 to 1, and so says nothing
