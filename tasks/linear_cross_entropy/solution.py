@@ -12,6 +12,7 @@ IGNORED = tl.constexpr(-100)
 CHUNK_TOKENS = 1024
 MAX_CHUNKS = 8  # each one rounds the weight's gradient again
 BLOCK, WARPS = 32768, 32
+RESCALE_BLOCK = 4096
 GAIN = 256.0  # on the logits' gradient, most of which float16 would hold as subnormals
 
 
@@ -56,6 +57,14 @@ def loss_and_gradient(
         tl.store(logits_ptr + target, exp(chosen - largest) * scale - gain)
 
 
+@triton.jit
+def rescale(x_ptr, factor_ptr, size, BLOCK: tl.constexpr):
+    factor = tl.load(factor_ptr)
+    if factor != 1:
+        at = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
+        tl.store(x_ptr + at, tl.load(x_ptr + at, at < size) * factor, at < size)
+
+
 class LinearCrossEntropy(torch.autograd.Function):
     @staticmethod
     def forward(ctx, x, weight, targets, is_training):
@@ -85,9 +94,14 @@ class LinearCrossEntropy(torch.autograd.Function):
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx, incoming):
-        # In place, to save a copy of the weight's size. Autograd then refuses a second pass.
-        scaled = (None if each is None else each.mul_(incoming) for each in ctx.saved_tensors)
-        return *scaled, None, None
+        gradients = ctx.saved_tensors
+        for each in gradients:
+            if each is not None:  # in place, to save a copy of the weight's size
+                rescale[(triton.cdiv(each.numel(), RESCALE_BLOCK),)](
+                    each, incoming, each.numel(), RESCALE_BLOCK
+                )
+                torch.autograd.graph.increment_version(each)  # so that a second pass is refused
+        return *gradients, None, None
 
 
 def kernel_function(x, weight, targets):
