@@ -51,7 +51,7 @@ def test_a_shipped_package_comes_back(remote, tmp_path):
 @needs_ncu
 def test_once_runs_under_the_profiler_that_the_command_names(cli, far_command):
     ncu = "ncu --target-processes all --clock-control none --nvtx --nvtx-include kernelbench/"
-    command = f"{ncu} --section LaunchStats --apply-rules no {far_command}"
+    command = f"{ncu} --section LaunchStats {far_command}"
     finished = cli("once", ADD, KERNEL, KERNELBENCH_REMOTE=command)
     printed = finished.stdout + finished.stderr
     assert (finished.returncode, printed.count("Grid Size")) == (0, 1), printed
