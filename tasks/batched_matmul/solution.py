@@ -9,11 +9,11 @@ import triton.language as tl
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 # For 16-bit numbers, on a GPU with Hopper's shared memory.
-TILE_M = 128
+TILE_M = 64
 TILE_N = 128
 WARPS = 4
 STAGES = 2
-PROGRAMS_PER_SM = 2
+PROGRAMS_PER_SM = 3
 
 
 @triton.jit
@@ -41,7 +41,8 @@ def empty_aligned(like, *shape):
 
 def describe(tensor, *tile):
     *strides, last = tensor.stride()
-    if last != 1 or tensor.data_ptr() % 16 or any(each * tensor.itemsize % 16 for each in strides):
+    are_aligned = all(each and each * tensor.itemsize % 16 == 0 for each in strides)
+    if last != 1 or tensor.data_ptr() % 16 or not are_aligned:
         tensor = empty_aligned(tensor, *tensor.shape).copy_(tensor)
     return TensorDescriptor.from_tensor(tensor, list(tile))
 

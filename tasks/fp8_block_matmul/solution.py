@@ -15,7 +15,6 @@ from triton.experimental.gluon.language.nvidia.hopper import mbarrier, tma
 from triton.experimental.gluon.nvidia.hopper import TensorDescriptor
 
 STAGES = 4
-EARLY = tl.constexpr(True)
 BAND = 16  # rows of tiles that are visited together, to share their inputs in L2
 
 BLOCK = tl.constexpr(128)  # of the scales. On Hopper a tile is one block high and two wide
@@ -44,13 +43,13 @@ def locate(tile, out, BAND: gl.constexpr):
 def load_tiles(x, weight, x_scales, out, ring, BAND: gl.constexpr):
     xs, weights, scales, full, empty = ring
     STAGES: gl.constexpr = weights.shape[0]
-    BYTES: gl.constexpr = 3 * BLOCK * BLOCK + 4 * BLOCK
+    BYTES: gl.constexpr = x.block_type.nbytes + weight.block_type.nbytes + 4 * BLOCK
     step = 0
     for tile in range(gl.program_id(0), count_tiles(out), gl.num_programs(0)):
         row, col = locate(tile, out, BAND)
         for block in range(x_scales.shape[0]):
             stage = step % STAGES
-            mbarrier.wait(empty.index(stage), step // STAGES & 1 ^ 1)
+            mbarrier.wait(empty.index(stage), step // STAGES & 1 ^ 1)  # the first lap passes
             landed = full.index(stage)
             mbarrier.expect(landed, BYTES)
             tma_load(x, [row, block * BLOCK], landed, xs.index(stage))
@@ -99,13 +98,10 @@ def multiply_tiles(
         left_ptr, right_ptr, inside = left_ptr + 0 * rows, right_ptr + 0 * rows, rows < out.shape[0]
         left_scale, right_scale = gl.load(left_ptr, inside), gl.load(right_ptr, inside)
         left, right = zeros, zeros
-        if EARLY:
-            mbarrier.wait(full.index(step % STAGES), step // STAGES & 1)
         for block in range(blocks):
             stage = step % STAGES
             x, weight = xs.index(stage).slice(half * HALF, HALF), weights.index(stage)
-            if not EARLY:
-                mbarrier.wait(full.index(stage), step // STAGES & 1)
+            mbarrier.wait(full.index(stage), step // STAGES & 1)
             product = start_product(x, weight.slice(0, BLOCK), zeros)
             x_scale = scales.index(stage).permute((1, 0)).slice(half * HALF, HALF).load(SUMS)
             left_factor, right_factor = x_scale * left_scale, x_scale * right_scale
@@ -114,12 +110,10 @@ def multiply_tiles(
             sums = hopper.warpgroup_mma_wait(0, deps=[product])
             left = add_scaled(left, sums, left_factor)
             product = start_product(x, weight.slice(BLOCK, BLOCK), sums)
-            step += 1
-            if EARLY:
-                mbarrier.wait(full.index(step % STAGES), step // STAGES & 1, block + 1 < blocks)
             sums = hopper.warpgroup_mma_wait(0, deps=[product])
             mbarrier.arrive(empty.index(stage))
             right = add_scaled(right, sums, right_factor)
+            step += 1
         store(out, row + half * HALF, col, left, stagings.index(half))
         store(out, row + half * HALF, col + BLOCK, right, stagings.index(half))
     tma.store_wait(0)
@@ -180,7 +174,7 @@ def empty_aligned(rows, cols, dtype, device):
 
 def aligned(matrix):
     row_bytes = matrix.stride(0) * matrix.itemsize
-    if matrix.stride(1) == 1 and matrix.data_ptr() % 16 == row_bytes % 16 == 0:
+    if matrix.stride(1) == 1 and row_bytes and matrix.data_ptr() % 16 == row_bytes % 16 == 0:
         return matrix
     return empty_aligned(*matrix.shape, matrix.dtype, matrix.device).copy_(matrix)
 

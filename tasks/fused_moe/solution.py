@@ -10,7 +10,7 @@ import triton
 import triton.language as tl
 from triton.tools.tensor_descriptor import TensorDescriptor
 
-# For 16-bit numbers on Hopper and later.
+# For 16-bit numbers, on a GPU with Hopper's shared memory.
 MAX_TILE_M = 128
 UP_TILE_N = 128
 UP_WARPS = 8
@@ -18,10 +18,8 @@ UP_STAGES = 4
 DOWN_TILE_N = 256
 DOWN_WARPS = 8
 DOWN_STAGES = 3
-DOWN_PER_SM = 1
-SKIPS = True
-SORT_BLOCK = 256
 
+SORT_BLOCK = 256
 SPACING = tl.constexpr(32)  # between counters, since atomics on one line of the cache take turns
 
 
@@ -79,42 +77,17 @@ def swiglu_tile(
 @triton.jit
 def project_up(
     x_ptr, gate_up, tokens_ptr, owners_ptr, heights_ptr, tiles_ptr, out_ptr,
-    across, hidden, x_stride, out_stride, TILE_M: tl.constexpr, SKIPS: tl.constexpr,
+    across, hidden, x_stride, out_stride, TILE_M: tl.constexpr,
 ):  # fmt: skip
     tile, col = tl.program_id(0) // across, tl.program_id(0) % across * gate_up.block_shape[1]
     if tile >= tl.load(tiles_ptr):
         return
     expert, height, row = tl.load(owners_ptr + tile), tl.load(heights_ptr + tile), tile * TILE_M
-    if SKIPS and TILE_M == 128 and height <= 64:
-        swiglu_tile(
-            x_ptr,
-            gate_up,
-            tokens_ptr,
-            out_ptr,
-            expert,
-            row,
-            col,
-            height,
-            hidden,
-            x_stride,
-            out_stride,
-            64,
-        )
+    place = expert, row, col, height, hidden, x_stride, out_stride
+    if TILE_M == 128 and height <= 64:  # an expert's last tile may need only half of the work
+        swiglu_tile(x_ptr, gate_up, tokens_ptr, out_ptr, *place, 64)
     else:
-        swiglu_tile(
-            x_ptr,
-            gate_up,
-            tokens_ptr,
-            out_ptr,
-            expert,
-            row,
-            col,
-            height,
-            hidden,
-            x_stride,
-            out_stride,
-            TILE_M,
-        )
+        swiglu_tile(x_ptr, gate_up, tokens_ptr, out_ptr, *place, TILE_M)
 
 
 @triton.jit
@@ -155,7 +128,8 @@ def empty_aligned(like, *shape):
 
 def describe(tensor, *tile):
     *strides, last = tensor.stride()
-    if last != 1 or tensor.data_ptr() % 16 or any(each * tensor.itemsize % 16 for each in strides):
+    are_aligned = all(each and each * tensor.itemsize % 16 == 0 for each in strides)
+    if last != 1 or tensor.data_ptr() % 16 or not are_aligned:
         tensor = empty_aligned(tensor, *tensor.shape).copy_(tensor)
     return TensorDescriptor.from_tensor(tensor, list(tile))
 
@@ -191,10 +165,10 @@ def kernel_function(x, gate_up, down, chosen, weights):
     project_up[(max_tiles * across,)](
         x, describe(gate_up.reshape(2 * experts, width, hidden), 2, up_n, tile_k),
         row_tokens, owners, heights, tiles, inner, across, hidden, x.stride(0), inner.stride(0),
-        tile_m, SKIPS, **up_options,
+        tile_m, **up_options,
     )  # fmt: skip
     outputs = empty_aligned(x, max_tiles * tile_m, hidden)
-    project_down[(gpu.multi_processor_count * DOWN_PER_SM if gpu else 4,)](
+    project_down[(gpu.multi_processor_count if gpu else 4,)](
         describe(inner, tile_m, tile_k), describe(down, 1, down_n, tile_k), owners, tiles,
         describe(outputs, tile_m, down_n), triton.cdiv(hidden, down_n), width, **down_options,
     )  # fmt: skip

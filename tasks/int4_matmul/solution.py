@@ -67,7 +67,7 @@ def int4_matmul(
 def describe(matrix, *tile):
     if not matrix.is_contiguous() or matrix.data_ptr() % 16:  # TMA needs aligned rows
         matrix = matrix.clone(memory_format=torch.contiguous_format)
-    return TensorDescriptor.from_tensor(matrix, list(tile))
+    return TensorDescriptor(matrix, list(matrix.shape), [matrix.shape[1], 1], list(tile))
 
 
 def kernel_function(x, codes, scales, zeros):

@@ -14,9 +14,8 @@ TILE_M = 128
 TILE_N = 256
 TILE_K = 64
 WARPS = 8
-STAGES = 4
+STAGES = 3
 BAND = 16
-HALVES = True
 
 
 @triton.jit
@@ -31,19 +30,9 @@ def matmul(a, b, out, m, n, k, BAND: tl.constexpr):
         row, col = (band_start + place % height) * TILE_M, place // height * TILE_N
         total = tl.zeros((TILE_M, TILE_N), tl.float32)
         for start in range(0, k, TILE_K):
-            # float32 would default to TF32
-            total = tl.dot(
-                a.load([row, start]), b.load([start, col]), total, input_precision="ieee"
-            )
-        if out.block_shape[1] == TILE_N:
-            out.store([row, col], total.to(out.dtype))
-        else:
-            # Half a tile at a time leaves shared memory for one more stage of loads.
-            left, right = (
-                total.to(out.dtype).reshape(TILE_M, 2, TILE_N // 2).permute(0, 2, 1).split()
-            )
-            out.store([row, col], left)
-            out.store([row, col + TILE_N // 2], right)
+            left, right = a.load([row, start]), b.load([start, col])
+            total = tl.dot(left, right, total, input_precision="ieee")  # not TF32, for float32
+        out.store([row, col], total.to(out.dtype))
 
 
 def empty_aligned(like, *shape):
@@ -54,7 +43,8 @@ def empty_aligned(like, *shape):
 
 def describe(tensor, *tile):
     *strides, last = tensor.stride()
-    if last != 1 or tensor.data_ptr() % 16 or any(each * tensor.itemsize % 16 for each in strides):
+    are_aligned = all(each and each * tensor.itemsize % 16 == 0 for each in strides)
+    if last != 1 or tensor.data_ptr() % 16 or not are_aligned:
         tensor = empty_aligned(tensor, *tensor.shape).copy_(tensor)
     return TensorDescriptor.from_tensor(tensor, list(tile))
 
@@ -71,6 +61,6 @@ def kernel_function(a, b):
     out = empty_aligned(a, m, n)
     matmul[(programs,)](
         describe(a, tile_m, tile_k), describe(b, tile_k, tile_n),
-        describe(out, tile_m, tile_n // (1 + HALVES)), m, n, k, BAND, **options,
+        describe(out, tile_m, tile_n), m, n, k, BAND, **options,
     )  # fmt: skip
     return out.contiguous()

@@ -115,3 +115,19 @@ def test_typical_bugs_are_incorrect(server, name, right, changed):
 )
 def test_what_libraries_do_otherwise_passes(server, name, right, changed):
     expect(changed_starter(server, name, right, changed), "passed")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "case"),
+    [
+        ("fp8_block_matmul", "m=31,n=269,k=331"),
+        ("int4_matmul", "m=3,n=136,k=288,group=96"),
+        ("moe_router", "tokens=9,experts=77,groups=7,kept_groups=3,k=5"),
+        ("fused_moe", "tokens=19,hidden=77,width=45,experts=7,k=3"),
+    ],
+)
+def test_solutions_have_no_limits_on_sizes_that_libraries_refuse(server, name, case):
+    kernel = str(TASKS / name / "solution.py")
+    verdict = server.finish("benchmark", task=name, kernel=kernel, cases=[case], dtype="fp16")
+    assert not expect(verdict, "passed")["limits"]
