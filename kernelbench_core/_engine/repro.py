@@ -68,8 +68,9 @@ class Command:
         )
         rows = [
             unmeasured.model_copy(
-                update=measured.model_dump(include={*Row.model_fields} - {"kernel"})
+                update=measured.model_dump(include={*Row.model_fields})
                 | {
+                    "kernel": measured.kernel if spec.kind == "library" else unmeasured.kernel,
                     "dtype": dtype if dtype != "task" else case.dtype or dtype,
                     "command": self._written(verb, candidates, self._sizes(only=case.name)),
                 }

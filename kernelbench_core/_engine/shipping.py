@@ -4,7 +4,7 @@ import contextlib
 from pathlib import Path
 
 from .._contracts.errors import RequestError
-from .._contracts.job import Failure, Job, Method, Outcome
+from .._contracts.job import LIBRARY_PREFIX, Failure, Job, Method, Outcome
 from .._contracts.requests import Dtype, ShipRequest, TestModelRequest
 from .._contracts.shipping import ARCHIVE_FILE, Shipping, Variant
 from .._contracts.space import Configuration
@@ -30,6 +30,8 @@ def make_job(
         job = jobs.for_model(TestModelRequest.parse(shared | {"model": request.task}), method)
         variants = [Variant(dtype=each, cases=job.setup.cases) for each in request.dtypes]
     else:
+        if request.kernel.startswith(LIBRARY_PREFIX):
+            raise RequestError("A task's library is only a baseline. Ship a kernel that calls it.")
         job = jobs.make(request, {"kernel": request.kernel}, {"baseline": "reference"}, method)
         task = find_task(request.task)
         cases = job.setup.cases or task.format.outline(task.source).cases

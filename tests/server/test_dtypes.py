@@ -5,7 +5,7 @@ import json
 import shlex
 
 import pytest
-from support import DOUBLE, RIGHT, SLEEPER, codes, expect, function, start_server, wait_until
+from support import DOUBLE, RIGHT, SLEEPER, code, codes, expect, function, start_server, wait_until
 
 WRONG_IN_FP16 = function("return x * (3 if x.dtype == torch.float16 else 2)")
 
@@ -136,3 +136,16 @@ def test_a_batch_refuses_a_line_with_several(cli, tmp_path):
     (tmp_path / "lines").write_text(json.dumps(line))
     finished = cli("batch", "lines", "--out", "out")
     assert finished.returncode == 2 and "a line of its own" in finished.stderr
+
+
+@pytest.mark.parametrize(("default", "scales"), [("float16", "float32"), ("float32", "bfloat16")])
+def test_a_16_bit_tasks_float32_inputs_are_not_cast(server, default, scales):
+    task = code(f"""
+        def make_inputs(dtype=torch.{default}):
+            return torch.randn(8, 50, dtype=dtype), torch.randn(50)
+        def reference(x, scales):
+            return (x * scales).to(x.dtype)
+    """)
+    seen = f"assert (x.dtype, scales.dtype) == (torch.bfloat16, torch.{scales})"
+    kernel = function(f"{seen}\nreturn (scales * x).bfloat16()", "x, scales")
+    expect(server.check(task, kernel, dtype="bf16"), "passed")

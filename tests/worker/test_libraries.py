@@ -32,6 +32,10 @@ SCALE = code("""
     def remembers(x, weight):
         answer = x * weight
         return lambda x, weight: answer
+    calls = []
+    def tires(x, weight):
+        calls.append(0)
+        return x * weight * (len(calls) < 4)
     def only_small(x, weight):
         assert len(x) < 10, "too many rows"
         return x * weight
@@ -104,6 +108,18 @@ def test_one_can_be_asked_for_by_name_and_then_nothing_stands_in(server):
     assert "--baseline library:slow --baseline library:plans" in result["repro"]
 
 
+def test_one_that_goes_wrong_while_it_is_timed_gives_no_speedup(server):
+    verdict = expect(server.test(with_libraries("tires"), TIMES, baseline="library"), "passed")
+    assert (verdict["speedup"], standings(verdict)) == (None, {"tires": "incorrect"})
+    verdict = server.test(with_libraries("tires", "slow"), TIMES, baseline="library")
+    assert standings(verdict) == {"tires": "incorrect", "slow": "used"}
+
+
+def test_it_cannot_be_shipped(server, tmp_path):
+    arguments = {"kernel": "library:slow", "out": str(tmp_path), "name": "slow"}
+    assert "only a baseline" in server.error("ship", task=with_libraries("slow"), **arguments)
+
+
 def test_as_a_kernel_it_gets_the_added_trials(server):
     task = (
         DOUBLE + 'LIBRARIES = {"right": lambda x: x + x, "clamps": lambda x: 2 * x.clamp(-9, 9)}\n'
@@ -139,7 +155,7 @@ def test_a_malformed_declaration_matters_only_where_it_is_used(server):
 
 @pytest.mark.parametrize(
     ("task", "phrase"),
-    [(with_libraries("plans"), "Did you mean 'plans'"), (SCALE, "Name its libraries in it")],
+    [(with_libraries("plans"), "Did you mean 'plans'"), (SCALE, "in a dict like")],
     ids=["misspelt", "none"],
 )
 def test_an_unknown_name_is_refused(server, task, phrase):

@@ -78,11 +78,14 @@ class Bundle:
     def map(self, change: Callable[[torch.Tensor], torch.Tensor]) -> "Bundle":
         return replace(self, blocks=tuple(map(change, self.blocks)))
 
-    def to(self, device: torch.device, floats: torch.dtype | None) -> "Bundle":
+    def to(
+        self, device: torch.device, floats: torch.dtype | None, *, keeps_float32: bool = False
+    ) -> "Bundle":
         """Integers, booleans and 8-bit floats keep their types."""
 
         def convert(block: torch.Tensor) -> torch.Tensor:
-            dtype = floats if floats and is_wide_float(block) else block.dtype
+            is_kept = not is_wide_float(block) or (keeps_float32 and block.dtype == torch.float32)
+            dtype = block.dtype if is_kept else floats or block.dtype
             # Tensors made in inference mode have no version counter, and a copy has.
             return block.to(device).to(dtype, copy=block.is_inference())
 

@@ -22,5 +22,7 @@ class Disturbances:
 
     def warnings(self, *, may_be_shared: bool = True) -> list[Notice]:
         found = [notices.throttled(self._throttled_by)] if self._throttled_by else []
-        is_shared = may_be_shared and self._device.is_busy(_PROBES_BEFORE_SHARED)
-        return [*found, notices.GPU_SHARED] if is_shared else found
+        return [*found, notices.GPU_SHARED] if may_be_shared and self.is_shared() else found
+
+    def is_shared(self) -> bool:
+        return self._device.is_busy(_PROBES_BEFORE_SHARED)

@@ -16,7 +16,14 @@ from ..._contracts.job import (
     Job,
     Outcome,
 )
-from ..._contracts.results import ExecutedOn, KernelResources, Notice, Speedup, Status
+from ..._contracts.results import (
+    ExecutedOn,
+    KernelResources,
+    LibraryResult,
+    Notice,
+    Speedup,
+    Status,
+)
 from ..._contracts.statistics import Estimate, rounded
 from ..._tasks.formats import libraries
 from .roofline import Roofline
@@ -34,14 +41,27 @@ class JudgedCandidate:
 
     @property
     def label(self) -> str:
+        labels = dict.fromkeys(self.label_on(case.name) for case in self.outcome.cases)
+        return " and ".join(labels) or self.spec.label
+
+    def label_on(self, case: str) -> str:
         """The baseline `library` goes by what it called."""
-        if self.spec.kind != "library" or self.spec.library or not self.outcome.cases:
+        if self.spec.kind != "library" or self.spec.library:
             return self.spec.label
-        used = {each.case: each.name for each in self.outcome.libraries if each.used}
-        names = (used.get(case.name) for case in self.outcome.cases)
-        return " and ".join(
-            dict.fromkeys(LIBRARY_PREFIX + each if each else "compile" for each in names)
-        )
+        used = (each.name for each in self.outcome.libraries if each.used and each.case == case)
+        return next((LIBRARY_PREFIX + each for each in used), "compile")
+
+    @property
+    def libraries(self) -> list[LibraryResult]:
+        """The one that was chosen last may have failed afterwards."""
+        tried, failure = self.outcome.libraries, self.outcome.failure
+        if not (tried and failure):
+            return tried
+        late = {"status": failure.status, "summary": failure.summary, "used": False}
+        return [
+            each.model_copy(update=late) if each.used and each.case == tried[-1].case else each
+            for each in tried
+        ]
 
     @property
     def has_run(self) -> bool:
@@ -231,7 +251,7 @@ class Findings:
         return self.run_fields | {
             "device": machine.device_name if machine else None,
             "baseline": self.baseline.label if self.baseline else None,
-            "libraries": [one for each in self.baselines for one in each.outcome.libraries] or None,
+            "libraries": [one for each in self.baselines for one in each.libraries] or None,
             "tolerance": self.outcome.tolerance,
             "seed": self.job.seed,
         }

@@ -38,7 +38,7 @@ def _measurement(findings: Findings, candidate: JudgedCandidate, case: CaseOutco
     baseline = None if candidate is findings.baseline else findings.baseline
     return Measurement(
         case=case.name,
-        kernel=candidate.label,
+        kernel=candidate.label_on(case.name),
         **dict(estimate.times),
         **dict(candidate.speedup_over(baseline, case.name)),
         forward_us=forward_us,
@@ -82,7 +82,7 @@ def timing_warnings(
 def noise_warnings(candidates: list[JudgedCandidate]) -> list[Notice]:
     """One, for the worst."""
     noisy = [
-        (estimate.times, f"{candidate.label} on case {case}")
+        (estimate.times, f"{candidate.label_on(case)} on case {case}")
         for candidate in candidates
         for case, estimate in candidate.estimates.items()
         if notices.is_noisy(estimate.times)

@@ -64,6 +64,7 @@ class Problem:
     backward_bytes_moved: float | None = None
     libraries: Any = field(default_factory=dict)  # as declared: see `libraries.validated`
     is_recorded: bool = False  # its inputs may be the same on every draw
+    keeps_float32: bool = False  # its inputs in that, like scales, whatever dtype is asked for
     in_eval_mode: bool = False
     cast: Any = None  # the torch dtype that its weights and all its tensor arguments are cast to
     modules: Mapping[str, ModuleType] = field(default_factory=dict)  # a kernel may import these

@@ -36,8 +36,8 @@ def named_in(task: Source, argument: str) -> str:
     for name in sorted(names, key=lambda each: each != wanted):
         if name.casefold() == wanted.casefold():
             return name
-    remedy = suggest(wanted, names) if names else f"Name its libraries in it, like {EXAMPLE}."
-    raise RequestError(f"The task has no library {quote(wanted)}. {remedy}")
+    guess = f" {suggest(wanted, names)}" if names else ""
+    raise RequestError(f"The task does not name {quote(wanted)} in a dict like {EXAMPLE}.{guess}")
 
 
 def as_kernel(name: str) -> Source:
@@ -48,16 +48,18 @@ def as_kernel(name: str) -> Source:
 def validated(declared: Any) -> Mapping[str, Callable[..., Any]]:
     """Only when they are asked for, since a problem may have its own use for the name."""
     if not isinstance(declared, Mapping) or not all(
-        isinstance(name, str) and callable(call) for name, call in declared.items()
+        isinstance(name, str) and callable(call) and not isinstance(call, type)
+        for name, call in declared.items()
     ):
-        raise TypeError(f"{DECLARATION} must be a dict of names and functions, like {EXAMPLE}")
+        raise TypeError(
+            f"{DECLARATION} must be a dict of names and functions, like {EXAMPLE}. A class can be "
+            "a baseline of its own, in a file"
+        )
     return declared
 
 
 def with_one_set_up(library: Callable[..., Any]) -> Callable[..., Any]:
     """One that returns a function has only set up, and that function takes every call."""
-    if isinstance(library, type):
-        return library
     ready: Callable[..., Any] | None = None
 
     @functools.wraps(library)  # a model's weights are bound by its signature

@@ -98,7 +98,10 @@ def _problem(module: ModuleType, sizes: dict[str, Any], floats: Any) -> Problem:
             raise ValueError(f"{name} must return a finite count, not {value}")
         return value
 
+    # Where it is a 16-bit task, whatever it draws in float32 is so on purpose.
+    own_dtype = inspect.signature(names["make_inputs"]).parameters.get("dtype")
     return Problem(
+        keeps_float32=own_dtype is not None and getattr(own_dtype.default, "itemsize", 0) == 2,
         draw_inputs=draw_inputs,
         reference=names["reference"],
         **declarations(names, lambda: [*inspect.signature(names["reference"]).parameters]),

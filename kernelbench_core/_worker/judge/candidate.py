@@ -33,7 +33,7 @@ class RemoteCandidate:
         self.outcome = CandidateOutcome()
         self.case: CaseOutcome | None = None  # the case it is taking part in
         self.rivals: Callable[[], Sequence[RemoteCandidate]] = list
-        self.needs_copied_weights = self.has_placeholders = False
+        self.needs_copied_weights = self.has_placeholders = self.calls_library = False
         self.unkept_state: set[str] | None = None  # not known before its first call on a case
         self._is_at_risk = self._takes_red_zones = True
         self.last_call_s = self._round_trip_s = 0.0  # by the judge's own clock
@@ -62,6 +62,7 @@ class RemoteCandidate:
         self.loaded = True
 
     def construct(self, order: p.Prepare | p.PrepareSwap) -> None:
+        self.calls_library = isinstance(order, p.Prepare) and bool(order.library)
         self.has_placeholders = self.ask(order, p.Prepared).has_placeholders
 
     def replace_runner(self) -> None:

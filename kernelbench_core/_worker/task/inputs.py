@@ -67,7 +67,7 @@ class Generator:
         seed_generators(seed)
         with torch.device("cpu") if self._on_host else device().place, _PoisoningEmpty(), mode:
             drawn = Bundle.pack(self._problem.draw_inputs())
-        inputs = drawn.to(device().place, self._floats)
+        inputs = drawn.to(device().place, self._floats, keeps_float32=self._problem.keeps_float32)
         if self._problem.cast and self._casts_integers is not False:
             inputs = self._with_integers_cast(inputs)
         device().synchronize()

@@ -35,4 +35,5 @@ def _call(loaded: LoadedCandidate) -> None:
         kernel = kernel(*problem.constructor_args())
     if isinstance(kernel, torch.nn.Module):
         kernel.to(dtype=loaded.floats)
-    kernel(*Bundle.pack(problem.draw_inputs()).to(torch.device("meta"), loaded.floats).unpack())
+    drawn, meta = Bundle.pack(problem.draw_inputs()), torch.device("meta")
+    kernel(*drawn.to(meta, loaded.floats, keeps_float32=problem.keeps_float32).unpack())

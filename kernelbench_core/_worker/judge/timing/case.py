@@ -101,7 +101,7 @@ class CaseTimer:
         if liars and rounds.rehearses:  # those take time that the runner does not report
             plain = rounds.without_rehearsals(_ROUNDS_BEFORE_REJECTING)
             liars = [each for each in liars if each.case and plain[each].understates_wall_time]
-        if liars and device().is_busy():  # each step off the clock then waits for its time slice
+        if liars and self._is_shared():  # each step off the clock then waits for its time slice
             for_each(liars, lambda each: each.fail(_TOO_BUSY))
         for_each(liars, lambda each: each.reject(_UNDERSTATED))
 
@@ -160,7 +160,13 @@ class CaseTimer:
         for_each(self._active, lambda each: timed[each].add(each.ask(StopTimer(), Samples)))
 
     def _warn_of_disturbances(self) -> None:
+        for warning in self._rounds.disturbances.warnings(may_be_shared=self._is_busy()):
+            self._context.note(warning)
+
+    def _is_shared(self) -> bool:
+        return self._is_busy() and self._rounds.disturbances.is_shared()
+
+    def _is_busy(self) -> bool:
         if is_busy := device().is_busy():  # it may be our own spares, warming up
             self._context.suspend_spares()
-        for warning in self._rounds.disturbances.warnings(may_be_shared=is_busy):
-            self._context.note(warning)
+        return is_busy

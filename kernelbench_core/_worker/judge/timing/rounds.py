@@ -285,7 +285,8 @@ class Rounds:
 
     def _check(self, trial: Trial, candidate: RemoteCandidate) -> None:
         can_check = not (self._criteria.as_origin or self.reference.is_stateful)
-        if not (can_check and candidate.spec.kind == "kernel" and candidate.in_play):
+        may_be_wrong = candidate.spec.kind == "kernel" or candidate.calls_library
+        if not (can_check and may_be_wrong and candidate.in_play):
             return
         if not (fault := find_fault(trial, candidate)):
             return
