@@ -2,7 +2,8 @@
 
 `x` is (tokens, hidden). `gate_up` is (experts, 2 * width, hidden), with an expert's gate before its
 up projection, and `down` is (experts, hidden, width). `chosen` holds each token's k distinct
-experts in int32, and `weights` their shares. Loads are uneven, and an expert may have no token.
+experts in int32, and `weights` their shares, which need not sum to 1. Loads are uneven, and an
+expert may have no token.
 """
 
 import torch
@@ -19,8 +20,8 @@ def make_inputs(tokens, hidden, width, experts, k, dtype=torch.bfloat16):
     down = torch.randn(experts, hidden, width, dtype=dtype).div_(width**0.5)
     popularity = torch.randn(experts) / 4
     popularity[torch.randint(experts, (1,))] = -16  # an expert with no token
-    logits, chosen = (torch.randn(tokens, experts) + popularity).topk(k)
-    return x, gate_up, down, chosen.int(), logits.softmax(1).to(dtype)
+    weights, chosen = (torch.randn(tokens, experts) + popularity).softmax(1).topk(k)
+    return x, gate_up, down, chosen.int(), weights.to(dtype)
 
 
 def reference(x, gate_up, down, chosen, weights):

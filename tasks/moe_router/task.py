@@ -4,6 +4,7 @@
 affinity plus `bias`. They form `groups` equal runs, each ranked by the sum of its two best. A token
 takes the `k` best experts of its `kept_groups` best groups. It gets their affinities, scaled to sum
 to `scale`, and their int32 indices. The experts may come in any order, and ties may go either way.
+All of a token's affinities may be tiny, so a sigmoid must not cancel as one made of tanh does.
 """
 
 import torch
