@@ -83,6 +83,9 @@ def draw_like(
     def draw(like: torch.Tensor) -> torch.Tensor:
         dtype = torch.float32 if like.itemsize == 1 else like.dtype
         values = torch.randn(like.shape, dtype=dtype, device=device().place, generator=generator)
+        if like.numel() == 1 or layout == "expanded":
+            # One number scales every gradient. Near 0, they would all underflow in float16.
+            values += values.sgn()
         return _laid_out(values.to(like.dtype), layout)
 
     return {name: draw(each) for name, each in outputs.items()}

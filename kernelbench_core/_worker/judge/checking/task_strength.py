@@ -51,6 +51,8 @@ class TaskStrength:
             )
         elif not trial.criteria.check and outputs.passes_for(self._first[1], trial.criteria.rule):
             self.is_weak = True
+            if answer.gradients:  # a loss barely changes, but no constant has its gradients
+                return
             verdict = (
                 "A kernel that returns a constant passes."
                 if trial.criteria.as_origin or trial.criteria.rule.name != "guarded"
