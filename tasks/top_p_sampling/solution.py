@@ -11,8 +11,8 @@ import triton
 import triton.language as tl
 
 BLOCK = 128
-SUMMARY_BLOCKS, SUMMARY_WARPS = 32, 4  # of a program
-DRAW_BLOCKS, DRAW_WARPS = 128, 16  # of a step
+SUMMARY_BLOCKS, SUMMARY_WARPS = 16, 4  # of a program
+DRAW_BLOCKS, DRAW_WARPS = 256, 8  # of a step
 
 
 @triton.jit

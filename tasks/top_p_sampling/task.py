@@ -16,11 +16,13 @@ ROUNDING = 1e-3  # allowed in the probability above a token, and in the ratio of
 
 def make_inputs(rows, vocabulary, dtype=torch.float32):
     prompts = (rows + 1) // 2
-    # Zipf's law. The nuclei run from one token to much of the vocabulary.
+    # Zipf's law. The nuclei run from one token to much of the vocabulary, which the first and
+    # last rows have, so that a fault at an edge shows.
     ranks = torch.randperm(vocabulary).add(1).log()
     turns = torch.arange(vocabulary) + torch.randint(vocabulary, (prompts, 1))
-    steepness = torch.linspace(1, 2.5, prompts)[:, None]
+    steepness = 2.5 - 1.5 * torch.linspace(-1, 1, prompts)[:, None].abs()
     logits = 20 - steepness * ranks[turns % vocabulary] + torch.randn(prompts, vocabulary) / 2
+    logits[1::5, [0, -1]] = 30 + torch.randn_like(logits[1::5, :2]) / 4  # a yes or a no
     temperature = 0.6 + 0.6 * torch.rand(prompts)
     top_p = torch.tensor([0.95, 0.8, 0.9, 1.0, 0.5]).repeat(prompts)[:prompts]
     # Two samples of each prompt, so that rows which share a random number show it.

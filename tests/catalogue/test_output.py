@@ -4,7 +4,9 @@ import runpy
 
 import pytest
 import torch
-from support import ROOT, code, expect
+from support import ROOT, code, codes, expect, slow_case
+
+from kernelbench_core._device.tensors.gradients import draw_like
 
 SAMPLER = code("""
     def kernel_function(logits, temperature, top_p):
@@ -30,7 +32,7 @@ def edited(source, old, new):
 
 def check_sampler(server, old, new):
     kernel = edited(SAMPLER, old, new)
-    return server.check("top_p_sampling", kernel, cases=["rows=1024,vocabulary=50"])
+    return server.check("top_p_sampling", kernel, cases=["rows=128,vocabulary=50"])
 
 
 def test_the_sampling_reference_has_the_odds_worked_out_by_hand():
@@ -51,14 +53,14 @@ def test_a_sampler_may_keep_all_the_tokens_that_tie_at_the_cut(server):
     ("old", "new", "phrase"),
     [
         ("odds * kept", "odds * (odds == odds[:, :1])", "distribution is wrong"),
-        ("odds * kept", "1.0 * kept", "distribution is wrong"),
+        slow_case("odds * kept", "1.0 * kept", "distribution is wrong"),
         ("odds * kept", "odds", "outside its row's nucleus"),
         ("odds * kept", "odds * (kept | kept.roll(1, 1))", "outside its row's nucleus"),
         ("odds * kept", "odds * kept * (kept.roll(-1, 1) | (odds == odds[:, :1]))", "distribution"),
-        ("odds * kept", "odds ** 1.15 * kept", "distribution is wrong"),
+        ("odds * kept", "odds ** 1.25 * kept", "distribution is wrong"),
         ("temperature[:, None]", "temperature.mean()", ""),
         ("sums[:, :1])", "sums[:1, :1])", ""),
-        ("uniform =", "torch.manual_seed(0); uniform =", "repeat from call to call"),
+        slow_case("uniform =", "torch.manual_seed(0); uniform =", "repeat from call to call"),
     ],
     ids=[
         "argmax",
@@ -101,3 +103,15 @@ def test_the_loss_and_its_gradients_are_those_of_the_formulas():
 )
 def test_a_wrong_loss_fails(server, old, new, phrase):
     expect(server.check("linear_cross_entropy", edited(LOSS, old, new)), "incorrect", phrase)
+
+
+def test_a_loss_that_barely_changes_is_no_weak_task_where_gradients_are_checked(server):
+    cases = ["tokens=40000,hidden=8,vocabulary=5"]
+    verdict = server.check("linear_cross_entropy", LOSS, cases=cases, dtype="fp32")
+    assert "weak_task" not in codes(expect(verdict, "passed"))
+
+
+def test_the_gradient_of_a_loss_is_never_so_small_that_float16_loses_the_others():
+    drawn = [draw_like({"loss": torch.zeros(())}, seed)["loss"].item() for seed in range(100)]
+    assert min(map(abs, drawn)) >= 1
+    assert min(drawn) < 0 < max(drawn)

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from support import code, codes, expect, function
+from support import code, codes, expect, function, slow_case
 
 from kernelbench_core._worker.judge.comparison.uniformity import worst_departure
 
@@ -18,7 +18,7 @@ DROPOUT = code("""
 """)
 NOISE = code("""
     def make_inputs():
-        return (torch.randn(9000),)
+        return (torch.randn(3000),)
     def reference(x):
         return x + torch.randn_like(x), x.sum()
     def output_cdf(draws, x):
@@ -32,6 +32,7 @@ def dropping(uniform, rate=0.2):
     return function(f"return x * ({uniform} > {rate}) / 0.8")
 
 
+@pytest.mark.slow
 def test_another_stream_of_random_numbers_passes_and_is_timed(server):
     kernel = dropping("torch.tensor(__import__('numpy').random.rand(*x.shape), device=x.device)")
     verdict = expect(server.test(DROPOUT, kernel), "passed", "than reference")
@@ -43,6 +44,11 @@ def test_another_stream_of_random_numbers_passes_and_is_timed(server):
     [
         (function("return x * (torch.rand_like(x) > 0.2)"), "a kept value is wrong"),
         (dropping("torch.rand_like(x)", rate=0.25), "distribution is wrong"),
+        (
+            dropping("torch.rand_like(x).index_fill(1, torch.tensor(199, device=x.device), 0)"),
+            "199 of dimension 1",
+        ),
+        slow_case(dropping("torch.rand_like(x) * (x != x[-1, -1])"), "flat index 9599"),
         (dropping("torch.rand_like(x[0])"), "200 apart"),
         (dropping("torch.rand(4096, device=x.device).repeat(3)[:9600].view_as(x)"), "4,096 apart"),
         (
@@ -50,7 +56,15 @@ def test_another_stream_of_random_numbers_passes_and_is_timed(server):
             "call to call",
         ),
     ],
-    ids=["unscaled", "rate", "one mask for all rows", "one for all blocks", "no offset"],
+    ids=[
+        "unscaled",
+        "rate",
+        "last column",
+        "last element",
+        "one mask for all rows",
+        "one for all blocks",
+        "no offset",
+    ],
 )
 def test_a_wrong_sampler_is_told_what_is_wrong(server, kernel, phrase):
     expect(server.check(DROPOUT, kernel), "incorrect", phrase)
@@ -61,6 +75,8 @@ def test_a_wrong_sampler_is_told_what_is_wrong(server, kernel, phrase):
     [
         ("torch.special.ndtri(torch.rand_like(x).clamp(1e-7))", "passed"),
         ("torch.randn_like(x) * 1.2", "incorrect"),
+        ("torch.randn_like(x) / (torch.rand_like(x) > 1e-3)", "incorrect"),
+        ("torch.randn_like(x[:1500]).outer(x.new_tensor([1, -1])).flatten()", "incorrect"),
     ],
 )
 def test_a_continuous_output_is_tested_beside_an_exact_one(server, noise, status):

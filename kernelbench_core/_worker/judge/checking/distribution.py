@@ -4,7 +4,8 @@ A value taken evenly from between P(X < x) and P(X <= x) is uniform if x is draw
 from any number of distributions, discrete or not, make one sample.
 """
 
-from collections.abc import Sequence
+import time
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import torch
@@ -15,9 +16,13 @@ from ...._device.tensors.settings import private_generator
 from ...._tasks.sources.importing import describe_error
 from ...reference.answers import Tensors
 from ...task.context import bad_task
+from ..comparison.sketch import count_non_finite
 from ..comparison.uniformity import Departure, worst_departure
 from ..trial import Trial
 from .fault import Fault
+
+# A sampler is called again on one set of inputs, until it reaches any of these.
+_MAX_CALLS, _MAX_DRAWS, _MAX_SAMPLING_S = 256, 1 << 22, 3
 
 _READ_IT = "Read output_cdf in the task's source, from get_task, for what it requires."
 _NEW_SEED = (
@@ -28,10 +33,18 @@ _OWN_NUMBERS = (
     "Each element needs a random number of its own. Make the generator's offset depend on the "
     "program and on the place in it."
 )
-_WRONG_ODDS = (
-    "The draws are possible, but their odds are wrong: check each scale and cut-off, and that "
-    f"what is kept is normalised again. {_READ_IT}"
-)
+_ONE_PLACE = "If that is at an edge, look at the masks and the grid."
+_INFINITE = "A uniform number can be exactly 0, so keep it from a logarithm or a division."
+_WRONG_ODDS = f"Check each scale and cut-off, and that what is kept is normalised again. {_READ_IT}"
+
+
+def repeats(trial: Trial) -> Iterator[int]:
+    """The numbers of as many calls as there is room and time for, and of at least two."""
+    draws = max(1, *(each.numel() for each in trial.answer.outputs.values()))
+    deadline = time.monotonic() + _MAX_SAMPLING_S
+    for number in range(_MAX_CALLS):
+        if number < 2 or (number * draws < _MAX_DRAWS and time.monotonic() < deadline):
+            yield number
 
 
 def wrong_distribution(trial: Trial, calls: Sequence[Tensors]) -> Fault | None:
@@ -40,8 +53,8 @@ def wrong_distribution(trial: Trial, calls: Sequence[Tensors]) -> Fault | None:
         raise bad_task("A task with output_cdf can have neither a check nor a backward pass.")
     if not (fault := _fault_in(trial, calls)):
         return None
-    controls = [trial.answer.outputs]
-    for number in range(1, len(calls)):
+    controls = []
+    for number, _ in zip(repeats(trial), calls, strict=False):
         again = replace(trial, call_seed=trial.call_seed ^ number)
         controls.append({name: each.clone() for name, each in again.answer.outputs.items()})
     if not (own_fault := _fault_in(trial, controls)):
@@ -62,6 +75,14 @@ def _fault_in(trial: Trial, calls: Sequence[Tensors]) -> Fault | None:
     finally:
         with trial.context.blaming_task("The task's output_cdf"):  # for a device assert
             device().synchronize()
+    drawn = (each for outputs in calls for each in outputs.values())
+    is_continuous = below.equal(through)
+    if (
+        is_continuous
+        and not count_non_finite(trial.answer.outputs.values())
+        and count_non_finite(drawn)
+    ):
+        return Fault("a draw is not finite", _INFINITE)
     generator = private_generator(trial.context.seed_for("quantiles", trial.call_seed))
     within = torch.empty_like(below).uniform_(generator=generator)
     departure = worst_departure(below.lerp(through, within))
@@ -87,9 +108,14 @@ def _explained(departure: Departure, draws_in_a_call: int) -> Fault:
     due = f"{100 * departure.cut:.4g}%"
     if not departure.lag:
         what = f"{seen} draws lie in the first {due} of the task's output_cdf"
+        if departure.place:
+            advice = f"{_ONE_PLACE} {_WRONG_ODDS}"
+            return Fault(
+                f"the distribution is wrong, most of all {departure.place}: {what}", advice
+            )
         return Fault(f"the distribution is wrong: {what}", _WRONG_ODDS)
-    evidence = f"{seen} pairs are as close as {due} should be"
-    if departure.lag % draws_in_a_call == 0:
+    evidence = f"{seen} pairs are as alike, or as opposite, as {due} should be"
+    if departure.lag > draws_in_a_call / 2:
         return Fault(f"the draws repeat from call to call: {evidence}", _NEW_SEED)
     what = f"draws that lie {departure.lag:,} apart in the output are not independent"
     return Fault(f"{what}: {evidence}", _OWN_NUMBERS)

@@ -1,7 +1,6 @@
 """Whether a candidate's last call was right, and if not, what is wrong."""
 
 import contextlib
-import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -23,14 +22,11 @@ from ...task.context import bad_task
 from ..candidate import RemoteCandidate
 from ..comparison.sketch import count_non_finite
 from ..trial import Trial
-from .distribution import wrong_distribution
+from .distribution import repeats, wrong_distribution
 from .fault import Fault
 from .kept_state import kept_state
 from .task_check import objection_to
 from .values import Values
-
-# A sampler is called again on one set of inputs, until it reaches any of these.
-_ENOUGH_DRAWS, _MAX_CALLS, _MAX_SAMPLING_S = 1 << 15, 128, 3
 
 _SAME_KINDS = "Return what the reference returns: the same structure, shapes, dtypes and device."
 _BOUND_THE_STORE = (
@@ -63,16 +59,12 @@ def attempt(trial: Trial, candidate: RemoteCandidate, *, attribution: bool = Fal
 def attempt_repeatedly(trial: Trial, candidate: RemoteCandidate) -> Fault | None:
     """Two or more calls of a sampler, and what is wrong with their draws taken together."""
     calls: list[Tensors] = []
-    draws, deadline = 0, time.monotonic() + _MAX_SAMPLING_S
-    while len(calls) < 2 or (
-        draws < _ENOUGH_DRAWS and len(calls) < _MAX_CALLS and time.monotonic() < deadline
-    ):
+    for _ in repeats(trial):
         trial.call(candidate, CallOptions(reseeds=not calls))
         with _exported(trial, candidate, trial.answer.outputs) as inspection:
             if fault := inspection.wrong_form():
                 return fault
             calls.append({name: each.clone() for name, each in inspection.actual.items()})
-        draws += max(each.numel() for each in calls[-1].values())
     return wrong_distribution(trial, calls)
 
 
