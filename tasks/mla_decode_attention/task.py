@@ -5,7 +5,7 @@ is its key, and the first `latent_dim` values, before the rotary ones, are its v
 
 `q` is (batch, heads, latent_dim + rope_dim), and `cache` is (pages, page_size, the same). Sequence
 `b` has `lengths[b]` tokens, at least one, and its token `t` is in row `t % page_size` of page
-`table[b, t // page_size]`. Other rows hold anything.
+`table[b, t // page_size]`. Other rows are stale, but finite.
 """
 
 import functools
@@ -27,6 +27,7 @@ WORKSPACE_BYTES = 128 << 20  # what FlashInfer recommends
 def make_inputs(batch, heads, length, latent_dim, rope_dim, page_size, dtype=torch.bfloat16):
     # Lengths come in pairs of one sum, so that every draw is the same work.
     drawn = torch.randint(1, 2 * length, (batch // 2,))
+    drawn[1:2] = 1  # a lone token, whose scores can all lie far below zero
     lengths = torch.cat([drawn, 2 * length - drawn, torch.full((batch % 2,), length)])
     pages = batch * (length // page_size + 2)
     used = torch.arange(0, 2 * length - 1, page_size) < lengths[:, None]

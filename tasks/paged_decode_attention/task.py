@@ -2,7 +2,8 @@
 
 `q` is (batch, heads, head_dim), and each cache is (pages, page_size, kv_heads, head_dim).
 Neighbouring query heads form a group. Sequence `b` has `lengths[b]` tokens, at least one, and its
-token `t` is in row `t % page_size` of page `table[b, t // page_size]`. Other rows hold anything.
+token `t` is in row `t % page_size` of page `table[b, t // page_size]`. Other rows are stale, but
+finite.
 """
 
 import functools
@@ -21,6 +22,7 @@ WORKSPACE_BYTES = 128 << 20  # what FlashInfer recommends
 def make_inputs(batch, heads, kv_heads, length, head_dim, page_size, dtype=torch.bfloat16):
     # Lengths come in pairs of one sum, so that every draw is the same work.
     drawn = torch.randint(1, 2 * length, (batch // 2,))
+    drawn[1:2] = 1  # a lone token, whose scores can all lie far below zero
     lengths = torch.cat([drawn, 2 * length - drawn, torch.full((batch % 2,), length)])
     pages = batch * (length // page_size + 2)
     used = torch.arange(0, 2 * length - 1, page_size) < lengths[:, None]

@@ -9,6 +9,10 @@ from support import ROOT, expect, slow_case
 TASKS = ROOT / "tasks"
 PAGED, MLA = "paged_decode_attention", "mla_decode_attention"
 APPEND, QUANT = "kv_cache_append", "rms_norm_fp8_quant"
+# A softmax whose running maximum starts at 0.
+FROM_ZERO = """
+        weights = (weights - weights.amax(-1, keepdim=True).clamp(min=0)).exp()
+        weights /= weights.sum(-1, keepdim=True)"""
 
 
 def drawn(name):
@@ -88,6 +92,8 @@ def test_scaled_fp8_values_give_back_the_norm_and_use_the_whole_range():
         slow_case(PAGED, "[:length]", "[: max(1, length - 1)]"),
         slow_case(PAGED, "[:length]", "[: length - (length % page_size == 0) * 16 or 1]"),
         slow_case(PAGED, "k.permute(1, 2, 0)", "k.permute(1, 2, 0).flip(0)"),
+        slow_case(PAGED, ".softmax(dim=-1)", FROM_ZERO),
+        slow_case(MLA, ".softmax(dim=-1)", FROM_ZERO),
         (MLA, "query.float() @ rows.T", "query[:, :512].float() @ rows[:, :512].T"),
         slow_case(MLA, "* scale", "/ 576**0.5"),
         slow_case(MLA, "rows[:, :latent_dim]", "rows[:, -latent_dim:]"),
