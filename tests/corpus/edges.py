@@ -261,6 +261,21 @@ CASES = [
         "negative inputs",
         draw="torch.randn(256, 64)",
     ),
+    *(
+        pair(
+            make,
+            name,
+            "torch.randn(96, 64), torch.randn(200, 64)",
+            "(x @ y.T / 8).softmax(1) @ y",
+            f"s = x @ y.T / 8\np = (s - s.amax(1, keepdim=True).clamp(min={start})).exp()\n"
+            "return p @ y / p.sum(1, keepdim=True)",
+            *says,
+        )
+        for make, name, start, *says in [
+            (wrong, "a maximum of scores that starts from 0", 0, "opposite signs", "-inf"),
+            (right, "a maximum of scores that starts from a large finite number", -1e4),
+        ]
+    ),
     one(
         wrong,
         "a token that the reference treats apart",

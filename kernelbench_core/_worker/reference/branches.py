@@ -57,6 +57,11 @@ class Branches:
         return self.has_exponentials and self.has_products
 
     @property
+    def has_softmax_of_scores(self) -> bool:
+        is_fused = any(map(operators.is_attention, self.names))
+        return self.has_scores and (is_fused or bool(self.names & {"_softmax", "_safe_softmax"}))
+
+    @property
     def has_maxima(self) -> bool:
         return any(map(operators.is_attention, self.names)) or bool(self.names & operators.MAXIMA)
 

@@ -25,7 +25,7 @@ _MIN_FLOAT16_SCALE = 2.0**-4  # products of smaller values are subnormal
 class Variation:
     name: str
     advice: str
-    signs: Literal["mixed", "negative", "own"] | None = None
+    signs: Literal["mixed", "negative", "opposed", "own"] | None = None
     scale: float = 1.0
     uneven: bool = False
 
@@ -39,6 +39,14 @@ NEGATIVE = Variation(
     "negative inputs",
     "It is wrong when every value is negative.",
     signs="negative",
+)
+# Only the first is negative, and twice as large again. Attention's scores then lie below where exp
+# gives 0, but for the most part above the finite numbers that kernels use for a mask.
+OPPOSED = Variation(
+    "inputs of opposite signs",
+    "It is wrong when every score is far below zero.",
+    signs="opposed",
+    scale=4.0,
 )
 UNEVEN = Variation(
     "unevenly scaled inputs",
@@ -78,7 +86,8 @@ class Variable:
     def is_changed_by(self, variation: Variation) -> bool:
         if variation.signs == "mixed" and self.has_both_signs:
             return False
-        return self.form != "sorted" or (variation.scale != 1 and variation.signs != "negative")
+        keeps_order = variation.scale != 1 and variation.signs not in ("negative", "opposed")
+        return self.form != "sorted" or keeps_order
 
 
 def find_variables(inputs: Bundle, kept_blocks: Collection[int]) -> list[Variable]:
@@ -112,7 +121,7 @@ def vary(
     seed: int,
 ) -> Bundle:
     """Those of the `variables` that are in `signed` get mixed signs as well."""
-    generator, changed = private_generator(seed), {}
+    generator, changed = private_generator(seed), dict[int, torch.Tensor]()
     for variable in variables:
         block = inputs.blocks[variable.view.block]
         scale = variation.scale
@@ -121,6 +130,8 @@ def vary(
         signs = variation.signs or ("mixed" if variable in signed else None)
         if signs == "negative":
             block = block.abs().mul_(-scale)
+        elif signs == "opposed":
+            block = block.abs().mul_(scale if changed else -2 * scale)
         elif signs == "mixed" and variable.form == "free":
             random = torch.empty_like(block).uniform_(-1, 1, generator=generator)
             block = torch.copysign(block, random, out=random).mul_(scale)

@@ -80,6 +80,10 @@ class AddedTrials:
         yield self._varying(negative, signed)
         for variation in (v.UNEVEN, v.SMALL, v.LARGE):
             yield self._varying(variation, everything)
+        # The product of two negative inputs is positive.
+        if self._branches.has_softmax_of_scores and len(signed) > 1:
+            advice = f"{v.OPPOSED.advice} {_START_OF_A_MAXIMUM}"
+            yield self._varying(replace(v.OPPOSED, advice=advice), signed)
 
     def _steered(self) -> Iterator[Trial | None]:
         steering, tried = self._steering, set[float]()
@@ -118,6 +122,7 @@ class AddedTrials:
 
     def _varying(self, variation: v.Variation, variables: list[v.Variable]) -> Trial | None:
         is_traced = bool(self._steering.goals) and variation.scale != 1
+        has_common_mean = variation.signs in ("negative", "opposed")
         changed = [each for each in variables if each.is_changed_by(variation)]
         trial, self._varied[variation] = self._sound.with_most_of(
             changed,
@@ -125,7 +130,7 @@ class AddedTrials:
             partial(self._vary, variation),
             is_extreme=variation is v.EXTREME,
             # A fused backward pass subtracts the values' common mean only after rounding it.
-            has_loose_gradients=variation.signs == "negative" and self._branches.has_scores,
+            has_loose_gradients=has_common_mean and self._branches.has_scores,
             trace=BranchTrace if is_traced else None,
             advice=f"{variation.advice} {_DECLARE_RANGE}",
         )
