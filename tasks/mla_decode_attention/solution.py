@@ -29,6 +29,9 @@ PLAIN_LAUNCH = {"num_warps": 4, "num_stages": 3}
 MAX_PIECES_PER_STEP = 32
 MERGED_VALUES_PER_WARP = 2048
 
+# Triton 3.6 has only the old name, and 3.9 only the new.
+async_load = getattr(tma, "async_load", None) or tma.async_copy_global_to_shared
+
 
 @triton.jit
 def plan(lengths_ptr, lengths_stride, batch, shares, BATCH: tl.constexpr, TILE: tl.constexpr):
@@ -118,8 +121,8 @@ def fetch(blocks, page, row, arrived, latent, rope, is_wanted=True):
     """Start copying a block of rows into shared memory. Rows outside the page arrive as zeros."""
     size_bytes: gl.constexpr = blocks[0].block_type.nbytes + blocks[1].block_type.nbytes
     mbarrier.expect(arrived, size_bytes, pred=is_wanted)
-    tma.async_copy_global_to_shared(blocks[0], [page, row, 0], arrived, latent, is_wanted)
-    tma.async_copy_global_to_shared(blocks[1], [page, row, 0], arrived, rope, is_wanted)
+    async_load(blocks[0], [page, row, 0], arrived, latent, is_wanted)
+    async_load(blocks[1], [page, row, 0], arrived, rope, is_wanted)
 
 
 @gluon.jit
