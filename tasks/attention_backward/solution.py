@@ -286,6 +286,7 @@ def query_pass(
         place = (sample * heads + head).to(gl.int64)
         lse = gl.load(lse_ptr + place * length + rows, mask=rows < length, other=0.0) * LOG2_E
         q, grad_out, out = [each.load(operand) for each in take(rings[0], 2 * turn + HALF)]
+        fence_async_shared()  # or TMA could overwrite the slot before those loads have read it
         release(rings[0], 2 * turn + HALF)
         delta = gl.sum(grad_out.to(gl.float32) * out.to(gl.float32), axis=1)
         delta = gl.convert_layout(delta, rows.type.layout, assert_trivial=True)

@@ -23,7 +23,6 @@ from triton.tools.ragged_tma import create_ragged_descriptor, to_ragged_indices
 
 KEY_SLOTS = 2
 VALUE_SLOTS = 3
-PINGPONG = 0
 Q_IN_REGISTERS = 1
 ROWS = gl.constexpr(64)  # of a warpgroup's products
 TILE = gl.constexpr(128)  # queries of two warpgroups, and keys of a step
@@ -164,21 +163,16 @@ def scale_rows(x, factors):
 
 @gluon.jit
 def advance(
-    q, weights, mixed, largest, rings, step, scale, baton, PINGPONG: gl.constexpr,
-    HALF: gl.constexpr, ON_DIAGONAL: gl.constexpr,
+    q, weights, mixed, largest, rings, step, scale, HALF: gl.constexpr, ON_DIAGONAL: gl.constexpr,
 ):  # fmt: skip
     """Weigh this step's keys, while the tensor cores mix the last step's values."""
     _, keys, values = rings
     layout: gl.constexpr = product_layout(TILE)
     weights = unpack(weights, q.dtype, mixed)
     k, v = take(keys, step), take(values, step)
-    if PINGPONG:
-        mbarrier.wait(baton.index(HALF), step & 1 ^ (1 - HALF))
     scores = gl.zeros([ROWS, TILE], gl.float32, layout)
     scores = warpgroup_mma(q, k.permute([1, 0]), scores, use_acc=False, is_async=True)
     mixed = warpgroup_mma(weights, v, mixed, is_async=True)
-    if PINGPONG:
-        mbarrier.arrive(baton.index(1 - HALF))
     scores = warpgroup_mma_wait(1, deps=[scores])
     release(keys, step)
     if ON_DIAGONAL:
@@ -212,8 +206,6 @@ def attend_tiles(
     work,
     turns,
     scale,
-    baton,
-    PINGPONG: gl.constexpr,
     Q_IN_REGISTERS: gl.constexpr,
     HALF: gl.constexpr,
 ):
@@ -231,9 +223,10 @@ def attend_tiles(
         q = take(queries, 2 * turn + HALF)
         if Q_IN_REGISTERS:
             q = q.load(gl.DotOperandLayout(0, layout, 2))
+            fence_async_shared()  # or TMA could overwrite the slot before those loads have read it
             release(queries, 2 * turn + HALF)
         weights, mixed, largest, added = advance(
-            q, weights, mixed, None, rings, step, scale, baton, PINGPONG, HALF, ON_DIAGONAL=True
+            q, weights, mixed, None, rings, step, scale, HALF, ON_DIAGONAL=True
         )
         store_tile(out, corner, staged, scale_rows(mixed, 1 / total))
         mixed, total = gl.zeros_like(mixed), added
@@ -246,8 +239,6 @@ def attend_tiles(
                 rings,
                 later,
                 scale,
-                baton,
-                PINGPONG,
                 HALF,
                 ON_DIAGONAL=False,
             )
@@ -265,16 +256,13 @@ def attend_tiles(
 def hopper_attention(
     q, k, v, out, plan_ptr, heads, group_size, scale,
     KEY_SLOTS: gl.constexpr, VALUE_SLOTS: gl.constexpr,
-    PINGPONG: gl.constexpr, Q_IN_REGISTERS: gl.constexpr,
+    Q_IN_REGISTERS: gl.constexpr,
 ):  # fmt: skip
     rings = (
         make_ring(q, 2 if Q_IN_REGISTERS or VALUE_SLOTS + KEY_SLOTS > 4 else 4, 1),
         make_ring(k, KEY_SLOTS, 2),
         make_ring(v, VALUE_SLOTS, 2),
     )
-    baton = gl.allocate_shared_memory(gl.int64, [2, 1], mbarrier.MBarrierLayout())
-    for half in gl.static_range(2):
-        mbarrier.init(baton.index(half), count=1)
     work, items = (plan_ptr, heads), gl.load(plan_ptr) * heads
     turns = items // gl.num_programs(0)
     turns += dealt(turns) < items
@@ -282,11 +270,11 @@ def hopper_attention(
         [
             (
                 attend_tiles,
-                (out, rings, work, turns, scale, baton, PINGPONG, Q_IN_REGISTERS, gl.constexpr(0)),
+                (out, rings, work, turns, scale, Q_IN_REGISTERS, gl.constexpr(0)),
             ),
             (
                 attend_tiles,
-                (out, rings, work, turns, scale, baton, PINGPONG, Q_IN_REGISTERS, gl.constexpr(1)),
+                (out, rings, work, turns, scale, Q_IN_REGISTERS, gl.constexpr(1)),
             ),
             (load_tiles, (q, k, v, rings, work, turns, group_size)),
         ],
@@ -396,7 +384,7 @@ def kernel_function(q, k, v, offsets):
         hopper_attention[(sms,)](
             describe(q, ROWS, width), describe(k, TILE, width), describe(v, TILE, width),
             describe(out, ROWS, width), plan, heads, group_size, scale,
-            KEY_SLOTS, VALUE_SLOTS, PINGPONG, Q_IN_REGISTERS,
+            KEY_SLOTS, VALUE_SLOTS, Q_IN_REGISTERS,
         )  # fmt: skip
         return out
     launch = LAUNCH_16_BIT if q.itemsize == 2 and width <= 128 else LAUNCH_WIDE
