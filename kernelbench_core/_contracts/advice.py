@@ -16,7 +16,7 @@ class Advice:
     unwritten: str
     padding: str
     rounding: str  # for an error of TF32's size
-    first_call: str = "Look for state that is read before it is set."
+    first_call: str = "Look for a race, or for state that is read before it is set."
 
 
 _PYTORCH = Advice(
@@ -68,7 +68,7 @@ _TRITON = Advice(
     "send dtype='tf32' to allow it on both sides. With no such product, look for an approximated "
     "function.",
     first_call="If the kernel autotunes and accumulates into its output, pass reset_to_zero or "
-    "restore_value to triton.autotune.",
+    "restore_value to triton.autotune. Otherwise look for a race.",
 )
 _OTHER_GPU_LANGUAGES = ("__global__", "cutlass", "cuda.tile", "helion", "numba", "tilelang")
 

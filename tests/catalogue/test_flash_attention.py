@@ -90,3 +90,11 @@ def test_the_gluon_kernels_compile_for_hopper(cpu_server, name):
 def test_the_solutions_are_right_at_other_head_sizes(server, name):
     cases = [awkward_case(name, head_dim=head_dim) for head_dim in (20, 64, 96, 256)]
     expect(server.check(name, TASKS / name / "solution.py", cases=cases), "passed")
+
+
+@pytest.mark.gpu
+def test_many_short_sequences_are_right(server):
+    # After a short tile the loading warp is waiting to refill a slot, so a race shows here.
+    cases = [awkward_case("varlen_attention", sequences=n, tokens=75 * n) for n in (40, 400)]
+    kernel = TASKS / "varlen_attention/solution.py"
+    expect(server.check("varlen_attention", kernel, cases=cases), "passed")
