@@ -77,8 +77,10 @@ def share_of_tolerance(task_name: str, file: Path) -> float:
     for seed, sizes in enumerate((task["UNTIMED"] + task["CASES"] * HAS_GPU) * DRAWS):
         arguments = sizes | {"dtype": torch.float16} if needs_fp16(task_name) else sizes
         sides = (results_of(each, task, arguments, seed) for each in kernels)
-        for truth, found in zip(*sides, strict=True):
-            allowed = 0.01 * (truth.abs() + truth.square().mean().sqrt())
+        for pair in zip(*sides, strict=True):
+            truth, found = (each.detach().double() for each in pair)
+            rtol = 0.125 if pair[0].dtype == torch.float8_e4m3fn else 0.01  # one step of it
+            allowed = rtol * truth.abs() + 0.01 * truth.square().mean().sqrt()
             errors = ((found - truth).abs() / allowed).where(found != truth, 0)
             worst = max(worst, float(errors.nan_to_num(nan=torch.inf).max()))
     return worst
@@ -101,7 +103,7 @@ def results_of(kernel: Any, task: dict[str, Any], sizes: dict[str, Any], seed: i
     outputs = list(filter(torch.is_tensor, tree_leaves(kernel(*inputs))))
     incoming = list(map(torch.rand_like, outputs)) if tracked else []
     gradients = torch.autograd.grad(outputs, tracked, incoming) if tracked else ()
-    return [each.detach().double() for each in (*outputs, *tensors, *gradients)]
+    return [*outputs, *tensors, *gradients]
 
 
 def run_again(task: str, mutant: Mutant) -> float:
