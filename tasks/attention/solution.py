@@ -20,10 +20,9 @@ from triton.experimental.gluon.language.nvidia.hopper import (
 )
 from triton.experimental.gluon.nvidia.hopper import TensorDescriptor
 
+# How many tiles shared memory holds at once.
 KEY_SLOTS = 2
 VALUE_SLOTS = 3
-Q_IN_REGISTERS = 1
-PAIRED = 1
 ROWS = gl.constexpr(64)  # of a warpgroup's products
 TILE = gl.constexpr(128)  # queries of two warpgroups, and keys of a step
 
@@ -72,25 +71,18 @@ def release(ring, n):
 
 
 @gluon.jit
-def dealt(turn, PAIRED: gl.constexpr):
+def dealt(turn):
+    """This program's item in each turn. Dealing back and forth evens out their falling costs."""
     programs, own = gl.num_programs(0), gl.program_id(0)
-    if PAIRED:
-        item = 2 * (turn // 2 * programs + own) + turn % 2
-    else:
-        item = turn * programs + gl.where(turn % 2 == 0, own, programs - 1 - own)
-    return item
+    return turn * programs + gl.where(turn % 2 == 0, own, programs - 1 - own)
 
 
 @gluon.jit
-def locate(turn, work, PAIRED: gl.constexpr):
+def locate(item, work):
+    """Late queries see the most keys, so they go first."""
     batch, heads, length = work
-    item, tiles = dealt(turn, PAIRED), gl.cdiv(length, TILE)
-    if PAIRED:
-        head, place = item // tiles, item % tiles
-        tile = gl.where(place % 2 == 0, tiles - 1 - place // 2, place // 2)
-    else:
-        head, tile = item % (batch * heads), tiles - 1 - item // (batch * heads)
-    return head // heads, head % heads, tile
+    rank, head = item // (batch * heads), item % (batch * heads)
+    return head // heads, head % heads, gl.cdiv(length, TILE) - 1 - rank
 
 
 @gluon.jit
@@ -105,12 +97,12 @@ def nowhere(work):
 
 
 @gluon.jit
-def load_tiles(q, k, v, rings, work, turns, group_size, PAIRED: gl.constexpr):
+def load_tiles(q, k, v, rings, work, turns, group_size):
     queries, keys, values = rings
     fill(values, 0, v, nowhere(work))  # values lag a step behind, so the first step mixes zeros
     step = 0
     for turn in range(turns):
-        sample, head, tile = locate(turn, work, PAIRED)
+        sample, head, tile = locate(dealt(turn), work)
         for half in gl.static_range(2):
             fill(queries, 2 * turn + half, q, corner_of(sample, head, tile * TILE + half * ROWS))
         for back in range(tile + 1):
@@ -186,16 +178,7 @@ def store_tile(target, corner, staged, tile):
 
 
 @gluon.jit
-def attend_tiles(
-    out,
-    rings,
-    work,
-    turns,
-    scale,
-    Q_IN_REGISTERS: gl.constexpr,
-    PAIRED: gl.constexpr,
-    HALF: gl.constexpr,
-):
+def attend_tiles(out, rings, work, turns, scale, HALF: gl.constexpr):
     """A tile's last values are mixed in the next tile's first step, so that nothing drains."""
     queries, _, values = rings
     WIDTH: gl.constexpr = out.block_shape[-1]
@@ -206,12 +189,10 @@ def attend_tiles(
     total = gl.zeros([ROWS], gl.float32, gl.SliceLayout(1, layout))
     step, corner = 0, nowhere(work)
     for turn in range(turns):
-        sample, head, tile = locate(turn, work, PAIRED)
-        q = take(queries, 2 * turn + HALF)
-        if Q_IN_REGISTERS:
-            q = q.load(gl.DotOperandLayout(0, layout, 2))
-            fence_async_shared()  # or TMA could overwrite the slot before those loads have read it
-            release(queries, 2 * turn + HALF)
+        sample, head, tile = locate(dealt(turn), work)
+        q = take(queries, 2 * turn + HALF).load(gl.DotOperandLayout(0, layout, 2))
+        fence_async_shared()  # or TMA could overwrite the slot before those loads have read it
+        release(queries, 2 * turn + HALF)
         weights, mixed, largest, added = advance(
             q, weights, mixed, None, rings, step, scale, HALF, ON_DIAGONAL=True
         )
@@ -219,20 +200,10 @@ def attend_tiles(
         mixed, total = gl.zeros_like(mixed), added
         for later in range(step + 1, step + 1 + tile):
             weights, mixed, raised, added = advance(
-                q,
-                weights,
-                mixed,
-                largest,
-                rings,
-                later,
-                scale,
-                HALF,
-                ON_DIAGONAL=False,
+                q, weights, mixed, largest, rings, later, scale, HALF, ON_DIAGONAL=False
             )
             fade = gl.exp2(largest - raised)
             mixed, largest, total = scale_rows(mixed, fade), raised, total * fade + added
-        if not Q_IN_REGISTERS:
-            release(queries, 2 * turn + HALF)
         step, corner = step + 1 + tile, corner_of(sample, head, tile * TILE + HALF * ROWS)
     mixed = warpgroup_mma(unpack(weights, out.dtype, mixed), take(values, step), mixed)
     store_tile(out, corner, staged, scale_rows(mixed, 1 / total))
@@ -243,45 +214,16 @@ def attend_tiles(
 def hopper_attention(
     q, k, v, out, batch, heads, length, group_size, scale,
     KEY_SLOTS: gl.constexpr, VALUE_SLOTS: gl.constexpr,
-    Q_IN_REGISTERS: gl.constexpr, PAIRED: gl.constexpr,
 ):  # fmt: skip
-    rings = (
-        make_ring(q, 2 if Q_IN_REGISTERS or VALUE_SLOTS + KEY_SLOTS > 4 else 4, 1),
-        make_ring(k, KEY_SLOTS, 2),
-        make_ring(v, VALUE_SLOTS, 2),
-    )
+    rings = make_ring(q, 2, 1), make_ring(k, KEY_SLOTS, 2), make_ring(v, VALUE_SLOTS, 2)
     work, items = (batch, heads, length), batch * heads * gl.cdiv(length, TILE)
-    turns = items // (2 * gl.num_programs(0)) * 2
-    turns += (dealt(turns, PAIRED) < items).to(gl.int32) + (dealt(turns + 1, PAIRED) < items)
+    turns = items // gl.num_programs(0)
+    turns += dealt(turns) < items
     gl.warp_specialize(
         [
-            (
-                attend_tiles,
-                (
-                    out,
-                    rings,
-                    work,
-                    turns,
-                    scale,
-                    Q_IN_REGISTERS,
-                    PAIRED,
-                    gl.constexpr(0),
-                ),
-            ),
-            (
-                attend_tiles,
-                (
-                    out,
-                    rings,
-                    work,
-                    turns,
-                    scale,
-                    Q_IN_REGISTERS,
-                    PAIRED,
-                    gl.constexpr(1),
-                ),
-            ),
-            (load_tiles, (q, k, v, rings, work, turns, group_size, PAIRED)),
+            (attend_tiles, (out, rings, work, turns, scale, gl.constexpr(0))),
+            (attend_tiles, (out, rings, work, turns, scale, gl.constexpr(1))),
+            (load_tiles, (q, k, v, rings, work, turns, group_size)),
         ],
         worker_num_warps=[4, 1],
         worker_num_regs=[240, 24],
@@ -367,7 +309,7 @@ def kernel_function(q, k, v):
         hopper_attention[(sms,)](
             describe(q, ROWS, width), describe(k, TILE, width), describe(v, TILE, width),
             describe(out, ROWS, width), batch, heads, length, group_size, scale,
-            KEY_SLOTS, VALUE_SLOTS, Q_IN_REGISTERS, PAIRED,
+            KEY_SLOTS, VALUE_SLOTS,
         )  # fmt: skip
         return out
     launch = LAUNCH_16_BIT if q.itemsize == 2 and width <= 128 else LAUNCH_WIDE

@@ -25,13 +25,11 @@ from triton.experimental.gluon.language.nvidia.hopper import (
 )
 from triton.experimental.gluon.nvidia.hopper import TensorDescriptor
 
+# How many steps' tiles shared memory holds at once.
 QUERY_PASS_SLOTS = 3
 KEY_PASS_SLOTS = 3
 LAUNCH_16_BIT = {"TILE": 64, "num_warps": 4, "num_stages": 2}
 LAUNCH_WIDE = {"TILE": 32, "num_warps": 8, "num_stages": 1}
-PINGPONG = 0
-PAIRED = 1
-EARLY = 1
 ROWS = gl.constexpr(64)  # of a warpgroup's products, and of a step
 LOG2_E = gl.constexpr(math.log2(math.e))  # the GPU's own exponential is to base 2
 
@@ -98,34 +96,27 @@ def release(ring, n):
 
 
 @gluon.jit
-def dealt(turn, PAIRED: gl.constexpr):
+def dealt(turn):
+    """This program's item in each turn. Dealing back and forth evens out their falling costs."""
     programs, own = gl.num_programs(0), gl.program_id(0)
-    if PAIRED:
-        item = 2 * (turn // 2 * programs + own) + turn % 2
-    else:
-        item = turn * programs + gl.where(turn % 2 == 0, own, programs - 1 - own)
-    return item
+    return turn * programs + gl.where(turn % 2 == 0, own, programs - 1 - own)
 
 
 @gluon.jit
-def locate(turn, own, FOR_KEYS: gl.constexpr, PAIRED: gl.constexpr):
-    """A turn's sample, head and first row, and its steps from the diagonal outwards."""
+def locate(item, own, FOR_KEYS: gl.constexpr):
+    """A tile's sample, head, first row and steps from the diagonal. Long ones go first."""
     batch, heads, length = own.shape[:3]
-    item, tiles = dealt(turn, PAIRED), gl.cdiv(length, 2 * ROWS)
-    if PAIRED:
-        head, place = item // tiles, item % tiles
-        rank = gl.where(place % 2 == 0, place // 2, tiles - 1 - place // 2)
-    else:
-        head, rank = item % (batch * heads), item // (batch * heads)
+    tiles = gl.cdiv(length, 2 * ROWS)
+    rank, head = item // (batch * heads), item % (batch * heads)
     first = (rank if FOR_KEYS else tiles - 1 - rank) * 2 * ROWS
     return head // heads, head % heads, first, 2 * (tiles - rank)
 
 
 @gluon.jit
-def load_tiles(own, others, rings, turns, group_size, FOR_KEYS: gl.constexpr, PAIRED: gl.constexpr):
+def load_tiles(own, others, rings, turns, group_size, FOR_KEYS: gl.constexpr):
     step = 0
     for turn in range(turns):
-        sample, head, first, steps = locate(turn, own[0], FOR_KEYS, PAIRED)
+        sample, head, first, steps = locate(dealt(turn), own[0], FOR_KEYS)
         for half in gl.static_range(2):
             fill(rings[0], 2 * turn + half, own, (sample, head, first + half * ROWS, 0))
         for member in range(group_size if FOR_KEYS else 1):
@@ -137,24 +128,10 @@ def load_tiles(own, others, rings, turns, group_size, FOR_KEYS: gl.constexpr, PA
 
 
 @gluon.jit
-def await_baton(baton, step, HALF: gl.constexpr, PINGPONG: gl.constexpr):
-    if PINGPONG:
-        mbarrier.wait(baton.index(HALF), (step + 1 - HALF) & 1)
-
-
-@gluon.jit
-def pass_baton(baton, HALF: gl.constexpr, PINGPONG: gl.constexpr):
-    if PINGPONG:
-        mbarrier.arrive(baton.index(1 - HALF))
-
-
-@gluon.jit
-def skip(rings, step, HALF: gl.constexpr, PINGPONG: gl.constexpr):
-    """Let go by a step that lies wholly across the diagonal."""
-    take(rings[1], step)
-    await_baton(rings[2], step, HALF, PINGPONG)
-    pass_baton(rings[2], HALF, PINGPONG)
-    release(rings[1], step)
+def skip(ring, step):
+    """Pass over a step in which every score is masked."""
+    take(ring, step)
+    release(ring, step)
     return step + 1
 
 
@@ -183,24 +160,9 @@ def weigh(scores, lse, scale, ON_DIAGONAL: gl.constexpr, FOR_KEYS: gl.constexpr)
 
 
 @gluon.jit
-def add_to_queries(
-    grad_q,
-    q,
-    grad_out,
-    lse,
-    delta,
-    rings,
-    step,
-    scale,
-    HALF: gl.constexpr,
-    PINGPONG: gl.constexpr,
-    ON_DIAGONAL: gl.constexpr,
-):
-    _, ring, baton = rings
+def add_to_queries(grad_q, q, grad_out, lse, delta, ring, step, scale, ON_DIAGONAL: gl.constexpr):
     k, v = take(ring, step)
-    await_baton(baton, step, HALF, PINGPONG)
     scores, grad_weights = start_product(q, k), start_product(grad_out, v)
-    pass_baton(baton, HALF, PINGPONG)
     scores = warpgroup_mma_wait(1, deps=[scores])
     weights = weigh(scores, lse[:, None], scale, ON_DIAGONAL, FOR_KEYS=False)
     take(ring, step)  # again, or ptxas would lift the next wait above the exponentials
@@ -211,43 +173,20 @@ def add_to_queries(
 
 
 @gluon.jit
-def add_to_keys(
-    grad_k,
-    grad_v,
-    k,
-    v,
-    rings,
-    step,
-    scale,
-    HALF: gl.constexpr,
-    PINGPONG: gl.constexpr,
-    EARLY: gl.constexpr,
-    ON_DIAGONAL: gl.constexpr,
-):
+def add_to_keys(grad_k, grad_v, k, v, ring, step, scale, ON_DIAGONAL: gl.constexpr):
     """Scores are transposed here, so that the weights are a left operand and stay in registers."""
     by_col: gl.constexpr = gl.SliceLayout(0, product_layout(ROWS))
-    _, ring, baton = rings
     q, grad_out, lse, delta = take(ring, step)
-    await_baton(baton, step, HALF, PINGPONG)
     scores, grad_weights = start_product(k, q), start_product(v, grad_out)
-    pass_baton(baton, HALF, PINGPONG)
     lse = lse.load(by_col)[None, :]
     weights = weigh(warpgroup_mma_wait(1, deps=[scores]), lse, scale, ON_DIAGONAL, FOR_KEYS=True)
-    if EARLY:
-        grad_v = warpgroup_mma(
-            as_operand(weights, q.dtype, grad_v), grad_out, grad_v, is_async=True
-        )
-        delta = delta.load(by_col)[None, :]
-        grad_scores = weights * (warpgroup_mma_wait(1, deps=[grad_weights]) - delta)
-        grad_k = warpgroup_mma(as_operand(grad_scores, q.dtype, grad_k), q, grad_k, is_async=True)
-    else:
-        delta = delta.load(by_col)[None, :]
-        take(ring, step)  # again, or ptxas would lift the next wait above the exponentials
-        grad_scores = weights * (warpgroup_mma_wait(0, deps=[grad_weights]) - delta)
-        weights = as_operand(weights, q.dtype, grad_v)
-        grad_scores = as_operand(grad_scores, q.dtype, grad_k)
-        grad_v = warpgroup_mma(weights, grad_out, grad_v, is_async=True)
-        grad_k = warpgroup_mma(grad_scores, q, grad_k, is_async=True)
+    delta = delta.load(by_col)[None, :]
+    take(ring, step)  # again, or ptxas would lift the next wait above the exponentials
+    grad_scores = weights * (warpgroup_mma_wait(0, deps=[grad_weights]) - delta)
+    weights = as_operand(weights, q.dtype, grad_v)
+    grad_scores = as_operand(grad_scores, q.dtype, grad_k)
+    grad_v = warpgroup_mma(weights, grad_out, grad_v, is_async=True)
+    grad_k = warpgroup_mma(grad_scores, q, grad_k, is_async=True)
     grad_k, grad_v = warpgroup_mma_wait(0, deps=[grad_k, grad_v])
     release(ring, step)
     return grad_k, grad_v
@@ -262,17 +201,7 @@ def store_tile(target, corner, staged, tile):
 
 
 @gluon.jit
-def query_pass(
-    tensors,
-    rings,
-    turns,
-    group_size,
-    scale,
-    PINGPONG: gl.constexpr,
-    PAIRED: gl.constexpr,
-    EARLY: gl.constexpr,
-    HALF: gl.constexpr,
-):
+def query_pass(tensors, rings, turns, group_size, scale, HALF: gl.constexpr):
     target, lse_ptr, lse2_ptr, delta_ptr = tensors
     WIDTH: gl.constexpr = target.block_shape[3]
     layout: gl.constexpr = product_layout(ROWS)
@@ -281,7 +210,7 @@ def query_pass(
     heads, length = target.shape[1:3]
     step = 0
     for turn in range(turns):
-        sample, head, first, steps = locate(turn, target, False, PAIRED)
+        sample, head, first, steps = locate(dealt(turn), target, False)
         rows = first + HALF * ROWS + gl.arange(0, ROWS, gl.SliceLayout(1, layout))
         place = (sample * heads + head).to(gl.int64)
         lse = gl.load(lse_ptr + place * length + rows, mask=rows < length, other=0.0) * LOG2_E
@@ -292,15 +221,11 @@ def query_pass(
         delta = gl.convert_layout(delta, rows.type.layout, assert_trivial=True)
         end = step + steps
         if HALF == 0:
-            step = skip(rings, step, HALF, PINGPONG)
+            step = skip(rings[1], step)
         grad_q = gl.zeros([ROWS, WIDTH], gl.float32, product_layout(WIDTH))
-        grad_q = add_to_queries(
-            grad_q, q, grad_out, lse, delta, rings, step, scale, HALF, PINGPONG, True
-        )
+        grad_q = add_to_queries(grad_q, q, grad_out, lse, delta, rings[1], step, scale, True)
         for later in range(step + 1, end):
-            grad_q = add_to_queries(
-                grad_q, q, grad_out, lse, delta, rings, later, scale, HALF, PINGPONG, False
-            )
+            grad_q = add_to_queries(grad_q, q, grad_out, lse, delta, rings[1], later, scale, False)
         step = end
         store_tile(target, (sample, head, first + HALF * ROWS, 0), staged, grad_q * scale)
         saved = place * gl.cdiv(length, ROWS) * ROWS + rows
@@ -310,37 +235,23 @@ def query_pass(
 
 
 @gluon.jit
-def key_pass(
-    tensors,
-    rings,
-    turns,
-    group_size,
-    scale,
-    PINGPONG: gl.constexpr,
-    PAIRED: gl.constexpr,
-    EARLY: gl.constexpr,
-    HALF: gl.constexpr,
-):
+def key_pass(tensors, rings, turns, group_size, scale, HALF: gl.constexpr):
     target_k, target_v = tensors
     WIDTH: gl.constexpr = target_k.block_shape[3]
     staged = gl.allocate_shared_memory(target_k.dtype, target_k.block_shape, target_k.layout)
     step = 0
     for turn in range(turns):
-        sample, head, first, steps = locate(turn, target_k, True, PAIRED)
+        sample, head, first, steps = locate(dealt(turn), target_k, True)
         k, v = take(rings[0], 2 * turn + HALF)
         grad_k = gl.zeros([ROWS, WIDTH], gl.float32, product_layout(WIDTH))
         grad_v = gl.zeros_like(grad_k)
         for _ in range(group_size):
             end = step + steps
             if HALF == 1:
-                step = skip(rings, step, HALF, PINGPONG)
-            grad_k, grad_v = add_to_keys(
-                grad_k, grad_v, k, v, rings, step, scale, HALF, PINGPONG, EARLY, True
-            )
+                step = skip(rings[1], step)
+            grad_k, grad_v = add_to_keys(grad_k, grad_v, k, v, rings[1], step, scale, True)
             for later in range(step + 1, end):
-                grad_k, grad_v = add_to_keys(
-                    grad_k, grad_v, k, v, rings, later, scale, HALF, PINGPONG, EARLY, False
-                )
+                grad_k, grad_v = add_to_keys(grad_k, grad_v, k, v, rings[1], later, scale, False)
             step = end
         release(rings[0], 2 * turn + HALF)
         store_tile(target_k, (sample, head, first + HALF * ROWS, 0), staged, grad_k * scale)
@@ -349,58 +260,24 @@ def key_pass(
 
 
 @gluon.jit
-def run_pass(
-    own,
-    others,
-    tensors,
-    group_size,
-    scale,
-    FOR_KEYS: gl.constexpr,
-    SLOTS: gl.constexpr,
-    PINGPONG: gl.constexpr,
-    PAIRED: gl.constexpr,
-    EARLY: gl.constexpr,
-):
+def run_pass(own, others, tensors, group_size, scale, FOR_KEYS: gl.constexpr, SLOTS: gl.constexpr):
     """Each warpgroup holds a tile of `own`, and the tiles of `others` go by."""
-    baton = gl.allocate_shared_memory(gl.int64, [2, 1], mbarrier.MBarrierLayout())
-    for half in gl.static_range(2):
-        mbarrier.init(baton.index(half), count=1)
-    rings = make_ring(own, 2, 1), make_ring(others, SLOTS, 2), baton
+    rings = make_ring(own, 2, 1), make_ring(others, SLOTS, 2)
     batch, heads, length = own[0].shape[:3]
     items = batch * heads * gl.cdiv(length, 2 * ROWS)
-    turns = items // (2 * gl.num_programs(0)) * 2
-    turns += (dealt(turns, PAIRED) < items).to(gl.int32) + (dealt(turns + 1, PAIRED) < items)
+    turns = items // gl.num_programs(0)
+    turns += dealt(turns) < items
     gl.warp_specialize(
         [
             (
                 key_pass if FOR_KEYS else query_pass,
-                (
-                    tensors,
-                    rings,
-                    turns,
-                    group_size,
-                    scale,
-                    PINGPONG,
-                    PAIRED,
-                    EARLY,
-                    gl.constexpr(0),
-                ),
+                (tensors, rings, turns, group_size, scale, gl.constexpr(0)),
             ),
             (
                 key_pass if FOR_KEYS else query_pass,
-                (
-                    tensors,
-                    rings,
-                    turns,
-                    group_size,
-                    scale,
-                    PINGPONG,
-                    PAIRED,
-                    EARLY,
-                    gl.constexpr(1),
-                ),
+                (tensors, rings, turns, group_size, scale, gl.constexpr(1)),
             ),
-            (load_tiles, (own, others, rings, turns, group_size, FOR_KEYS, PAIRED)),
+            (load_tiles, (own, others, rings, turns, group_size, FOR_KEYS)),
         ],
         worker_num_warps=[4, 1],
         worker_num_regs=[240, 24],
@@ -410,31 +287,17 @@ def run_pass(
 @gluon.jit(do_not_specialize=["group_size"])
 def hopper_grad_q(
     q, grad_out, out, k, v, grad_q, lse_ptr, lse2_ptr, delta_ptr, group_size, scale,
-    SLOTS: gl.constexpr, PINGPONG: gl.constexpr, PAIRED: gl.constexpr,
+    SLOTS: gl.constexpr,
 ):  # fmt: skip
     tensors = grad_q, lse_ptr, lse2_ptr, delta_ptr
-    run_pass(
-        (q, grad_out, out), (k, v), tensors, group_size, scale, False, SLOTS, PINGPONG, PAIRED, 0
-    )
+    run_pass((q, grad_out, out), (k, v), tensors, group_size, scale, False, SLOTS)
 
 
 @gluon.jit(do_not_specialize=["group_size"])
 def hopper_grad_kv(
-    k, v, q, grad_out, lse2, delta, grad_k, grad_v, group_size, scale,
-    SLOTS: gl.constexpr, PINGPONG: gl.constexpr, PAIRED: gl.constexpr, EARLY: gl.constexpr
-):  # fmt: skip
-    run_pass(
-        (k, v),
-        (q, grad_out, lse2, delta),
-        (grad_k, grad_v),
-        group_size,
-        scale,
-        True,
-        SLOTS,
-        PINGPONG,
-        PAIRED,
-        EARLY,
-    )
+    k, v, q, grad_out, lse2, delta, grad_k, grad_v, group_size, scale, SLOTS: gl.constexpr
+):
+    run_pass((k, v), (q, grad_out, lse2, delta), (grad_k, grad_v), group_size, scale, True, SLOTS)
 
 
 @triton.jit
@@ -541,15 +404,16 @@ def kernel_function(grad_out, q, k, v, out, lse):
     grad_q, grad_k, grad_v = (each.new_empty(each.shape) for each in (q, k, v))
     lse, scale = lse.float().contiguous(), head_dim**-0.5
     if sms := hopper_sms(q):
+        # `lse2` is `lse` to base 2. Rows are padded, since TMA loads them.
         lse2, delta = lse.new_empty(2, batch, heads, triton.cdiv(length, 64) * 64)[..., :length]
         q, k, v, grad_out = map(describe, (q, k, v, grad_out))
         hopper_grad_q[(sms,)](
             q, grad_out, describe(out), k, v, describe(grad_q), lse, lse2, delta,
-            heads // kv_heads, scale, QUERY_PASS_SLOTS, PINGPONG & 1, PAIRED,
+            heads // kv_heads, scale, QUERY_PASS_SLOTS,
         )  # fmt: skip
         hopper_grad_kv[(sms,)](
             k, v, q, grad_out, *map(describe, (lse2, delta, grad_k, grad_v)),
-            heads // kv_heads, scale, KEY_PASS_SLOTS, PINGPONG // 2, PAIRED, EARLY,
+            heads // kv_heads, scale, KEY_PASS_SLOTS,
         )  # fmt: skip
         return grad_q, grad_k, grad_v
     launch = LAUNCH_16_BIT if q.itemsize == 2 and head_dim <= 128 else LAUNCH_WIDE

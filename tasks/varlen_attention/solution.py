@@ -21,9 +21,9 @@ from triton.experimental.gluon.language.nvidia.hopper import (
 from triton.experimental.gluon.nvidia.hopper import TensorDescriptor
 from triton.tools.ragged_tma import create_ragged_descriptor, to_ragged_indices
 
+# How many tiles shared memory holds at once.
 KEY_SLOTS = 2
 VALUE_SLOTS = 3
-Q_IN_REGISTERS = 1
 ROWS = gl.constexpr(64)  # of a warpgroup's products
 TILE = gl.constexpr(128)  # queries of two warpgroups, and keys of a step
 
@@ -200,15 +200,7 @@ def store_tile(target, corner, staged, tile):
 
 
 @gluon.jit
-def attend_tiles(
-    out,
-    rings,
-    work,
-    turns,
-    scale,
-    Q_IN_REGISTERS: gl.constexpr,
-    HALF: gl.constexpr,
-):
+def attend_tiles(out, rings, work, turns, scale, HALF: gl.constexpr):
     """A tile's last values are mixed in the next tile's first step, so that nothing drains."""
     queries, _, values = rings
     WIDTH: gl.constexpr = out.block_shape[-1]
@@ -220,11 +212,9 @@ def attend_tiles(
     step, corner = 0, nowhere()
     for turn in range(turns):
         sequence, head, tile = locate(dealt(turn), work)
-        q = take(queries, 2 * turn + HALF)
-        if Q_IN_REGISTERS:
-            q = q.load(gl.DotOperandLayout(0, layout, 2))
-            fence_async_shared()  # or TMA could overwrite the slot before those loads have read it
-            release(queries, 2 * turn + HALF)
+        q = take(queries, 2 * turn + HALF).load(gl.DotOperandLayout(0, layout, 2))
+        fence_async_shared()  # or TMA could overwrite the slot before those loads have read it
+        release(queries, 2 * turn + HALF)
         weights, mixed, largest, added = advance(
             q, weights, mixed, None, rings, step, scale, HALF, ON_DIAGONAL=True
         )
@@ -232,20 +222,10 @@ def attend_tiles(
         mixed, total = gl.zeros_like(mixed), added
         for later in range(step + 1, step + 1 + tile):
             weights, mixed, raised, added = advance(
-                q,
-                weights,
-                mixed,
-                largest,
-                rings,
-                later,
-                scale,
-                HALF,
-                ON_DIAGONAL=False,
+                q, weights, mixed, largest, rings, later, scale, HALF, ON_DIAGONAL=False
             )
             fade = gl.exp2(largest - raised)
             mixed, largest, total = scale_rows(mixed, fade), raised, total * fade + added
-        if not Q_IN_REGISTERS:
-            release(queries, 2 * turn + HALF)
         step, corner = step + 1 + tile, corner_of(sequence, head, tile * TILE + HALF * ROWS)
     mixed = warpgroup_mma(unpack(weights, out.dtype, mixed), take(values, step), mixed)
     store_tile(out, corner, staged, scale_rows(mixed, 1 / total))
@@ -256,26 +236,15 @@ def attend_tiles(
 def hopper_attention(
     q, k, v, out, plan_ptr, heads, group_size, scale,
     KEY_SLOTS: gl.constexpr, VALUE_SLOTS: gl.constexpr,
-    Q_IN_REGISTERS: gl.constexpr,
 ):  # fmt: skip
-    rings = (
-        make_ring(q, 2 if Q_IN_REGISTERS or VALUE_SLOTS + KEY_SLOTS > 4 else 4, 1),
-        make_ring(k, KEY_SLOTS, 2),
-        make_ring(v, VALUE_SLOTS, 2),
-    )
+    rings = make_ring(q, 2, 1), make_ring(k, KEY_SLOTS, 2), make_ring(v, VALUE_SLOTS, 2)
     work, items = (plan_ptr, heads), gl.load(plan_ptr) * heads
     turns = items // gl.num_programs(0)
     turns += dealt(turns) < items
     gl.warp_specialize(
         [
-            (
-                attend_tiles,
-                (out, rings, work, turns, scale, Q_IN_REGISTERS, gl.constexpr(0)),
-            ),
-            (
-                attend_tiles,
-                (out, rings, work, turns, scale, Q_IN_REGISTERS, gl.constexpr(1)),
-            ),
+            (attend_tiles, (out, rings, work, turns, scale, gl.constexpr(0))),
+            (attend_tiles, (out, rings, work, turns, scale, gl.constexpr(1))),
             (load_tiles, (q, k, v, rings, work, turns, group_size)),
         ],
         worker_num_warps=[4, 1],
@@ -383,8 +352,7 @@ def kernel_function(q, k, v, offsets):
         (plan, _), width = make_plan(offsets, tokens, TILE.value), max(64, width)
         hopper_attention[(sms,)](
             describe(q, ROWS, width), describe(k, TILE, width), describe(v, TILE, width),
-            describe(out, ROWS, width), plan, heads, group_size, scale,
-            KEY_SLOTS, VALUE_SLOTS, Q_IN_REGISTERS,
+            describe(out, ROWS, width), plan, heads, group_size, scale, KEY_SLOTS, VALUE_SLOTS,
         )  # fmt: skip
         return out
     launch = LAUNCH_16_BIT if q.itemsize == 2 and width <= 128 else LAUNCH_WIDE
