@@ -1,4 +1,4 @@
-"""`tune` beside `triton.autotune` and an exhaustive search, on the catalogue's matmul. Needs a GPU.
+"""`tune` beside `triton.autotune` and an exhaustive search, on a tiled matmul. Needs a GPU.
 
 python benchmarks/tuning.py [--repeats N]
 
@@ -21,7 +21,7 @@ from typing import Any
 import anyio
 from harness import ROOT, call, fresh_server, report
 
-SOLUTION = ROOT / "tasks/matmul/solution.py"
+SOLUTION = ROOT / "benchmarks/kernels/tiled_matmul.py"
 SPACE = {
     "TILE_M": (64, 128),
     "TILE_N": (64, 128, 256),

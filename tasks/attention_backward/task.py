@@ -14,8 +14,9 @@ KEEP_RANGE = ["q", "k", "v", "out", "lse"]  # the last two follow from the first
 
 
 def grouped(x, kv_heads):
-    """(batch, length, heads, head_dim) as float32 (batch, kv_heads, group, length, head_dim)."""
-    return x.float().transpose(1, 2).unflatten(1, (kv_heads, -1))
+    """(batch, length, heads, head_dim) as (batch, kv_heads, group, length, head_dim), widened."""
+    wide = x.to(torch.promote_types(x.dtype, torch.float32))
+    return wide.transpose(1, 2).unflatten(1, (kv_heads, -1))
 
 
 def ungrouped(x, dtype):

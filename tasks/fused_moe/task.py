@@ -54,7 +54,13 @@ def grouped_mm(x, gate_up, down, chosen, weights):
     return experts
 
 
-LIBRARIES = {"grouped_mm": grouped_mm}
+def liger(x, gate_up, down, chosen, weights):
+    from liger_kernel.ops.fused_moe import LigerFusedMoEFunction
+
+    return LigerFusedMoEFunction.apply(x, gate_up, down, chosen, weights)
+
+
+LIBRARIES = {"grouped_mm": grouped_mm, "Liger": liger}
 
 
 def flops(tokens, hidden, width, experts, k):

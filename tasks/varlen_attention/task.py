@@ -68,7 +68,29 @@ def flash(q, k, v, offsets):
     )[0]
 
 
-LIBRARIES = {"FlashInfer": flashinfer, "cuDNN": cudnn, "FlashAttention-2": flash}
+def flex(q, k, v, offsets):
+    from torch.nn.attention.flex_attention import create_block_mask, flex_attention
+
+    first = offsets[:-1].repeat_interleave(offsets.diff())
+    mask = create_block_mask(
+        lambda sample, head, query, key: (first[query] <= key) & (key <= query),
+        None, None, len(q), len(k), q.device,
+    )  # fmt: skip
+    attend = torch.compile(flex_attention, dynamic=False)
+
+    def call(q, k, v, offsets):
+        by_head = (each[None].transpose(1, 2) for each in (q, k, v))
+        return attend(*by_head, block_mask=mask, enable_gqa=True)[0].transpose(0, 1)
+
+    return call
+
+
+LIBRARIES = {
+    "FlashInfer": flashinfer,
+    "cuDNN": cudnn,
+    "FlashAttention-2": flash,
+    "FlexAttention": flex,
+}
 
 
 def flops(sequences, tokens, heads, kv_heads, head_dim):

@@ -98,3 +98,9 @@ def test_many_short_sequences_are_right(server):
     cases = [awkward_case("varlen_attention", sequences=n, tokens=75 * n) for n in (40, 400)]
     kernel = TASKS / "varlen_attention/solution.py"
     expect(server.check("varlen_attention", kernel, cases=cases), "passed")
+
+
+@pytest.mark.slow
+def test_gradients_that_cancel_to_nothing_are_not_held_to_the_references_rounding(server):
+    kernel, case = TASKS / "attention_backward/solution.py", "batch=1,length=1,heads=1,kv_heads=1"
+    expect(server.check("attention_backward", kernel, cases=[case], dtype="fp16", seed=1), "passed")

@@ -38,7 +38,9 @@ def tensors_in(*values):
 
 def cast(values, dtype):
     return tree_map_only(
-        torch.Tensor, lambda x: x.to(dtype) if x.is_floating_point() else x, values
+        torch.Tensor,
+        lambda x: x.to(dtype) if x.is_floating_point() and x.itemsize > 1 else x,
+        values,
     )
 
 
@@ -84,6 +86,14 @@ def test_declared_bytes_are_those_of_the_inputs_and_outputs(name, dtype):
     touched = tensors_in(inputs, task["reference"](*inputs), updated)
     share = task["bytes_moved"](**case, dtype=dtype) / sum(each.nbytes for each in touched)
     assert 0.1 < share < 1 if name in PAGED else share == 1
+
+
+@pytest.mark.parametrize("name", CATALOGUE)
+def test_each_reference_runs_in_float64_so_that_its_noise_can_be_measured(name):
+    task = load(name)
+    inputs = awkward_inputs(task, torch.float32)
+    outputs = tensors_in(task["reference"](*cast(inputs, torch.float64)))
+    assert not any(each.double().isnan().any() for each in outputs)
 
 
 @pytest.mark.parametrize("name", CATALOGUE)

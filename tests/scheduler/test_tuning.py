@@ -151,7 +151,7 @@ def test_only_a_constant_s_own_value_is_rewritten(suffix, template):
 
 @pytest.mark.gpu
 def test_an_illegal_address_and_too_much_shared_memory_lose_only_themselves(server):
-    kernel = (ROOT / "tasks/matmul/solution.py").read_text()
+    kernel = (ROOT / "benchmarks/kernels/tiled_matmul.py").read_text()
     kernel = kernel.replace("a_tile += TILE_K\n", "a_tile += TILE_K + (BAND == 5) * 2**30\n")
     result = tune(server, kernel, ["BAND=4,5,8", "STAGES=3,9"], task="matmul")
     assert expect(result, "passed")["tried"] == 6
