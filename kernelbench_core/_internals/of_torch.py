@@ -69,6 +69,7 @@ _record_allocations, _dump_allocations = (
 
 _MEMBER = re.compile(r'"([\w ]+)":\s*(\d+|\[[\d, ]*\])')
 compile_by_nvrtc = optional("torch.cuda._utils:_nvrtc_compile", "NVRTC's default of sm_90a")
+scaled_mm = optional("torch:_scaled_mm", "the roofline of fp8 products")
 
 for _name in (
     "torch._C:_AutoDispatchBelowAutograd",

@@ -1,4 +1,4 @@
-"""A linear layer with 4-bit weights and 16-bit activations, on a batch that is being decoded.
+"""A linear layer with 4-bit weights and 16-bit activations, on a step of decoding.
 
 The weights are laid out as in a GPTQ checkpoint. `codes` is (k / 8, n), and each int32 holds 8
 consecutive rows, the first in its lowest bits. Each `group` rows of a column share one of the

@@ -187,7 +187,7 @@ def test_without_a_gpu_a_plain_bug_is_still_the_kernels(cpu_server):
 
 def test_without_a_gpu_a_huge_output_is_not_attempted(cpu_server):
     task = DOUBLE.replace("x * 2", "x @ x.T")
-    expect(cpu_server.check(task, RIGHT, cases=["rows=100_000,cols=2"]), "unavailable", "37.3 GiB")
+    expect(cpu_server.check(task, RIGHT, cases=["rows=100_000,cols=2"]), "unavailable", "37.25 GiB")
 
 
 def example(name):

@@ -7,6 +7,7 @@ import torch
 
 from ..._contracts.architectures import lacks
 from ..._contracts.job import MeasuredCeilings
+from ..._internals import of_torch
 from ..interface import Call, Device
 
 _COPY_BYTES = [1 << power for power in range(10, 31)]
@@ -40,6 +41,7 @@ def measure_ceilings(device: Device) -> MeasuredCeilings:
     gpu = device.describe()
     assert gpu
     precisions = (each for each in _PRODUCTS_AT_PEAK if not lacks(gpu.arch, each))
+    precisions = (each for each in precisions if each != "fp8" or of_torch.scaled_mm)
     return MeasuredCeilings(
         copy_bytes=_COPY_BYTES,
         cold_copy_us=fastest_copies_us(cold=True),
@@ -58,7 +60,13 @@ def _product_rate(device: Device, precision: str) -> float:
     if precision == "fp8":
         one = torch.ones((), device=device.place)
         product = partial(
-            torch._scaled_mm, left, right.T, one, one, out_dtype=torch.bfloat16, use_fast_accum=True
+            of_torch.scaled_mm,
+            left,
+            right.T,
+            one,
+            one,
+            out_dtype=torch.bfloat16,
+            use_fast_accum=True,
         )
     (times_us,) = _trace(device, [product], _PRODUCTS, None)
     return 2 * side**3 / min(times_us) / 1e6

@@ -30,8 +30,8 @@ def too_large_for_cpu(problem: Problem, *, is_model: bool = False) -> str | None
         return f"too much arithmetic for a CPU (limit: {MAX_FLOPS / 1e9:g} GFLOP)"
     if (size_bytes := _size_bytes(problem)) > max_bytes:
         return (
-            f"{size_bytes / 2**20:,.0f} MiB of tensors is too much without a GPU "
-            f"(limit: {max_bytes >> 20:,} MiB)"
+            f"{size_bytes / 2**30:,.2f} GiB of tensors is too much without a GPU "
+            f"(limit: {max_bytes / 2**30:,.2f} GiB)"
         )
     return None
 
