@@ -35,8 +35,8 @@ def dropping(uniform, rate=0.2):
 @pytest.mark.slow
 def test_another_stream_of_random_numbers_passes_and_is_timed(server):
     kernel = dropping("torch.tensor(__import__('numpy').random.rand(*x.shape), device=x.device)")
-    verdict = expect(server.test(DROPOUT, kernel), "passed", "than reference")
-    assert "random_reference" in codes(verdict)
+    verdict = expect(server.test(DROPOUT, kernel), "passed")
+    assert verdict["speedup"] and "random_reference" in codes(verdict)
 
 
 @pytest.mark.parametrize(
