@@ -391,6 +391,9 @@ class CandidateOutcome(Model):
     warnings: list[Notice] = []
     limits: list[Limit] = []
 
+    def library_on(self, case: str | None) -> str | None:
+        return next((each.name for each in self.libraries if each.used and each.case == case), None)
+
 
 class Attempt(Model):
     """What became of one configuration."""

@@ -48,8 +48,8 @@ class JudgedCandidate:
         """The baseline `library` goes by what it called."""
         if self.spec.kind != "library" or self.spec.library:
             return self.spec.label
-        used = (each.name for each in self.outcome.libraries if each.used and each.case == case)
-        return next((LIBRARY_PREFIX + each for each in used), "compile")
+        library = self.outcome.library_on(case)
+        return "compile" if library is None else LIBRARY_PREFIX + library
 
     @property
     def libraries(self) -> list[LibraryResult]:
@@ -133,9 +133,8 @@ class JudgedCandidate:
         return warnings
 
     def library_warnings(self) -> list[Notice]:
-        tried = self.outcome.libraries
-        served = {each.case for each in tried if each.used}
-        compiled = [each.name for each in self.outcome.cases if each.name not in served]
+        outcome, tried = self.outcome, self.outcome.libraries
+        compiled = [each.name for each in outcome.cases if outcome.library_on(each.name) is None]
         if self.spec.kind != "library" or not compiled:
             return []
         cause = f"The task names none. It can, like {libraries.EXAMPLE}."

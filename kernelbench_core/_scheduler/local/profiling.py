@@ -290,10 +290,8 @@ class _Profiler:
         """Of a package's templates or a task's libraries, it takes the one that the judge used."""
         pairs = zip(self._job.candidates, self._outcome.candidates, strict=True)
         found = next((found for each, found in pairs if each is candidate), CandidateOutcome())
-        variant = found.built.binding
-        if candidate.kind == "library":
-            used = (each for each in found.libraries if each.used)
-            variant = next((each.name for each in used if each.case == self._observed.case), None)
+        is_library = candidate.kind == "library"
+        variant = found.library_on(self._observed.case) if is_library else found.built.binding
         return await examiner.take(candidate, variant=variant)
 
     def _in_order(self, cases: dict[str, bool]) -> list[str]:

@@ -37,7 +37,7 @@ class WorkerGroup:
 
     setup: Setup
     judge: Worker
-    baselines: dict[str, Worker] = field(default_factory=dict)  # by kind, once a job times them
+    baselines: dict[str, Worker] = field(default_factory=dict)  # by name, once a job times them
     is_used: bool = False
     projects: Sequence[object] = ()  # the versions of the files that its workers can import
 
@@ -130,11 +130,11 @@ class Pool:
         group.judge.lend_caches(setup.task.files, "judge")
         return group
 
-    def baseline_of(self, group: WorkerGroup, kind: str) -> Worker:
-        if kind not in group.baselines or not group.baselines[kind].alive:
-            group.baselines[kind] = self.take()
-            group.baselines[kind].lend_caches(group.setup.task.files, kind)
-        return group.baselines[kind]
+    def baseline_of(self, group: WorkerGroup, name: str) -> Worker:
+        if name not in group.baselines or not group.baselines[name].alive:
+            group.baselines[name] = self.take()
+            group.baselines[name].lend_caches(group.setup.task.files, name)
+        return group.baselines[name]
 
     def keep_warm(self, group: WorkerGroup) -> None:
         group.is_used = True

@@ -28,7 +28,7 @@ KERNEL_FOLDER = "kernel"
 _COMPILE_MODES = {
     "compile": "default",
     "max-autotune": "max-autotune-no-cudagraphs",
-    "library": "default",
+    "library": "default",  # where none is installed and right
 }
 _REFUSED_WITH_RED_ZONES = ("not resizable", "no rule registered")  # torch's words
 
