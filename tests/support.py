@@ -6,6 +6,7 @@ import importlib.util
 import json
 import os
 import re
+import runpy
 import shutil
 import sys
 import textwrap
@@ -22,12 +23,19 @@ from mcp.client.streamable_http import streamable_http_client
 from kernelbench_core._scheduler.service import processes
 
 ROOT = Path(__file__).resolve().parent.parent
+TASKS = ROOT / "tasks"
 SERVE = [sys.executable, "-P", "-m", "kernelbench_mcp", "serve"]
 WAIT_LIMIT_S = 60
 
 needs_nvcc = pytest.mark.skipif(
     not (shutil.which("nvcc") or Path("/usr/local/cuda/bin/nvcc").exists()), reason="needs nvcc"
 )
+needs_ncu = pytest.mark.skipif(not shutil.which("ncu"), reason="needs Nsight Compute")
+
+
+def load_task(name):
+    """The globals of one of the catalogue's."""
+    return runpy.run_path(str(TASKS / name / "task.py"))
 
 
 def needs_package(name):
@@ -51,6 +59,14 @@ DOUBLE = code("""
         return (torch.randn(rows, cols),)
     def reference(x):
         return x * 2
+""")
+# Its reference repeats its work, so that no kernel is ever measurably slower.
+SLOW_ADD = code("""
+    CASES = [{"n": 1 << 20}]
+    def make_inputs(n):
+        return torch.randn(n), torch.randn(n)
+    def reference(x, y):
+        return [x + y for _ in range(4)][0]
 """)
 RIGHT = function("return x + x")
 WRONG = function("return x * 3")

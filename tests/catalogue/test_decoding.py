@@ -1,12 +1,9 @@
 """The tasks of a decode step: their references, and the judge's verdicts on their usual bugs."""
 
-import runpy
-
 import pytest
 import torch
-from support import ROOT, expect, slow_case
+from support import TASKS, expect, load_task, slow_case
 
-TASKS = ROOT / "tasks"
 PAGED, MLA = "paged_decode_attention", "mla_decode_attention"
 APPEND, QUANT = "kv_cache_append", "rms_norm_fp8_quant"
 # A softmax whose running maximum starts at 0.
@@ -16,7 +13,7 @@ FROM_ZERO = """
 
 
 def drawn(name):
-    task = runpy.run_path(str(TASKS / name / "task.py"))
+    task = load_task(name)
     return task["reference"], task["make_inputs"](**task["UNTIMED"][0], dtype=torch.float64)
 
 

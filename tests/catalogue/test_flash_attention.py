@@ -1,21 +1,16 @@
 """`attention`, `varlen_attention` and `attention_backward`."""
 
-import runpy
-
 import pytest
 import torch
-from support import ROOT, codes, expect
+from support import TASKS, codes, expect, load_task
 
-TASKS = ROOT / "tasks"
 FAMILY = ["attention", "varlen_attention", "attention_backward"]
 
 
-def load(name):
-    return runpy.run_path(str(TASKS / name / "task.py"))
-
-
 def awkward_case(name, **sizes):
-    return ",".join(f"{size}={value}" for size, value in (load(name)["UNTIMED"][0] | sizes).items())
+    return ",".join(
+        f"{size}={value}" for size, value in (load_task(name)["UNTIMED"][0] | sizes).items()
+    )
 
 
 def attend(q, k, v, visible):
@@ -26,7 +21,7 @@ def attend(q, k, v, visible):
 
 
 def test_packed_attention_is_attention_under_a_mask_of_causal_blocks():
-    task = load("varlen_attention")
+    task = load_task("varlen_attention")
     q, k, v, offsets = task["make_inputs"](**task["UNTIMED"][0], dtype=torch.float64)
     assert {0, 1, 128} <= set(offsets.diff().tolist()) and offsets[[0, -1]].tolist() == [0, len(q)]
     sequence = torch.repeat_interleave(offsets.diff())
@@ -35,7 +30,7 @@ def test_packed_attention_is_attention_under_a_mask_of_causal_blocks():
 
 
 def test_the_backward_pass_gives_autograds_gradients():
-    task = load("attention_backward")
+    task = load_task("attention_backward")
     grad_out, q, k, v, out, lse = task["make_inputs"](**task["UNTIMED"][0], dtype=torch.float32)
     leaves = [each.double().requires_grad_() for each in (q, k, v)]
     exact = attend(*leaves, torch.ones(q.shape[1], q.shape[1], dtype=torch.bool).tril())

@@ -1,10 +1,8 @@
 """`top_p_sampling` and `linear_cross_entropy`: their references, and their typical bugs."""
 
-import runpy
-
 import pytest
 import torch
-from support import ROOT, code, codes, expect, slow_case
+from support import ROOT, code, codes, expect, load_task, slow_case
 
 from kernelbench_core._device.tensors.gradients import draw_like
 
@@ -21,10 +19,6 @@ SAMPLER = code("""
 LOSS = (ROOT / "tasks/linear_cross_entropy/starter.py").read_text()
 
 
-def load(name):
-    return runpy.run_path(str(ROOT / "tasks" / name / "task.py"))
-
-
 def edited(source, old, new):
     assert source.count(old) == 1
     return source.replace(old, new)
@@ -39,7 +33,7 @@ def test_the_sampling_reference_has_the_odds_worked_out_by_hand():
     # At a temperature of 1/2 the odds are 1, 16, 4 and 9 in 30, of which 16 and 9 pass 0.8.
     logits, rows = torch.tensor([1.0, 4, 2, 3]).log(), 20_000
     settings = torch.full((rows,), 0.5), torch.full((rows,), 0.8)
-    tokens = load("top_p_sampling")["reference"](logits.expand(rows, 4), *settings)
+    tokens = load_task("top_p_sampling")["reference"](logits.expand(rows, 4), *settings)
     assert set(tokens.tolist()) == {1, 3}
     assert (tokens == 1).float().mean().item() == pytest.approx(16 / 25, abs=0.025)
 
@@ -79,7 +73,7 @@ def test_a_wrong_sampler_fails(server, old, new, phrase):
 
 
 def test_the_loss_and_its_gradients_are_those_of_the_formulas():
-    task = load("linear_cross_entropy")
+    task = load_task("linear_cross_entropy")
     x, weight, targets = task["make_inputs"](**task["UNTIMED"][0])
     x, weight, counts = x.double().requires_grad_(), weight.double().requires_grad_(), targets >= 0
     loss = task["reference"](x, weight, targets)

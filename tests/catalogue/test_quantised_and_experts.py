@@ -1,17 +1,13 @@
 """`fp8_block_matmul`, `int4_matmul`, `moe_router` and `fused_moe`."""
 
-import runpy
-
 import pytest
 import torch
-from support import ROOT, expect, slow_case
-
-TASKS = ROOT / "tasks"
+from support import TASKS, expect, load_task, slow_case
 
 
 def awkward(name, **options):
     """A task's names, and inputs for its awkward case."""
-    task = runpy.run_path(str(TASKS / name / "task.py"))
+    task = load_task(name)
     return task, task["make_inputs"](**task["UNTIMED"][0], **options)
 
 
@@ -66,7 +62,7 @@ def test_the_mixture_is_every_expert_on_every_token_with_most_shares_zero():
 def changed_starter(server, name, right, changed, **sizes):
     starter = (TASKS / name / "starter.py").read_text()
     assert starter.count(right) == 1
-    case = runpy.run_path(str(TASKS / name / "task.py"))["UNTIMED"][0] | sizes
+    case = load_task(name)["UNTIMED"][0] | sizes
     cases = [",".join(f"{size}={value}" for size, value in case.items())]
     return server.check(name, starter.replace(right, changed), cases=cases)
 

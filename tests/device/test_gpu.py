@@ -87,18 +87,29 @@ def test_an_idle_thread_does_not_lower_the_share(server):
     assert expect(verdict, "passed")["custom_kernel_share"] == 1
 
 
-@pytest.mark.not_portable
-def test_another_process_at_work_on_the_gpu_is_reported(server):
-    program = code("""
-        for _ in range(300):
+@contextlib.contextmanager
+def other_processes_at_work(count, launches):
+    program = code(f"""
+        for _ in range({launches}):
             torch.cuda._sleep(10**8)
             print(flush=True)
             torch.cuda.synchronize()
     """)
-    with subprocess.Popen([sys.executable, "-c", program], stdout=subprocess.PIPE) as tenant:
-        tenant.stdout.readline()
+    command = [sys.executable, "-c", program]
+    with contextlib.ExitStack() as stack:
+        tenants = [subprocess.Popen(command, stdout=subprocess.PIPE) for _ in range(count)]
+        for tenant in tenants:
+            stack.enter_context(tenant)
+            stack.callback(tenant.kill)
+        for tenant in tenants:
+            tenant.stdout.readline()
+        yield
+
+
+@pytest.mark.not_portable
+def test_another_process_at_work_on_the_gpu_is_reported(server):
+    with other_processes_at_work(1, launches=300):
         verdict = server.test(DOUBLE, RIGHT)
-        tenant.kill()
     assert "gpu_shared" in codes(expect(verdict, "passed"))
     assert verdict["cases"][0]["kernel_us"] > 0
     assert "gpu_shared" not in codes(server.test(DOUBLE, RIGHT))
@@ -106,20 +117,7 @@ def test_another_process_at_work_on_the_gpu_is_reported(server):
 
 @pytest.mark.not_portable
 def test_a_crowded_gpu_is_not_the_kernels_fault(server):
-    program = code("""
-        for _ in range(100):
-            torch.cuda._sleep(10**8)
-            print(flush=True)
-            torch.cuda.synchronize()
-    """)
-    command = [sys.executable, "-c", program]
-    with contextlib.ExitStack() as stack:
-        tenants = [subprocess.Popen(command, stdout=subprocess.PIPE) for _ in range(4)]
-        for tenant in tenants:
-            stack.enter_context(tenant)
-            stack.callback(tenant.kill)
-        for tenant in tenants:
-            tenant.stdout.readline()
+    with other_processes_at_work(4, launches=100):
         verdict = server.test(DOUBLE, RIGHT)
     assert "gpu_shared" in codes(verdict) or "so busy" in verdict["summary"], verdict
     assert verdict["status"] in ("passed", "unavailable")

@@ -2,16 +2,14 @@
 
 import inspect
 import math
-import runpy
 from itertools import product
 
 import pytest
 import torch
-from support import ROOT, codes, expect, function
+from support import TASKS, codes, expect, function, load_task
 from torch.utils._pytree import tree_leaves, tree_map_only
 from torch.utils.flop_counter import FlopCounterMode
 
-TASKS = ROOT / "tasks"
 CATALOGUE = sorted(path.parent.name for path in TASKS.glob("*/task.py"))
 SOLVED = [name for name in CATALOGUE if (TASKS / name / "solution.py").exists()]
 KERNELS = [(name, "starter.py") for name in CATALOGUE] + [(name, "solution.py") for name in SOLVED]
@@ -22,10 +20,6 @@ IN_PYTORCH = [
 PAGED = ("kv_cache_append", "mla_decode_attention", "paged_decode_attention")
 # Their references multiply what a mask then hides: about half, for a triangle or a padded batch.
 MASKED = ("attention", "attention_backward", "varlen_attention", *PAGED[1:])
-
-
-def load(name, file="task.py"):
-    return runpy.run_path(str(TASKS / name / file))
 
 
 def awkward_case(server, name):
@@ -70,7 +64,7 @@ def test_at_least_half_of_the_tasks_offer_a_solution(server):
 
 @pytest.mark.parametrize("name", CATALOGUE)
 def test_declarations_name_the_references_arguments(name):
-    task = load(name)
+    task = load_task(name)
     declared = {*task.get("CONSTANT", []), *task.get("KEEP_RANGE", [])}
     assert declared <= inspect.signature(task["reference"]).parameters.keys()
 
@@ -78,7 +72,7 @@ def test_declarations_name_the_references_arguments(name):
 @pytest.mark.parametrize("name", CATALOGUE)
 @pytest.mark.parametrize("dtype", [torch.float16, torch.float32], ids=str)
 def test_declared_bytes_are_those_of_the_inputs_and_outputs(name, dtype):
-    task = load(name)
+    task = load_task(name)
     (case,) = task["UNTIMED"]
     inputs = awkward_inputs(task, dtype)
     named = dict(zip(inspect.signature(task["reference"]).parameters, inputs, strict=True))
@@ -90,7 +84,7 @@ def test_declared_bytes_are_those_of_the_inputs_and_outputs(name, dtype):
 
 @pytest.mark.parametrize("name", CATALOGUE)
 def test_each_reference_runs_in_float64_so_that_its_noise_can_be_measured(name):
-    task = load(name)
+    task = load_task(name)
     inputs = awkward_inputs(task, torch.float32)
     outputs = tensors_in(task["reference"](*cast(inputs, torch.float64)))
     assert not any(each.double().isnan().any() for each in outputs)
@@ -98,7 +92,7 @@ def test_each_reference_runs_in_float64_so_that_its_noise_can_be_measured(name):
 
 @pytest.mark.parametrize("name", CATALOGUE)
 def test_declared_operations_are_those_of_the_products_or_a_few_for_each_element(name):
-    task = load(name)
+    task = load_task(name)
     (case,) = task["UNTIMED"]
     inputs = task["make_inputs"](**case)
     with (
@@ -133,7 +127,11 @@ def test_top_k_takes_any_order_of_ties_but_no_wrong_index(server, indices, statu
 @pytest.mark.parametrize("name", IN_PYTORCH)
 def test_each_pytorch_starter_passes_with_no_doubt_about_its_task(server, name):
     verdict = server.check(name, TASKS / name / "starter.py", cases=[awkward_case(server, name)])
-    expected = {"no_gpu", "no_custom_kernel", *["random_reference"] * ("output_cdf" in load(name))}
+    expected = {
+        "no_gpu",
+        "no_custom_kernel",
+        *["random_reference"] * ("output_cdf" in load_task(name)),
+    }
     assert codes(expect(verdict, "passed")) <= expected
 
 

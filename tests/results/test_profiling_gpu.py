@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from support import ROOT, codes, expect, function
+from support import ROOT, codes, expect, function, needs_ncu
 
 from kernelbench_core._contracts.settings import Settings
 
@@ -14,7 +14,6 @@ pytestmark = pytest.mark.gpu
 PLANTED = ROOT / "tests/results/planted"
 TASK = str(PLANTED / "task.py")
 NCU = shutil.which("ncu")
-needs_ncu = pytest.mark.skipif(not NCU, reason="needs Nsight Compute")
 needs_sanitizer = pytest.mark.skipif(not shutil.which("compute-sanitizer"), reason="needs it")
 
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 from shipped import ROW_SUM, ship, shipped, use
-from support import ROOT, code, expect, function, needs_nvcc
+from support import ROOT, SLOW_ADD, code, expect, function, needs_nvcc
 
 pytestmark = pytest.mark.slow
 
@@ -192,13 +192,6 @@ at::Tensor kernel_function(at::Tensor x) { return at::sum(x, -1); }
     assert "sum" in verdict["summary"], verdict
 
 
-ADD = code("""
-    CASES = [{"n": 1 << 20}]
-    def make_inputs(n):
-        return torch.randn(n), torch.randn(n)
-    def reference(x, y):
-        return [x + y for _ in range(4)][0]
-""")
 GPU_STEPS = ("A stream that is not the default | passed", "in a CUDA graph | passed")
 
 
@@ -229,7 +222,7 @@ at::Tensor kernel_function(at::Tensor x, at::Tensor y) {
     ids=["triton", "load_inline", "cuda"],
 )
 def test_gpu_kernels_ship(server, tmp_path, kernel):
-    verdict = shipped(server, tmp_path, ADD, kernel)
+    verdict = shipped(server, tmp_path, SLOW_ADD, kernel)
     assert (bool(verdict["guards"]), verdict["custom_kernel_share"]) == (True, 1), verdict
     for step in GPU_STEPS:
         assert step in (tmp_path / "README.md").read_text()
@@ -249,6 +242,8 @@ def test_gpu_kernels_ship(server, tmp_path, kernel):
     ids=["it waits", "the default stream"],
 )
 def test_what_breaks_in_a_graph_or_on_a_stream_is_refused(server, tmp_path, body, status, words):
-    verdict = ship(server, tmp_path, ADD.replace("range(4)", "range(64)"), function(body, "x, y"))
+    verdict = ship(
+        server, tmp_path, SLOW_ADD.replace("range(4)", "range(64)"), function(body, "x, y")
+    )
     expect(verdict, status, "Nothing was shipped", words)
     assert not [*tmp_path.iterdir()]
