@@ -31,7 +31,7 @@ with needed("triton", triton.__version__):
 
     # Replacing one that is gone would raise nothing, and do nothing.
     _REPLACED = {
-        Autotuner: "check_disk_cache prune_configs",
+        Autotuner: "check_disk_cache prune_configs _bench",
         CompiledKernel: "launch_metadata",
         FileCacheManager: "get_group put_group put",
         JITFunction: "run",
@@ -52,6 +52,17 @@ CudaLauncher: Any = "nvidia" in backends and optional(
 
 def compile_c_by(replacement: Callable[..., str]) -> None:
     build._build = replacement
+
+
+def before_each_trial_of_an_autotuner(hook: Callable[[Autotuner, Any, Any], None]) -> None:
+    """It gets the launch's arguments, by position and by name."""
+    measure = Autotuner._bench
+
+    def hook_and_measure(self: Autotuner, *args: Any, config: Any, **options: Any) -> Any:
+        hook(self, args, options)
+        return measure(self, *args, config=config, **options)
+
+    Autotuner._bench = hook_and_measure
 
 
 def mend_interpreter(patch_tensor: Callable[..., None], convert_float: Callable[..., Any]) -> None:

@@ -59,6 +59,18 @@ def test_an_autotuned_triton_kernel_passes(server):
     expect(server.test(DOUBLE, TRITON), "passed")
 
 
+@pytest.mark.gpu
+def test_an_autotuners_configurations_are_compiled_side_by_side_but_for_one_that_fails(server):
+    kernel = TRITON.replace("(1024, 2048)", "(128, 256, 512, 1024, 2048)").replace(
+        "    at = tl.program", "    tl.static_assert(BLOCK > 128)\n    at = tl.program"
+    )
+    kernel += "import threading\n"
+    kernel += "triton.knobs.compilation.listener = lambda **_: print(threading.current_thread())\n"
+    verdict = expect(server.test(DOUBLE, kernel), "passed")
+    log = server.log(verdict["run_id"])
+    assert log.count("<Thread(ThreadPool") == 4 and "MainThread" not in log and "ptxas" not in log
+
+
 @pytest.mark.parametrize(
     ("old", "new", "line", "phrase"),
     [

@@ -44,12 +44,14 @@ class Triton(Language):
         background.submit(of_triton.platform_key)
 
     def install(self, context: BuildContext) -> None:
-        from . import amd, caches, resources
+        from . import amd, autotuning, caches, resources
 
         caches.install(context, self.NAME)
         resources.install(context)
         amd.refuse_ptx()
-        if not context.has_gpu:
+        if context.has_gpu:
+            autotuning.install()
+        else:
             from . import without_gpu
 
             without_gpu.install(context)

@@ -1,8 +1,8 @@
 """Noting what each Triton kernel takes. Triton asks ptxas for it, and then drops the answer."""
 
-import contextlib
-import io
+import inspect
 import re
+import threading
 from typing import Any
 
 import triton
@@ -18,7 +18,7 @@ _REGISTER_BYTES = 4
 
 
 def install(context: BuildContext) -> None:
-    construct = CompiledKernel.__init__
+    construct, lock = CompiledKernel.__init__, threading.Lock()
 
     def construct_and_note(self: Any, *args: Any, **kwargs: Any) -> None:
         construct(self, *args, **kwargs)
@@ -27,7 +27,8 @@ def install(context: BuildContext) -> None:
             kernels = [_from_amdgcn(self.name, self.asm["amdgcn"])]
         for kernel in kernels:
             kernel.shared_bytes = self.metadata.shared  # it is given at launch, so both miss it
-        context.note(BuildNotes(kernels=kernels))
+        with lock:
+            context.note(BuildNotes(kernels=kernels))
 
     CompiledKernel.__init__ = construct_and_note
     if nvidia := backends.get("nvidia"):  # another vendor's build of Triton may leave it out
@@ -53,15 +54,26 @@ def keep_code_of(context: BuildContext, compiled: Any) -> None:
 
 
 def _keep_ptxas_log(backend: Any) -> None:
-    make_cubin = backend.make_cubin
+    """Triton can only print it. Several threads may compile, so stdout is not redirected."""
+    make_cubin, own = backend.make_cubin, threading.local()
+
+    def print_or_keep(*texts: object, **options: Any) -> None:
+        if (printed := getattr(own, "printed", None)) is None:
+            print(*texts, **options)
+        else:
+            printed += texts
 
     def make_cubin_and_keep_log(self: Any, ptx: str, metadata: dict[str, Any], *rest: Any) -> Any:
-        with triton.knobs.nvidia.scope(), contextlib.redirect_stdout(io.StringIO()) as printed:
-            triton.knobs.nvidia.dump_ptxas_log = True
+        own.printed = printed = list[str]()
+        try:
             cubin = make_cubin(self, ptx, metadata, *rest)
-        metadata["ptxas_log"] = printed.getvalue()  # which is cached with the kernel
+        finally:
+            own.printed = None
+        metadata["ptxas_log"] = "\n".join(printed)  # which is cached with the kernel
         return cubin
 
+    triton.knobs.nvidia.dump_ptxas_log = True
+    vars(inspect.getmodule(backend))["print"] = print_or_keep
     backend.make_cubin = make_cubin_and_keep_log
 
 
