@@ -96,6 +96,8 @@ def test_many_short_sequences_are_right(server):
 
 
 @pytest.mark.slow
-def test_gradients_that_cancel_to_nothing_are_not_held_to_the_references_rounding(server):
-    kernel, case = TASKS / "attention_backward/solution.py", "batch=1,length=1,heads=1,kv_heads=1"
-    expect(server.check("attention_backward", kernel, cases=[case], dtype="fp16", seed=1), "passed")
+@pytest.mark.parametrize(("length", "seed"), [(1, 1), (2, 3)])
+def test_gradients_that_cancel_are_not_held_to_the_references_luck(server, length, seed):
+    kernel = TASKS / "attention_backward/solution.py"
+    options = {"cases": [f"batch=1,length={length},heads=1,kv_heads=1"], "seed": seed}
+    expect(server.check("attention_backward", kernel, dtype="fp16", **options), "passed")

@@ -53,6 +53,16 @@ CASES = [
         kernel("sum(x[:, at : at + 16] @ x[at : at + 16] for at in range(0, 256, 16))"),
     ),
     right(
+        "more accurate than a reference that asks for float32",
+        problem("(x.float() + 3000).cumsum(1).diff() - 3000", "torch.randn(64, 65)"),
+        kernel("x[:, 1:].clone()"),
+    ),
+    right(
+        "more accurate than a reference that multiplies by a cast",
+        problem("(x.float() + 3e4) @ (x - x.mean(0))", "torch.randn(64, 64)"),
+        kernel("((x.double() + 3e4) @ (x - x.mean(0)).double()).float()"),
+    ),
+    right(
         "atomic sums",
         problem("x.sum(1)", "torch.randn(32, 200)"),
         kernel("launch(x)", top=row_sums("new_zeros")),

@@ -41,6 +41,7 @@ ONLINE_SUM = """
         total = total * (old - peak).exp() + (part - peak[:, None]).exp().sum(1)
     return peak + total.log()
 """
+SUFFIX_SUMS = "return x.flip(1).cumsum(1).flip(1)[:, :9]"
 LIMITED = {
     "strides": (DOUBLE, function("assert x.is_contiguous()\nreturn x * 2"), "transposed"),
     "alignment": (DOUBLE, function("assert x.data_ptr() % 16 == 0\nreturn x * 2"), "one element"),
@@ -104,8 +105,9 @@ def test_a_limit_is_found_where_it_could_hide(server, limit, task, kernel):
         (DOUBLE, in_triton("x * 2")),
         (SCALED, function("return y * x", "x, y")),
         (task("x.softmax(1)"), function("return x.log_softmax(1).exp()")),
+        (task("x @ x.new_ones(x.shape[1], 9).tril()"), function(SUFFIX_SUMS)),
     ],
-    ids=["Triton", "a scalar", "softmax"],
+    ids=["Triton", "a scalar", "softmax", "a NaN that the reference multiplies by 0"],
 )
 def test_a_kernel_with_no_limit_gets_none(server, task, kernel):
     assert not limits_of(server, task, kernel)

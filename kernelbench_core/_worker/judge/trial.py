@@ -67,6 +67,7 @@ class Trial:
     is_on_grid: bool = False  # its inputs lie exactly on ties, kinks and thresholds
     has_loose_gradients: bool = False  # as on a grid, they need only be finite
     is_extreme: bool = False  # beyond any threshold, so that only overflow fails a kernel
+    has_planted_nan: bool = False  # which need not reach the results that owe nothing to its place
     may_be_drawn_again: bool = False  # with other floats, after a near miss
     was_near_miss: bool = False  # a kernel passed it, with far more error than on the task's inputs
     checks_state: bool = True

@@ -20,6 +20,7 @@ from ..._internals import of_torch
 from ..task.case import ForwardPass, TaskCase, copy_of
 from ..task.context import bad_task
 from . import state
+from .perturbation import Widened
 
 _MAX_CACHED_SHARE = 0.2
 _BY_SEED = (
@@ -138,10 +139,12 @@ class Reference(TaskCase):
             return {}
         default_dtype = torch.get_default_dtype()
         try:
-            with contextlib.suppress(Exception):  # an operator without float64, or no room
-                torch.set_default_dtype(torch.float64)
-                model = _in_float64(like.model_before)
-                return self._rerun(model, seeded.inputs.map(_widened), seeded.call_seed, like)
+            torch.set_default_dtype(torch.float64)
+            for mode in (Widened(), None):
+                with contextlib.suppress(Exception):  # an operator without float64, or no room
+                    model, inputs = _in_float64(like.model_before), seeded.inputs.map(_widened)
+                    with _applied(mode):
+                        return self._rerun(model, inputs, seeded.call_seed, like)
         finally:
             torch.set_default_dtype(default_dtype)
             device().free_cached_memory(_MAX_CACHED_SHARE)

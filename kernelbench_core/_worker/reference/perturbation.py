@@ -9,6 +9,7 @@ from ..._device.tensors.dispatch import Operation, OperatorMode
 from ..._device.tensors.values import extremes, holds_fractions, is_wide_float
 from . import operators
 
+FEW_FLOAT32_STEPS = 2.0**-21
 _FLOAT32_FRACTION_BITS, _BFLOAT16_DROPPED_BITS = 23, 16
 
 
@@ -53,6 +54,16 @@ class Jitter(OperatorMode):
         )
 
 
+class Float32Jitter(Jitter):
+    """By a few of its steps, which is what another order of operations does."""
+
+    def __init__(self, generator: torch.Generator) -> None:
+        super().__init__(FEW_FLOAT32_STEPS, generator)
+
+    def _move(self, operand: torch.Tensor) -> torch.Tensor:
+        return super()._move(operand) if operand.dtype == torch.float32 else operand
+
+
 class RoundedProducts(OperatorMode):
     """Feeds matrix products what tensor cores take: operands with `fraction_bits`."""
 
@@ -85,6 +96,23 @@ class RoundedProducts(OperatorMode):
         half = unit // 2 if self._dropped_bits == _BFLOAT16_DROPPED_BITS else 0
         bits = (operand.float().view(torch.int32) + half) & -unit
         return bits.view(torch.float32).to(operand.dtype).where(operand.isfinite(), operand)
+
+
+class Widened(OperatorMode):
+    """Keeps a run in float64 there, though the reference asks for float32, as by `.float()`.
+
+    A cast to a narrower type may be what the task is about, so that stands.
+    """
+
+    def handle(self, operation: Operation) -> Any:
+        if operators.is_product(operation.name):  # they refuse operands of two types
+            return operation.run(_changed_operands(operation, torch.Tensor.double))
+        if "dtype" not in operation.arguments:
+            return operation.run()
+        if operation.operator.is_view and operation.positional[0].dtype == torch.float64:
+            raise NotImplementedError("The reference reads the bits of a float32.")
+        widens = operation.arguments["dtype"] == torch.float32 and not operation.operator.is_view
+        return operation.run({"dtype": torch.float64} if widens else None)
 
 
 def _moved(values: torch.Tensor, step: float, generator: torch.Generator) -> torch.Tensor:

@@ -10,11 +10,12 @@ from torch.overrides import TorchFunctionMode
 
 from ...._contracts.tolerance import Rule
 from ...._device.tensors.settings import private_generator
+from ...._device.tensors.tiles import as_real, as_rows
 from ...._device.tensors.values import is_wide_float
 from ...reference import sensitivity
 from ...reference.answers import Tensors
 from ...reference.operators import is_discrete
-from ...reference.perturbation import Jitter, jitter
+from ...reference.perturbation import Float32Jitter, Jitter, jitter
 from ...task.context import bad_task
 from ..comparison.compare import compare, count_wrong
 from ..trial import Trial
@@ -22,7 +23,8 @@ from .near_ties import Judge, NearTies, Wrong, still_wrong
 
 # A move crosses a given near tie about one time in three, so this many miss one in 20,000.
 _BATCHES, _MOVES_IN_A_BATCH = 6, 4
-_FEW_ELEMENTS = 16
+_FEW_ELEMENTS, _FEW_ROWS = 16, 8
+_LARGE = 2.0**20
 _CANCELLED_SHARE = 2.0**-13  # of the peak on the task's own inputs, where the answer is all zeros
 
 
@@ -34,6 +36,8 @@ def apply_allowances(trial: Trial, actual: Tensors, wrong: Wrong, judge: Judge) 
     near_ties = NearTies(trial, actual, judge)
     if lost := {name: each for name, each in wrong.items() if near_ties.loses_gradient(name)}:
         return lost
+    if trial.has_planted_nan:
+        wrong = _beyond_masked_nans(trial, actual, wrong, judge)
     if is_added:
         wrong = _beyond_exact_values(trial, actual, wrong, judge)
     wrong = near_ties.excuse(wrong)
@@ -46,6 +50,9 @@ def apply_allowances(trial: Trial, actual: Tensors, wrong: Wrong, judge: Judge) 
     wrong = {name: each for name, each in wrong.items() if name not in noise}
     if is_added and wrong and _hides_nonsense(trial):
         return {}
+    if not is_added and all(each in lenient and _has_few_rows(actual[each]) for each in wrong):
+        # Their measured noise is a few draws, which may all have been lucky.
+        wrong = _beyond_sensitivity(trial, actual, wrong, judge, _reordered_answer)
 
     def may_be_sensitive(name: str) -> bool:
         if name in near_ties.settled or name not in lenient:
@@ -59,7 +66,32 @@ def apply_allowances(trial: Trial, actual: Tensors, wrong: Wrong, judge: Judge) 
     strict = {name: each for name, each in wrong.items() if not may_be_sensitive(name)}
     # Wrong indices are the cause of whatever else is wrong, so they are what is reported.
     strict = {name: strict[name] for name in strict.keys() & near_ties.settled} or strict
-    return strict if strict or not wrong else _beyond_sensitivity(trial, actual, wrong, judge)
+    return strict or _beyond_sensitivity(trial, actual, wrong, judge, _moved_answer)
+
+
+def _has_few_rows(output: torch.Tensor) -> bool:
+    return is_wide_float(output) and len(as_rows(as_real(output))) <= _FEW_ROWS
+
+
+def _beyond_masked_nans(trial: Trial, actual: Tensors, wrong: Wrong, judge: Judge) -> Wrong:
+    """A reference that masks by multiplying with 0 spreads a NaN further than a kernel need."""
+
+    def answer_with(sign: int) -> Tensors:
+        def replaced(block: torch.Tensor) -> torch.Tensor:
+            if not is_wide_float(block):
+                return block.clone()
+            large = min(_LARGE, torch.finfo(block.dtype).max ** 0.5)
+            return block.masked_fill(block.isnan(), sign * large)
+
+        return trial.answer_aside(replaced)
+
+    low, zero, high = map(answer_with, (-1, 0, 1))
+    for name in wrong.keys() & low.keys() & zero.keys() & high.keys():
+        if is_wide_float(expected := trial.answer.everything[name]):
+            is_unmoved = (low[name] == zero[name]) & (zero[name] == high[name])
+            is_spared = expected.isnan() & is_unmoved & actual[name].isfinite()
+            actual[name].masked_fill_(is_spared, torch.nan)
+    return still_wrong(wrong, judge)
 
 
 def _beyond_exact_values(trial: Trial, actual: Tensors, wrong: Wrong, judge: Judge) -> Wrong:
@@ -79,12 +111,20 @@ def _beyond_exact_values(trial: Trial, actual: Tensors, wrong: Wrong, judge: Jud
     return {name: each for name, each in left.items() if each.mismatch}
 
 
-def _beyond_sensitivity(trial: Trial, actual: Tensors, wrong: Wrong, judge: Judge) -> Wrong:
+def _beyond_sensitivity(
+    trial: Trial,
+    actual: Tensors,
+    wrong: Wrong,
+    judge: Judge,
+    other_answer: Callable[[Trial, torch.Generator], Tensors],
+) -> Wrong:
+    if not wrong:
+        return {}
     steady, numbers, is_added = trial.answer_aside(), itertools.count(), trial.kind == "added"
     for _ in range(_BATCHES):
         before = count_wrong(wrong.values())
         for number in itertools.islice(numbers, _MOVES_IN_A_BATCH):
-            moved = _moved_answer(trial, number)
+            moved = other_answer(trial, private_generator(trial.context.seed_for("jitter", number)))
             for name in wrong.keys() & steady.keys() & moved.keys():
                 expected = trial.answer.everything[name]
                 if is_added and _is_ill_conditioned(steady[name], moved[name]):
@@ -100,8 +140,11 @@ def _beyond_sensitivity(trial: Trial, actual: Tensors, wrong: Wrong, judge: Judg
     return wrong
 
 
-def _moved_answer(trial: Trial, number: int) -> Tensors:
-    generator = private_generator(trial.context.seed_for("jitter", number))
+def _reordered_answer(trial: Trial, generator: torch.Generator) -> Tensors:
+    return trial.answer_aside(mode=Float32Jitter(generator))
+
+
+def _moved_answer(trial: Trial, generator: torch.Generator) -> Tensors:
     change = None if trial.is_on_grid else partial(jitter, step=trial.step, generator=generator)
     if trial.kind != "added":
         return trial.answer_aside(change)

@@ -11,6 +11,7 @@ from ...._contracts.results import Limit, LimitCode
 from ...._device.current import device
 from ...._device.tensors.tiles import as_real
 from ...reference.outside import Probe, probes_around
+from ...reference.perturbation import FEW_FLOAT32_STEPS
 from ..candidate import RemoteCandidate
 from ..checking.inspection import attempt, find_fault
 from ..checking.sound_trials import SoundTrials
@@ -19,8 +20,6 @@ from ..comparison.sketch import Sketch, count_non_finite
 from ..trial import Trial
 
 _LIMIT_S = 30  # for one probe, in which a kernel may have to compile and autotune
-# A few steps of float32. The added trials' step would excuse any error on a large mean.
-_CANCELLATION_STEP = 2.0**-21
 _STRAY_ACCESS = ("illegal memory access", "SIGSEGV", "SIGBUS")
 _HEADLINES: dict[LimitCode, str] = {
     "alignment": "It needs aligned inputs",
@@ -131,8 +130,10 @@ class Prober:
             probe.inputs,
             is_sound=partial(self._is_sound, probe.code),
             checks_state=False,
+            has_planted_nan=probe.code == "nan",
             gradient_layout=probe.gradient_layout,
-            fixed_step=_CANCELLATION_STEP if probe.code == "large_mean" else None,
+            # The added trials' step would excuse any error on a large mean.
+            fixed_step=FEW_FLOAT32_STEPS if probe.code == "large_mean" else None,
         )
 
     def _is_sound(self, code: LimitCode, trial: Trial) -> bool:
