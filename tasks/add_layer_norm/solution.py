@@ -28,6 +28,7 @@ def add_layer_norm(
 
 
 def kernel_function(x, residual, weight, bias):
+    x, residual, weight, bias = (each.contiguous() for each in (x, residual, weight, bias))
     rows, cols = x.shape
     out, total = torch.empty_like(x), torch.empty_like(x)
     block = triton.next_power_of_2(cols)

@@ -37,6 +37,7 @@ def batch_norm(
 
 
 def kernel_function(x, weight, bias):
+    x, weight, bias = (each.contiguous() for each in (x, weight, bias))
     batch, channels, length = x.shape
     out = torch.empty_like(x)
     batch_norm[(channels,)](x, weight, bias, out, channels, batch * length, EPS, length, **LAUNCH)

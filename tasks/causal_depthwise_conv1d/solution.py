@@ -44,6 +44,7 @@ def convolve(
 
 
 def kernel_function(x, weight, bias):
+    x, weight, bias = (each.contiguous() for each in (x, weight, bias))
     (batch, channels, length), taps = x.shape, weight.shape[2]
     out = torch.empty_like(x)
     blocks_in_row = triton.cdiv(length, 2 * LAUNCH["PAIRS"])

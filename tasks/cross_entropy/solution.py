@@ -26,6 +26,7 @@ def cross_entropy(logits_ptr, targets_ptr, out_ptr, vocabulary, BLOCK: tl.conste
 
 
 def kernel_function(logits, targets):
+    logits, targets = logits.contiguous(), targets.contiguous()
     tokens, vocabulary = logits.shape
     out = torch.empty(tokens, dtype=torch.float32, device=logits.device)
     cross_entropy[(tokens,)](logits, targets, out, vocabulary, **LAUNCH)

@@ -40,6 +40,7 @@ def convolve(
 
 
 def kernel_function(x, weight, bias):
+    x, weight, bias = (each.contiguous() for each in (x, weight, bias))
     (batch, channels, length), taps = x.shape, weight.shape[2]
     out = torch.empty_like(x)
     spans_in_signal = triton.cdiv(length, LAUNCH["SPAN"])

@@ -18,6 +18,7 @@ def glu(x_ptr, out_ptr, half, blocks_in_half, BLOCK: tl.constexpr):
 
 
 def kernel_function(x):
+    x = x.contiguous()
     batch, channels, length = x.shape
     out = torch.empty(batch, channels // 2, length, dtype=x.dtype, device=x.device)
     half = channels // 2 * length

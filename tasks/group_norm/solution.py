@@ -38,6 +38,7 @@ def group_norm(
 
 
 def kernel_function(x, weight, bias, groups):
+    x, weight, bias = (each.contiguous() for each in (x, weight, bias))
     batch, channels, length = x.shape
     out = torch.empty_like(x)
     grid = (batch * groups,)

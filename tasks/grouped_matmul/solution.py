@@ -44,6 +44,7 @@ def grouped_matmul(
 
 
 def kernel_function(x, weights, ends):
+    x, weights, ends = (each.contiguous() for each in (x, weights, ends))
     m, (groups, n, k) = len(x), weights.shape
     out = torch.empty(m, n, dtype=x.dtype, device=x.device)
     launch = LAUNCH_16_BIT if x.element_size() == 2 else LAUNCH_32_BIT

@@ -21,6 +21,7 @@ def layer_norm(x_ptr, weight_ptr, bias_ptr, out_ptr, cols, eps, BLOCK: tl.conste
 
 
 def kernel_function(x, weight, bias):
+    x, weight, bias = (each.contiguous() for each in (x, weight, bias))
     rows, cols = x.shape
     out = torch.empty_like(x)
     block = triton.next_power_of_2(cols)

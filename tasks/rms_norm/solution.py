@@ -19,6 +19,7 @@ def rms_norm(x_ptr, weight_ptr, out_ptr, cols, eps, BLOCK: tl.constexpr):
 
 
 def kernel_function(x, weight):
+    x, weight = x.contiguous(), weight.contiguous()
     rows, cols = x.shape
     out = torch.empty_like(x)
     block = triton.next_power_of_2(cols)

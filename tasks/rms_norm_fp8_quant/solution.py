@@ -31,7 +31,9 @@ def rms_norm_fp8_quant(
 
     # From the rounded values, so that the experts and the router see the same ones.
     normalised = normalised.to(tl.float32)
-    peaks = tl.maximum(tl.max(tl.abs(normalised), axis=1, keep_dims=True), LEAST_PEAK)
+    # As integers, sizes keep their order and a NaN is the largest. `tl.max` would drop it.
+    peaks = tl.max(tl.abs(normalised).to(tl.int32, bitcast=True), axis=1, keep_dims=True)
+    peaks = tl.maximum(peaks.to(tl.float32, bitcast=True), LEAST_PEAK, tl.PropagateNan.ALL)
     tl.store(scales_ptr + blocks * scales_stride + row, peaks / FP8_MAX, mask=inside)
     tl.store(quantised_ptr + row * cols + at, normalised * (FP8_MAX / peaks), mask=inside)
 

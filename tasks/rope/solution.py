@@ -27,6 +27,7 @@ def rope(
 
 
 def kernel_function(x, cos, sin):
+    x, cos, sin = (each.contiguous() for each in (x, cos, sin))
     (batch, length, heads, _), half = x.shape, cos.shape[1]
     out = torch.empty_like(x)
     blocks_in_token, pairs = triton.cdiv(heads, LAUNCH["HEADS"]), triton.next_power_of_2(half)

@@ -16,6 +16,7 @@ def softmax(x_ptr, out_ptr, cols, BLOCK: tl.constexpr):
 
 
 def kernel_function(x):
+    x = x.contiguous()
     rows, cols = x.shape
     out = torch.empty_like(x)
     block = triton.next_power_of_2(cols)

@@ -17,6 +17,7 @@ def swiglu(gate_ptr, up_ptr, out_ptr, size, BLOCK: tl.constexpr):
 
 
 def kernel_function(gate, up):
+    gate, up = gate.contiguous(), up.contiguous()
     out, size = torch.empty_like(gate), gate.numel()
     swiglu[(triton.cdiv(size, LAUNCH["BLOCK"]),)](gate, up, out, size, **LAUNCH)
     return out

@@ -16,6 +16,7 @@ def swish(x_ptr, out_ptr, size, BLOCK: tl.constexpr):
 
 
 def kernel_function(x):
+    x = x.contiguous()
     out, size = torch.empty_like(x), x.numel()
     swish[(triton.cdiv(size, LAUNCH["BLOCK"]),)](x, out, size, **LAUNCH)
     return out

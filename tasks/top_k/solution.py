@@ -28,6 +28,7 @@ def top_k(
 
 
 def kernel_function(scores, k):
+    scores = scores.contiguous()
     rows, cols = scores.shape
     values, indices = scores.new_empty(rows, k), scores.new_empty(rows, k, dtype=torch.int64)
     width = triton.next_power_of_2(cols)

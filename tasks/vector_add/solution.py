@@ -17,6 +17,7 @@ def add(x_ptr, y_ptr, out_ptr, n, BLOCK: tl.constexpr):
 
 
 def kernel_function(x, y):
+    x, y = x.contiguous(), y.contiguous()
     out = torch.empty_like(x)
     n = x.numel()
     add[(triton.cdiv(n, BLOCK),)](x, y, out, n, BLOCK=BLOCK, num_warps=4)
