@@ -105,13 +105,14 @@ async def _once(client: Client, tool: str, arguments: dict[str, Any]) -> dict[st
 async def share_out(
     items: Iterable[T], work: Callable[[Client, T], Awaitable[None]], at_once: int
 ) -> None:
-    waiting = iter(items)
+    """Caches change none of their results, so `KERNELBENCH_HOME` is used if it is set."""
+    waiting, home = iter(items), os.environ.get("KERNELBENCH_HOME", "")
 
     async def take_from_queue(client: Client) -> None:
         for item in waiting:
             await work(client, item)
 
-    async with fresh_server() as client, anyio.create_task_group() as tasks:
+    async with fresh_server(home) as client, anyio.create_task_group() as tasks:
         print((await call(client, "environment"))["summary"])
         for _ in range(at_once):
             tasks.start_soon(take_from_queue, client)

@@ -8,14 +8,15 @@ is run, in Triton's interpreter, and Gluon code is left alone.
 """
 
 import argparse
+import math
 import multiprocessing
 import os
 import random
 import runpy
 import sys
 import tempfile
+import traceback
 from collections import Counter
-from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -24,10 +25,11 @@ from harness import ROOT, call, share_out
 from mcp import Client
 from mutants import Mutant, mutants_of
 
-CAUGHT = ("incorrect", "runtime_error", "timeout")
+MISSED = "MISSED"
 TASKS = ROOT / "tasks"
 DRAWS = 3
 HAS_GPU = Path("/dev/nvidiactl").exists()
+TIMEOUT_S = 25 if HAS_GPU else 120  # a mutant of a barrier may wait for ever
 
 
 def needs_fp16(task: str) -> bool:
@@ -42,28 +44,26 @@ def plant(task: str, sample: int | None) -> list[tuple[str, Mutant]]:
     return [(task, each) for each in chosen]
 
 
-async def find_survivors(
-    planted: list[tuple[str, Mutant]], at_once: int
-) -> list[tuple[str, Mutant]]:
-    survivors, tally = [], Counter[tuple[str, str]]()
+async def count_missed(planted: list[tuple[str, Mutant]], at_once: int) -> int:
+    tally = Counter[str]()
 
     async def run(client: Client, pair: tuple[str, Mutant]) -> None:
         task, mutant = pair
         cases = [] if HAS_GPU else (await call(client, "get_task", task=task))["cases"][1:]
-        options = {"timed": False, "timeout_s": 20 if HAS_GPU else 120, "cases": cases}
+        options = {"timed": False, "timeout_s": TIMEOUT_S, "cases": cases}
         options["dtype"] = "fp16" if needs_fp16(task) else "task"
         verdict = await call(client, "build_and_test", task=task, kernel=mutant.source, **options)
-        status = verdict["status"]
-        print(f"{status}: {task}, {mutant.change}", flush=True)
-        tally[mutant.kind, "caught" if status in CAUGHT else status] += 1
-        if status == "passed":
-            survivors.append(pair)
+        outcome, error = verdict["status"], ""
+        if outcome == "passed":
+            share = await anyio.to_thread.run_sync(run_again, task, mutant)
+            outcome = MISSED if share > 1 else "harmless" if share else "identical"
+            error = f" ({share:.2g} of the tolerance)"
+        print(f"{outcome}{error}: {task}, {mutant.kind}, {mutant.change}", flush=True)
+        tally[outcome] += 1
 
     await share_out(planted, run, at_once)
-    print(f"{len(planted)} mutants")
-    for (kind, outcome), count in sorted(tally.items()):
-        print(f"    {kind}: {count} {outcome}")
-    return survivors
+    print(f"{len(planted)} mutants:", ", ".join(f"{n} {each}" for each, n in tally.most_common()))
+    return tally[MISSED]
 
 
 def share_of_tolerance(task_name: str, file: Path) -> float:
@@ -107,16 +107,17 @@ def results_of(kernel: Any, task: dict[str, Any], sizes: dict[str, Any], seed: i
 
 
 def run_again(task: str, mutant: Mutant) -> float:
-    """In a process of its own, since it may crash where the judge's padding is missing."""
+    """In a process of its own, since it may crash or hang where the judge's padding is missing."""
     with (
         tempfile.TemporaryDirectory() as folder,
-        ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process,
+        multiprocessing.get_context("spawn").Pool(1) as process,
     ):
         (file := Path(folder, "mutant.py")).write_text(mutant.source)
         try:
-            return process.submit(share_of_tolerance, task, file).result()
-        except BrokenExecutor:
-            return float("inf")
+            return process.apply_async(share_of_tolerance, (task, file)).get(5 * TIMEOUT_S)
+        except (multiprocessing.TimeoutError, RuntimeError):
+            traceback.print_exc()
+            return math.inf
 
 
 def main() -> None:
@@ -127,12 +128,7 @@ def main() -> None:
     parser.add_argument("--at-once", type=int, default=4)
     options = parser.parse_args()
     planted = [each for task in options.tasks for each in plant(task, options.sample)]
-    survivors, missed = anyio.run(find_survivors, planted, options.at_once), 0
-    for task, mutant in survivors:
-        missed += (share := run_again(task, mutant)) > 1
-        print(f"Passed, at {share:.2g} of the tolerance: {task}, {mutant.change}", flush=True)
-    print(f"{missed} of the {len(survivors)} that passed are beyond the tolerance")
-    sys.exit(1 if missed else 0)
+    sys.exit(anyio.run(count_missed, planted, options.at_once) > 0)
 
 
 if __name__ == "__main__":
