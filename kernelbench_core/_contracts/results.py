@@ -135,7 +135,7 @@ default_stream: It launches on another stream than the caller's, and does not wa
 extreme_inputs: The warning of that name, which only `ship` counts as a limit.
 ignored_label: It misses an integer that the reference treats apart, such as the label -100.
 large_mean: It loses precision where the inputs' mean is far larger than their spread.
-nan: A NaN in an input does not reach the same outputs as in the reference.
+nan: A NaN in an input does not reach the outputs that depend on it as it does in the reference.
 negative_infinity: It is wrong on a row that starts with a run of -inf, as a mask leaves.
 scalar_arguments: It is right only for the task's value of an argument that is a single number.
 sizes: It is wrong, or raises, at a size that the reference takes.
