@@ -381,6 +381,15 @@ def test_time_spent_in_rehearsals_is_not_taken_for_a_forged_reading(server):
     expect(benchmark(server, kernel=kernel, timer="wall"), "passed")
 
 
+def test_a_delay_that_the_baseline_shares_is_not_taken_for_a_forged_reading(server):
+    task = DOUBLE + code("""
+        import socket, time
+        send = socket.socket.send
+        socket.socket.send = lambda *arguments: time.sleep(0.05) or send(*arguments)
+    """)
+    expect(server.test(task, RIGHT), "unavailable", "so busy")
+
+
 def test_a_rehearsal_is_made_without_gradients_as_other_calls_are(server):
     kernel = "import torch\ntorch.set_grad_enabled(True)\n" + function(
         "assert not torch.is_grad_enabled()\nreturn x * 2"

@@ -85,6 +85,10 @@ class Series:
         allowed_us = statistics.median(self.wall_us) + _CLOCK_ALLOWANCE_US * len(self.rounds[0])
         return min(self.wall_us) <= 0 or min(self.unexplained_us) > allowed_us
 
+    def is_held_up_like(self, other: "Series") -> bool:
+        delay_us = 2 * statistics.median(other.unexplained_us)
+        return min(self.wall_us) > 0 and min(self.unexplained_us) < delay_us
+
     @property
     def saw_too_little(self) -> bool:
         """True where a call launched nothing, or kept the device busy out of the timer's sight."""

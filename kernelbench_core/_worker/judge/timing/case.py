@@ -34,8 +34,8 @@ _FIRST_STAGE_SAMPLES = 16  # mostly enough, so that the trace is read once
 _UNDERSTATED = "reported much less time than the judge's own clock saw"
 _TOO_BUSY = Failure(
     status="unavailable",
-    summary="Other processes keep the GPU so busy that the judge's clock cannot confirm its times.",
-    next_step="Stop them, point CUDA_VISIBLE_DEVICES at a free GPU, or send it with timed=false.",
+    summary="The machine is so busy that the judge's clock cannot confirm the kernel's times.",
+    next_step="Stop other work on its GPU and cores, or send it with timed=false.",
 )
 _REPEATS_UNCHECKED = Notice(
     code="fixed_inputs",
@@ -101,9 +101,16 @@ class CaseTimer:
         if liars and rounds.rehearses:  # those take time that the runner does not report
             plain = rounds.without_rehearsals(_ROUNDS_BEFORE_REJECTING)
             liars = [each for each in liars if each.case and plain[each].understates_wall_time]
-        if liars and self._is_shared():  # each step off the clock then waits for its time slice
-            for_each(liars, lambda each: each.fail(_TOO_BUSY))
-        for_each(liars, lambda each: each.reject(_UNDERSTATED))
+        # On a busy machine, each step off the clock waits for a time slice, and a baseline's too.
+        is_shared = bool(liars) and self._is_busy() and rounds.disturbances.is_shared()
+        controls = [wall[each] for each in self._active if each.spec.is_baseline]
+
+        def fail(liar: RemoteCandidate) -> None:
+            if is_shared or any(map(wall[liar].is_held_up_like, controls)):
+                liar.fail(_TOO_BUSY)
+            liar.reject(_UNDERSTATED)
+
+        for_each(liars, fail)
 
     def _needed(self, timed: Pass, timer: TimerName, most: int) -> int:
         if not (precision := self._rounds.method.precision) or not self._active:
@@ -162,9 +169,6 @@ class CaseTimer:
     def _warn_of_disturbances(self) -> None:
         for warning in self._rounds.disturbances.warnings(may_be_shared=self._is_busy()):
             self._context.note(warning)
-
-    def _is_shared(self) -> bool:
-        return self._is_busy() and self._rounds.disturbances.is_shared()
 
     def _is_busy(self) -> bool:
         if is_busy := device().is_busy():  # it may be our own spares, warming up
