@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from kernelbench_core._contracts.tolerance import Rule
 from kernelbench_core._device.tensors import tiles
 from kernelbench_core._worker.judge.comparison.compare import compare
+from kernelbench_core._worker.reference.decisions import Margin, Nudge
 
 FLOATS = [torch.float32, torch.float16, torch.bfloat16]
 GUARDED, STRICT, SLACK = Rule(), Rule("strict"), Rule("slack")
@@ -198,3 +199,11 @@ def test_the_rules_are_ordered_and_do_not_depend_on_scale(seed, error, exponent)
     assert verdicts == sorted(verdicts)
     actual, expected = actual * 2.0**exponent, expected * 2.0**exponent
     assert verdicts == [passes(actual, expected, rule, expected.double()) for rule in rules]
+
+
+def test_a_nan_does_not_hide_the_near_ties_beside_it():
+    values = torch.full((100,), 1.499)
+    values[:2] = torch.tensor([torch.nan, 9])
+    with Nudge({1: {"self": Margin(absolute=0.01)}}, 1).applied():
+        rounded = values.round()
+    assert rounded[0].isnan() and rounded[1:].tolist() == [9] + [2] * 98

@@ -198,7 +198,8 @@ class Nudge(_Numbering):
                 sign = -self._direction if name == "other" else self._direction
                 moved = operand + sign * margin.of(operand)
                 if operand.numel() >= _MIN_CLAMPED_ELEMENTS and kind == "rounding":
-                    moved = moved.clamp(*operand.aminmax())  # it may become an index
+                    # It may become an index. A NaN would otherwise make all of them NaN.
+                    moved = moved.clamp(*operand.masked_fill(operand.isnan(), 0).aminmax())
                 changed[name] = operand.copy_(moved) if name in operation.written else moved
         return operation.run(changed)
 
