@@ -33,6 +33,7 @@ def linear_gelu(x, weight, bias_ptr, out, n, k):
     across = tl.cdiv(n, TILE_N)
     row, col = tl.program_id(0) // across * TILE_M, tl.program_id(0) % across * TILE_N
     y = tl.zeros((TILE_M, TILE_N), tl.float32)
+    tl.assume(k > 0)  # or ptxas waits for each product before it starts the next
     for start in range(0, k, TILE_K):
         left, right = x.load([row, start]), weight.load([col, start])
         y = tl.dot(left, right.T, y, input_precision="ieee")  # not TF32, for float32

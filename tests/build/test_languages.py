@@ -1,6 +1,7 @@
 """Every kernel language through its real compiler, and what changes without a GPU."""
 
 import sys
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -244,6 +245,17 @@ def test_a_kernel_whose_products_ptxas_serialises_is_told_why(cpu_server):
     verdict = cpu_server.check(DOUBLE, gluon_product("gl.device_print('waiting')"))
     (warning,) = (each for each in verdict["warnings"] if each["code"] == "serial_wgmma")
     assert "square" in warning["message"] and "function" in warning["message"]
+
+
+@pytest.mark.skipif(not version("triton").startswith("3.6"), reason="later ones avoid it")
+def test_products_that_are_serialised_by_a_loop_of_no_turns_get_the_remedy(cpu_server):
+    kernel = (ROOT / "tasks/matmul_bias_gelu/solution.py").read_text()
+    kernel = kernel.replace("64, 64, 32, {}", "128, 128, 64, {'num_warps': 8}")
+    mended, serial = (
+        cpu_server.check("matmul_bias_gelu", each, cases=["m=128,n=128,k=128"])
+        for each in (kernel, kernel.replace("tl.assume(k > 0)", ""))
+    )
+    assert "serial_wgmma" not in codes(mended) and "tl.assume" in str(serial["warnings"])
 
 
 def test_a_triton_kernel_that_spills_says_so_from_its_cache_too(server):

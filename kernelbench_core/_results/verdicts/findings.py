@@ -129,6 +129,8 @@ class JudgedCandidate:
                 f"ptxas made {serial.name} wait for each wgmma, so its products overlap with "
                 f"nothing. Its reason: {serial.serial_wgmma}."
             )
+            if "defining accumulator" in (serial.serial_wgmma or ""):
+                message += " A loop that may make no turn causes that: add tl.assume(k > 0)."
             warnings.append(Notice(code="serial_wgmma", message=message))
         return warnings
 
