@@ -32,6 +32,11 @@ def dropping(uniform, rate=0.2):
     return function(f"return x * ({uniform} > {rate}) / 0.8")
 
 
+def test_a_large_case_is_not_drawn_from_on_a_cpu(cpu_server):
+    verdict = cpu_server.check(DROPOUT.replace("48, 200", "4096, 4096"), dropping("x.sigmoid()"))
+    expect(verdict, "unavailable", "too much without a GPU")
+
+
 @pytest.mark.slow
 def test_another_stream_of_random_numbers_passes_and_is_timed(server):
     kernel = dropping("torch.tensor(__import__('numpy').random.rand(*x.shape), device=x.device)")

@@ -17,6 +17,7 @@ from ..._tasks.formats.base import Problem
 # A job holds about six copies of its inputs and calls the reference a few dozen times.
 MAX_BYTES = 512 << 20
 MAX_FLOPS = 2e10
+_CALLS_OF_A_SAMPLER = 16  # for each of another task's, since a distribution takes many draws
 _COPIES_OF_A_MODEL = 12  # in three processes, and once in float64, beside its activations
 
 _PROBE_LIMIT_S = 20
@@ -26,6 +27,8 @@ _SIZE = struct.Struct("d")
 def too_large_for_cpu(problem: Problem, *, is_model: bool = False) -> str | None:
     """The reason to skip the case, if there is one."""
     max_bytes = max(MAX_BYTES, is_model * device().total_bytes() // _COPIES_OF_A_MODEL)
+    if problem.output_cdf:
+        max_bytes //= _CALLS_OF_A_SAMPLER
     if (problem.flops or 0) > MAX_FLOPS:
         return f"too much arithmetic for a CPU (limit: {MAX_FLOPS / 1e9:g} GFLOP)"
     if (size_bytes := _size_bytes(problem)) > max_bytes:
