@@ -2,7 +2,7 @@
 
 python benchmarks/catalogue.py [TASK ...] [--libraries]
 
-Prints a Markdown table, and exits with 1 if a kernel does not pass. With --libraries, each library
+Prints a Markdown table, and exits with 1 if a kernel fails. With --libraries, each library
 is judged as a kernel instead, on every trial.
 """
 
@@ -18,7 +18,7 @@ from harness import ROOT, call, share_out, warning_codes
 from mcp import Client
 
 TASKS = ROOT / "tasks"
-HEADINGS = ("Task", "Baseline", "Its time", "Solution", "Of roofline", "Limits", "Other libraries")
+HEADINGS = ("Task", "Baseline", "Its time", "Speedup", "With host", "Roofline", "Limits", "Others")
 
 
 def row(*cells: str) -> None:
@@ -34,12 +34,15 @@ def describe(name: str, verdict: dict[str, Any]) -> list[str]:
         for each in verdict.get("libraries", [])
         if not each["used"]
     )
-    notes = {"noisy", "gpu_shared", "throttled", "timer_fallback"} & {*warning_codes(verdict)}
+    notes = {"serial_wgmma", "noisy", "gpu_shared", "throttled", "timer_fallback"} & {
+        *warning_codes(verdict)
+    }
     return [
         name,
         verdict["baseline"].removeprefix("library:"),
         f"{case['baseline_us']:.4g} us",
         " ".join([f"{verdict['speedup']:.3g}", *sorted(notes)]) if verdict["speedup"] else "",
+        f"{verdict['speedup_with_host']:.3g}" if verdict["speedup_with_host"] else "",
         f"{case['roofline_share']:.0%}" if case["roofline_share"] else "",
         ", ".join(each["code"] for each in verdict["limits"]),
         ", ".join(others),
@@ -91,7 +94,7 @@ def main() -> None:
     options = parser.parse_args()
     measure = judge_libraries if options.libraries else time_solutions
     verdicts = anyio.run(measure, options.tasks, options.at_once)
-    sys.exit(any(each["status"] != "passed" for each in verdicts))
+    sys.exit(any(each["status"] not in ("passed", "unavailable") for each in verdicts))
 
 
 if __name__ == "__main__":

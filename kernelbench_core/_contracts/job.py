@@ -117,6 +117,12 @@ class Candidate(Model):
     changes_model: bool = False  # its entry point is given the model, and puts its swaps in itself
 
     @property
+    def is_library(self) -> bool:
+        """One of the task's, as a baseline or as a kernel."""
+        argument = self.source and self.source.argument
+        return self.kind == "library" or (argument or "").startswith(LIBRARY_PREFIX)
+
+    @property
     def built_in_name(self) -> str:
         return LIBRARY_PREFIX + self.library if self.library else self.kind
 

@@ -25,6 +25,8 @@ def reference(x, weights, ends):
 
 
 def grouped_mm(x, weights, ends):
+    if lacking := -x.shape[1] % 8:  # it takes only rows of whole 16 bytes
+        x, weights = (torch.nn.functional.pad(each, (0, lacking)) for each in (x, weights))
     return torch._grouped_mm(x, weights.mT, ends)
 
 

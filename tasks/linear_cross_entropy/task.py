@@ -46,7 +46,8 @@ def liger(x, weight, targets):
 def cut_cross_entropy(x, weight, targets):
     from cut_cross_entropy import linear_cross_entropy
 
-    return linear_cross_entropy(x, weight, targets, reduction="sum")
+    # By default it leaves the unlikely tokens out of the gradient, and together they count.
+    return linear_cross_entropy(x, weight, targets, reduction="sum", filter_eps=None)
 
 
 def compiled(x, weight, targets):

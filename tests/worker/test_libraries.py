@@ -126,6 +126,8 @@ def test_as_a_kernel_it_gets_the_added_trials(server):
     )
     assert " library:right " in expect(server.check(task, "library:right"), "passed")["repro"]
     expect(server.check(task, "library:clamps"), "incorrect", "the trial on")
+    missing = server.check(with_libraries("missing"), "library:missing")
+    expect(missing, "unavailable", "not_a_library is not installed")
 
 
 def test_a_problems_library_is_given_its_weights(server):

@@ -125,7 +125,7 @@ class LoadedCandidate:
         if isinstance(error, BindingError):
             failure = Failure(status="build_error", summary=str(error), next_step=error.remedy)
             return Failed(failure=failure)
-        if isinstance(error, ModuleNotFoundError) and self.spec.kind == "library":
+        if isinstance(error, ModuleNotFoundError) and self.spec.is_library:
             summary = f"The module {error.name} is not installed."
             remedy = "Install it in the server's environment."
             return Failed(failure=Failure(status="unavailable", summary=summary, next_step=remedy))
