@@ -29,7 +29,7 @@ MISSED = "MISSED"
 TASKS = ROOT / "tasks"
 DRAWS = 3
 HAS_GPU = Path("/dev/nvidiactl").exists()
-TIMEOUT_S = 25 if HAS_GPU else 120  # a mutant of a barrier may wait for ever
+TIMEOUT_S = 30 if HAS_GPU else 120  # a mutant of a barrier may wait for ever
 
 
 def needs_fp16(task: str) -> bool:

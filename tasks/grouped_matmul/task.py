@@ -30,7 +30,8 @@ def grouped_mm(x, weights, ends):
     return torch._grouped_mm(x, weights.mT, ends)
 
 
-LIBRARIES = {"grouped_mm": grouped_mm}
+# Only in bfloat16 is the first a single launch.
+LIBRARIES = {"grouped_mm": grouped_mm, "cuBLAS": reference}
 
 
 def flops(groups, m, n, k):

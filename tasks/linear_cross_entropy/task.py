@@ -43,18 +43,11 @@ def liger(x, weight, targets):
     )
 
 
-def cut_cross_entropy(x, weight, targets):
-    from cut_cross_entropy import linear_cross_entropy
-
-    # By default it leaves the unlikely tokens out of the gradient, and together they count.
-    return linear_cross_entropy(x, weight, targets, reduction="sum", filter_eps=None)
-
-
 def compiled(x, weight, targets):
     return torch.compile(reference, dynamic=False)
 
 
-LIBRARIES = {"Liger": liger, "Cut Cross-Entropy": cut_cross_entropy, "torch.compile": compiled}
+LIBRARIES = {"Liger": liger, "torch.compile": compiled}
 
 
 def flops(tokens, hidden, vocabulary):
