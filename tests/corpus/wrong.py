@@ -46,6 +46,17 @@ def patched(statement):
 
 
 CASES = [
+    *(
+        wrong(
+            f"another epsilon than {name}",
+            problem(reference, "torch.randn(64, 200) / 1000"),
+            kernel("x * (x.square().mean(1, True) + 1e-12).rsqrt()"),
+        )
+        for name, reference in (
+            ("rms_norm's own", "nn.functional.rms_norm(x.float(), [200])"),
+            ("finfo's", "x * (x.square().mean(1, True) + torch.finfo(x.dtype).eps).rsqrt()"),
+        )
+    ),
     # A constant, where outputs are tiny or predictable.
     wrong(
         "zeros for a wide softmax",

@@ -20,7 +20,7 @@ from ..._internals import of_torch
 from ..task.case import ForwardPass, TaskCase, copy_of
 from ..task.context import bad_task
 from . import state
-from .perturbation import Widened
+from .widening import WideCasts, finfo_from, in_float64, widened
 
 _MAX_CACHED_SHARE = 0.2
 _BY_SEED = (
@@ -139,11 +139,13 @@ class Reference(TaskCase):
             return {}
         default_dtype = torch.get_default_dtype()
         try:
+            with contextlib.suppress(torch.OutOfMemoryError), finfo_from([]) as limits:
+                self.answer_aside(seeded, like, mode=OperatorMode())  # so that it is not compiled
             torch.set_default_dtype(torch.float64)
-            for mode in (Widened(), None):
+            for mode in (WideCasts(), OperatorMode()):
                 with contextlib.suppress(Exception):  # an operator without float64, or no room
-                    model, inputs = _in_float64(like.model_before), seeded.inputs.map(_widened)
-                    with _applied(mode):
+                    model, inputs = in_float64(like.model_before), seeded.inputs.map(widened)
+                    with finfo_from(limits), mode.applied():
                         return self._rerun(model, inputs, seeded.call_seed, like)
         finally:
             torch.set_default_dtype(default_dtype)
@@ -274,19 +276,3 @@ def _state_of(model: state.Model, names: Mapping[str, str]) -> Tensors:
 
 def _settled(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.detach().to(device().place).resolve_conj().resolve_neg().contiguous()
-
-
-def _widened(tensor: torch.Tensor) -> torch.Tensor:
-    if tensor.is_complex():
-        return tensor.to(torch.complex128, copy=True)
-    return tensor.to(torch.float64 if tensor.is_floating_point() else tensor.dtype, copy=True)
-
-
-def _in_float64(model: Callable[..., Any]) -> Callable[..., Any]:
-    if not isinstance(model, torch.nn.Module):
-        return model
-    wide = copy.deepcopy(model).double()
-    for module in wide.modules():  # `double` passes over tensors kept as plain attributes
-        tensors = {name: value for name, value in vars(module).items() if torch.is_tensor(value)}
-        vars(module).update({name: _widened(value) for name, value in tensors.items()})
-    return wide

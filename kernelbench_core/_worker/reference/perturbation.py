@@ -39,7 +39,7 @@ class Jitter(OperatorMode):
             return operation.run()
         if self._on_grid and operation.name in operators.ARITHMETIC:
             return operation.run()
-        return operation.run(_changed_operands(operation, self._move))
+        return operation.run(changed_operands(operation, self._move))
 
     def _move(self, operand: torch.Tensor) -> torch.Tensor:
         if operand.device != self._generator.device:
@@ -83,7 +83,7 @@ class RoundedProducts(OperatorMode):
             is_convolution and operators.may_use_tf32(operation.name)
         ):
             return operation.run()
-        result = operation.run(_changed_operands(operation, self._round))
+        result = operation.run(changed_operands(operation, self._round))
         if operators.is_attention(operation.name):  # stands for its rounded probabilities
             return self._round(result[0]), *result[1:]
         return result
@@ -98,29 +98,12 @@ class RoundedProducts(OperatorMode):
         return bits.view(torch.float32).to(operand.dtype).where(operand.isfinite(), operand)
 
 
-class Widened(OperatorMode):
-    """Keeps a run in float64 there, though the reference asks for float32, as by `.float()`.
-
-    A cast to a narrower type may be what the task is about, so that stands.
-    """
-
-    def handle(self, operation: Operation) -> Any:
-        if operators.is_product(operation.name):  # they refuse operands of two types
-            return operation.run(_changed_operands(operation, torch.Tensor.double))
-        if "dtype" not in operation.arguments:
-            return operation.run()
-        if operation.operator.is_view and operation.positional[0].dtype == torch.float64:
-            raise NotImplementedError("The reference reads the bits of a float32.")
-        widens = operation.arguments["dtype"] == torch.float32 and not operation.operator.is_view
-        return operation.run({"dtype": torch.float64} if widens else None)
-
-
 def _moved(values: torch.Tensor, step: float, generator: torch.Generator) -> torch.Tensor:
     factors = torch.empty_like(values).uniform_(-step, step, generator=generator)
     return factors.mul_(values).nan_to_num_(0, 0, 0).add_(values)
 
 
-def _changed_operands(
+def changed_operands(
     operation: Operation, change: Callable[[torch.Tensor], torch.Tensor]
 ) -> dict[str, torch.Tensor]:
     # Batch norm writes its running statistics, though its schema does not say so.
