@@ -41,6 +41,7 @@ ONLINE_SUM = """
         total = total * (old - peak).exp() + (part - peak[:, None]).exp().sum(1)
     return peak + total.log()
 """
+MASKED = "x * torch.ones_like(x).triu(1)"
 SUFFIX_SUMS = "return x.flip(1).cumsum(1).flip(1)[:, :9]"
 LIMITED = {
     "strides": (DOUBLE, function("assert x.is_contiguous()\nreturn x * 2"), "transposed"),
@@ -92,8 +93,14 @@ def test_a_limit_is_found_with_an_input_that_shows_it(server, limit):
             task("x.logsumexp(1)").replace('"cols": 100', '"cols": 1024'),
             function("return x[:, : x.shape[1] // 4 * 4].logsumexp(1)"),
         ),
+        (
+            "nan",
+            task("x.relu(), (x > 0).sum(1)"),
+            function("return x.where(x > 0, 0), (x > 0).sum(1)"),
+        ),
+        ("nan", task(MASKED), function(f"return ({MASKED}).nan_to_num(0, torch.inf, -torch.inf)")),
     ],
-    ids=["in a mean", "beside a weight", "a short tail"],
+    ids=["in a mean", "beside a weight", "a short tail", "beside integers", "behind a mask"],
 )
 def test_a_limit_is_found_where_it_could_hide(server, limit, task, kernel):
     assert limit in limits_of(server, task, kernel, seed=1)

@@ -78,8 +78,9 @@ def probes_around(
                 "negative_infinity", words, partial(_changed, own, variable, partial(_mask, row))
             )
     for variable in free[:1]:
-        words = f"NaN as the first element of input {variable.view.argument}"
-        yield Probe("nan", words, partial(_changed, own, variable, _with_nan))
+        for place in ("first", "last"):  # a mask may leave either of no account
+            words = f"NaN as the {place} element of input {variable.view.argument}"
+            yield Probe("nan", words, partial(_changed, own, variable, partial(_with_nan, place)))
     yield from _other_scalars(own)
 
 
@@ -139,8 +140,8 @@ def _mask(row: str, tensor: torch.Tensor) -> None:
     values[: len(values) // 2] = -math.inf
 
 
-def _with_nan(tensor: torch.Tensor) -> None:
-    tensor[(0,) * tensor.dim()] = math.nan
+def _with_nan(place: str, tensor: torch.Tensor) -> None:
+    tensor[(0 if place == "first" else -1,) * tensor.dim()] = math.nan
 
 
 def _other_scalars(own: Bundle) -> Iterator[Probe]:

@@ -49,7 +49,9 @@ def apply_allowances(trial: Trial, actual: Tensors, wrong: Wrong, judge: Judge) 
     noise = _only_noise(trial, {name: actual[name] for name in lenient})
     wrong = {name: each for name, each in wrong.items() if name not in noise}
     if is_added and wrong and _hides_nonsense(trial):
-        return {}
+        # Where the NaN is ours, the floats still show whether the kernel passes it on.
+        floats = {name: each for name, each in wrong.items() if is_wide_float(actual[name])}
+        wrong = floats if trial.has_planted_nan else {}
     if not is_added and all(each in lenient and _has_few_rows(actual[each]) for each in wrong):
         # Their measured noise is a few draws, which may all have been lucky.
         wrong = _beyond_sensitivity(trial, actual, wrong, judge, _reordered_answer)
