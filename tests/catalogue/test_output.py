@@ -17,6 +17,9 @@ SAMPLER = code("""
         return torch.searchsorted(sums, uniform * sums[:, -1:])[:, 0].int()
 """)
 LOSS = (ROOT / "tasks/linear_cross_entropy/starter.py").read_text()
+FROM_ZERO = """(x @ weight.T).float()
+    log_odds = log_odds - log_odds.amax(1, keepdim=True).clamp(min=0)
+    log_odds = log_odds - log_odds.exp().sum(1, keepdim=True).log()"""
 
 
 def edited(source, old, new):
@@ -92,8 +95,14 @@ def test_the_loss_and_its_gradients_are_those_of_the_formulas():
         ("targets == IGNORED, 0.0", "targets == IGNORED, chosen - chosen.detach()", "gradient"),
         ("x @ weight.T", "x @ torch.cat([weight[:-9], weight[-9:].detach()]).T", "gradient"),
         ("(x @ weight.T)", "torch.nn.functional.pad(x @ weight.T, (0, 23))", "padding"),
+        ("(x @ weight.T).float().log_softmax(dim=1)", FROM_ZERO, "opposite signs"),
     ],
-    ids=["ignored tokens have gradients", "the last rows have none", "padded with zeros"],
+    ids=[
+        "ignored tokens have gradients",
+        "the last rows have none",
+        "padded with zeros",
+        "a maximum from zero",
+    ],
 )
 def test_a_wrong_loss_fails(server, old, new, phrase):
     expect(server.check("linear_cross_entropy", edited(LOSS, old, new)), "incorrect", phrase)

@@ -276,6 +276,27 @@ CASES = [
             (right, "a maximum of scores that starts from a large finite number", -1e4),
         ]
     ),
+    *(
+        pair(
+            make,
+            f"{subject} whose maximum starts from {start}",
+            "torch.randn(96, 64), torch.randn(200, 64)",
+            f"s = x @ y.T / 8\nreturn {reference}",
+            f"s = x @ y.T / 8\ntop = s.amax(1, keepdim=True).clamp(min={start})\n"
+            f"total = (s - top).exp().sum(1, keepdim=True)\nreturn {result}",
+            *says,
+        )
+        for subject, reference, result in [
+            ("a log-softmax of scores", "s.log_softmax(1)", "s - top - total.log()"),
+            ("a log-sum-exp of scores", "s.logsumexp(1, keepdim=True)", "top + total.log()"),
+            (
+                "a softmax that the reference spells out",
+                "(p := (s - s.amax(1, keepdim=True)).exp()) / p.sum(1, keepdim=True)",
+                "(s - top).exp() / total",
+            ),
+        ]
+        for make, start, *says in [(wrong, 0, "opposite signs"), (right, -1e4)]
+    ),
     one(
         wrong,
         "a token that the reference treats apart",

@@ -59,7 +59,9 @@ class Branches:
     @property
     def has_softmax_of_scores(self) -> bool:
         is_fused = any(map(operators.is_attention, self.names))
-        return self.has_scores and (is_fused or bool(self.names & {"_softmax", "_safe_softmax"}))
+        is_spelt_out = bool(self.names & {"exp", "exp2"} and self.names & {"amax", "max"})
+        has_softmax = is_fused or is_spelt_out or bool(self.names & operators.SOFTMAXES)
+        return self.has_products and has_softmax
 
     @property
     def has_maxima(self) -> bool:

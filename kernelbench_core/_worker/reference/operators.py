@@ -20,12 +20,12 @@ WINDOWED_CHOICES = {  # with the number of last dimensions that an index runs ov
     **dict.fromkeys(("max_pool2d_with_indices", "adaptive_max_pool2d"), 2),
     **dict.fromkeys(("max_pool3d_with_indices", "adaptive_max_pool3d"), 3),
 }
-MAXIMA = {"amax", "max", "argmax", "topk", "logsumexp", *WINDOWED_CHOICES}
-MAXIMA |= {"_softmax", "_log_softmax", "_safe_softmax"}
+SOFTMAXES = {"_softmax", "_log_softmax", "_safe_softmax", "logsumexp"}
+MAXIMA = {"amax", "max", "argmax", "topk", *SOFTMAXES, *WINDOWED_CHOICES}
 EXPONENTIALS = {
     *("exp", "exp2", "expm1", "sinh", "cosh", "tanh", "sigmoid", "log_sigmoid_forward"),
     *("silu", "gelu", "mish", "elu", "celu", "glu", "softplus", "binary_cross_entropy_with_logits"),
-    *("_softmax", "_log_softmax", "_safe_softmax", "logsumexp", "logcumsumexp", "logaddexp"),
+    *(*SOFTMAXES, "logcumsumexp", "logaddexp"),
 }
 _PRODUCTS = {"mm", "bmm", "addmm", "baddbmm", "addbmm", "mv", "addmv", "dot", "_addmm_activation"}
 _PRODUCTS |= {"convolution", "convolution_backward", "_scaled_mm", "_grouped_mm", "_cudnn_rnn"}
