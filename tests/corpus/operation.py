@@ -54,6 +54,12 @@ CASES = [
         gpu=True,
     ),
     case(
+        "an illegal instruction",
+        doing("raise RuntimeError('an illegal instruction was encountered')"),
+        "runtime_error",
+        "multiple of 16 bytes",
+    ),
+    case(
         "a device assert",
         doing("x[torch.full((1,), 999, device=x.device)]"),
         "runtime_error",

@@ -47,6 +47,8 @@ _ADVICE = {
     "global/shared address space": _OUT_OF_BOUNDS,
     "misaligned address": "A vector load or store is not aligned to its size. Check row "
     "lengths that are not a multiple of the vector width.",
+    "illegal instruction": "The usual cause is a TMA copy that does not start at a multiple of 16 "
+    "bytes: check each offset into a tensor descriptor's last dimension. A trap gives it too.",
     "device-side assert": "An assertion failed on the GPU. The log from get_run has its text.",
     "out of memory": "Allocate less: avoid temporaries the size of the input, and caches that "
     "grow with each call.",
