@@ -137,3 +137,21 @@ def test_rounding_elsewhere_passes(server, name, old, new):
 )
 def test_solutions_take_sizes_that_no_model_has(server, name, case):
     expect(server.check(name, TASKS / name / "solution.py", cases=[case], dtype="fp16"), "passed")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "sizes"),
+    [
+        (PAGED, "heads=2,kv_heads=1,head_dim=16,page_size=16"),
+        (MLA, "heads=2,latent_dim=16,rope_dim=16,page_size=16"),
+    ],
+)
+def test_solutions_merge_a_long_sequence_among_short_ones(server, name, sizes):
+    # The tasks draw none of over twice the mean length, so their pieces are merged in one step.
+    drawn = "torch.cat([drawn, 2 * length - drawn, torch.full((batch % 2,), length)])"
+    task = (TASKS / name / "task.py").read_text()
+    assert drawn in task
+    task = task.replace(drawn, "torch.tensor([2 * length - 1] + [1] * (batch - 1))")
+    case = f"batch=17,length=300,{sizes}"
+    expect(server.check(task, TASKS / name / "solution.py", cases=[case], dtype="fp16"), "passed")
