@@ -75,6 +75,20 @@ def test_a_wrong_sampler_is_told_what_is_wrong(server, kernel, phrase):
     expect(server.check(DROPOUT, kernel), "incorrect", phrase)
 
 
+def test_a_slow_sampler_is_still_drawn_from_often_enough(server):
+    # Its second call on one set of inputs outlasts the time for sampling.
+    kernel = code("""
+        import time
+        sums = []
+        def kernel_function(x):
+            sums.append(x.sum().item())
+            if sums.count(sums[-1]) == 2:
+                time.sleep(3)
+            return x / 0.8
+    """)
+    expect(server.check(DROPOUT.replace("48, 200", "8"), kernel), "incorrect", "repeated calls")
+
+
 @pytest.mark.parametrize(
     ("noise", "status"),
     [

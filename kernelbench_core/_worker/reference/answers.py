@@ -28,7 +28,8 @@ _BY_SEED = (
     "same torch calls can match, unless a native task defines output_cdf."
 )
 _BY_DISTRIBUTION = (
-    "Outputs are tested against the task's output_cdf, so a bias of a few percent can pass."
+    "Outputs are tested against the task's output_cdf, so a bias of a few percent can pass, and a "
+    "larger one where they are few."
 )
 
 Tensors = dict[str, torch.Tensor]

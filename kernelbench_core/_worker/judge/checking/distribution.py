@@ -23,6 +23,8 @@ from .fault import Fault
 
 # A sampler is called again on one set of inputs, until it reaches any of these.
 _MAX_CALLS, _MAX_DRAWS, _MAX_SAMPLING_S = 256, 1 << 22, 3
+# Time ends it only after this many. With a few dozen, a sampler that is not random at all can pass.
+_MIN_DRAWS = 1024
 
 _READ_IT = "Read output_cdf in the task's source, from get_task, for what it requires."
 _NEW_SEED = (
@@ -39,11 +41,12 @@ _WRONG_ODDS = f"Check each scale and cut-off, and that what is kept is normalise
 
 
 def repeats(trial: Trial) -> Iterator[int]:
-    """The numbers of as many calls as there is room and time for, and of at least two."""
+    """The numbers of as many calls as there is room and time for, or as a test needs."""
     draws = max(1, *(each.numel() for each in trial.answer.outputs.values()))
     deadline = time.monotonic() + _MAX_SAMPLING_S
     for number in range(_MAX_CALLS):
-        if number < 2 or (number * draws < _MAX_DRAWS and time.monotonic() < deadline):
+        is_needed = number < 2 or number * draws < _MIN_DRAWS
+        if is_needed or (number * draws < _MAX_DRAWS and time.monotonic() < deadline):
             yield number
 
 
