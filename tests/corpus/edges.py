@@ -42,9 +42,61 @@ RECURRENCE = """
     return y[:, 96:]
 """
 ZERO_POINTS = "torch.randint(16, (200, 64)), torch.randint(16, (64,))"
+HALF = f"{NORMAL}.half()"
+RMS = "(x.float() * (x.float().square().mean(1, True) + {}).rsqrt()).half()"
+SIGNS = "torch.randn(200, 200).sign()"
 WAVE = "torch.arange(200, device=x.device).sin()"
 
 CASES = [
+    *(
+        one(
+            wrong,
+            f"{subject} in float16, with an epsilon of {epsilon}",
+            reference,
+            RMS.format(epsilon),
+            "epsilon",
+            draw=HALF,
+        )
+        for subject, reference in [
+            ("a norm by rsqrt", RMS.format(1e-6)),
+            ("a norm by a power", "(x / (x.float().square().mean(1, True) + 1e-6) ** 0.5).half()"),
+            ("torch's RMS norm", "nn.functional.rms_norm(x, [200], eps=1e-6)"),
+        ]
+        for epsilon in (1e-5, 1e-12)
+    ),
+    one(
+        right,
+        "a norm whose squares are subnormal in float16",
+        RMS.format(1e-6),
+        "x * ((x * x).float().mean(1, True) + 1e-6).rsqrt().half()",
+        draw=HALF,
+        warns="extreme_inputs",
+    ),
+    *(
+        pair(
+            make,
+            f"a layer norm of {subject} in float16, with an epsilon of {epsilon}",
+            f"{HALF}, {other}",
+            f"nn.functional.layer_norm({wide}, [200], eps=1e-5).half()",
+            f"nn.functional.layer_norm({narrow}, [200], eps={epsilon})",
+            *says,
+        )
+        for subject, other, wide, narrow in [
+            ("a sum", HALF, "x.float() + y", "x + y"),
+            ("a product", f"{SIGNS}.half()", "(x @ y / 16).float()", "x @ y / 16"),
+        ]
+        for make, epsilon, *says in [(wrong, 1e-6, "to a norm", "epsilon"), (right, 1e-5)]
+    ),
+    *(
+        one(
+            make,
+            f"a floor of {floor} on a maximum in float16",
+            "x / x.abs().amax(1, True).clamp(min=1e-4)",
+            f"(x.float() / x.abs().amax(1, True).clamp(min={floor})).half()",
+            draw=HALF,
+        )
+        for make, floor in [(wrong, 1e-5), (right, 1e-4)]
+    ),
     # Thresholds that the task's own values never come near.
     one(wrong, "no clamp to float16's range", "(x * 3).clamp(-65504, 65504)", "x * 3", "clamp"),
     one(
@@ -81,7 +133,7 @@ CASES = [
         "squares that overflow in float16",
         "x.float().square().mean(1)",
         "(x * x).float().mean(1)",
-        draw=f"{NORMAL}.half()",
+        draw=HALF,
     ),
     one(
         wrong, "the wrong side of a threshold", "x * (x > 0.75)", "x * (x >= 0.75)", "> against >="

@@ -68,6 +68,10 @@ class Branches:
         return any(map(operators.is_attention, self.names)) or bool(self.names & operators.MAXIMA)
 
     @property
+    def has_norm(self) -> bool:
+        return any(map(operators.is_norm, self.names))
+
+    @property
     def overwrites(self) -> bool:
         return bool(self.names & operators.OVERWRITES)
 
@@ -91,7 +95,7 @@ class BranchTrace(OperatorMode):
         self._integers: dict[int, None] = {}
 
     def handle(self, operation: Operation) -> Any:
-        name = operation.name
+        name = "sqrt" if operators.is_power_of_a_half(operation) else operation.name
         self._calls[name] += 1
         if self._calls[name] <= _MAX_SITES_OF_A_KIND:
             self._see_integers(operation)

@@ -83,6 +83,16 @@ def is_attention(name: str) -> bool:
     return "attention" in name or name.startswith("_transformer")
 
 
+def is_norm(name: str) -> bool:
+    """Or the root with which one is written out."""
+    return "_norm" in name or name in ("rsqrt", "sqrt", "std", "std_mean")
+
+
+def is_power_of_a_half(operation: Operation) -> bool:
+    exponent = operation.arguments.get("exponent") if operation.name == "pow" else None
+    return isinstance(exponent, float) and abs(exponent) == 0.5
+
+
 def may_use_tf32(name: str) -> bool:
     """In that product. torch's settings allow it even on a GPU that has none."""
     settings = torch.backends.cudnn if "conv" in name else torch.backends.cuda.matmul

@@ -6,7 +6,7 @@ may rely on is looked for first, and kept.
 
 import itertools
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import torch
@@ -28,6 +28,10 @@ class Variation:
     signs: Literal["mixed", "negative", "opposed", "own"] | None = None
     scale: float = 1.0
     uneven: bool = False
+
+    def scale_in(self, dtype: torch.dtype) -> float:
+        is_limited = self is SMALL and dtype == torch.float16
+        return _MIN_FLOAT16_SCALE if is_limited else self.scale
 
 
 SIGNED = Variation(
@@ -59,6 +63,8 @@ SMALL = Variation(
     "It is wrong on small values: check each epsilon, and look for an assumed mean or variance.",
     scale=2.0**-8,
 )
+# In float16, SMALL leaves a variance far above any epsilon. This has no such limit.
+SMALL_BEFORE_A_NORM = replace(SMALL, name="small inputs to a norm")
 LARGE = Variation(
     "large inputs",
     "It is wrong on large values: look for a missing clamp or branch, or an approximation that "
@@ -80,6 +86,7 @@ class Variable:
     """A block of an input that may be varied, seen through the first view of it."""
 
     view: View
+    dtype: torch.dtype
     form: Literal["free", "symmetric", "sorted"]
     has_both_signs: bool
 
@@ -99,7 +106,7 @@ def find_variables(inputs: Bundle, kept_blocks: Collection[int]) -> list[Variabl
             continue
         if not _is_normalised(tensor) and not _is_doubled(tensor):
             low, high = extremes(sample(block))
-            variables.append(Variable(view, _form_of(tensor), low < 0 < high))
+            variables.append(Variable(view, block.dtype, _form_of(tensor), low < 0 < high))
     return variables
 
 
@@ -124,9 +131,7 @@ def vary(
     generator, changed = private_generator(seed), dict[int, torch.Tensor]()
     for variable in variables:
         block = inputs.blocks[variable.view.block]
-        scale = variation.scale
-        if block.dtype == torch.float16 and variation is SMALL:
-            scale = max(scale, _MIN_FLOAT16_SCALE)
+        scale = variation.scale_in(block.dtype)
         signs = variation.signs or ("mixed" if variable in signed else None)
         if signs == "negative":
             block = block.abs().mul_(-scale)

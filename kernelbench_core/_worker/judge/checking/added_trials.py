@@ -7,6 +7,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import torch
+
 from ...._contracts.failures import JobFailed
 from ...._device.tensors.bundle import Bundle
 from ...._device.tensors.tiles import same_bits
@@ -80,10 +82,20 @@ class AddedTrials:
         yield self._varying(negative, signed)
         for variation in (v.UNEVEN, v.SMALL, v.LARGE):
             yield self._varying(variation, everything)
+        if self._branches.has_norm and (activations := self._float16_activations()):
+            yield self._varying(v.SMALL_BEFORE_A_NORM, activations)
         # The product of two negative inputs is positive.
         if self._branches.has_softmax_of_scores and len(signed) > 1:
             advice = f"{v.OPPOSED.advice} {_START_OF_A_MAXIMUM}"
             yield self._varying(replace(v.OPPOSED, advice=advice), signed)
+
+    def _float16_activations(self) -> list[v.Variable]:
+        """As many as can be small together: an input and its residual, but no second factor."""
+        rank = max((len(each.view.shape) for each in self._variables), default=0)
+        found = [each for each in self._variables if len(each.view.shape) == rank]
+        if self._branches.has_products:
+            found = self._variables[:1]
+        return found if any(each.dtype == torch.float16 for each in found) else []
 
     def _steered(self) -> Iterator[Trial | None]:
         steering, tried = self._steering, set[float]()
@@ -139,7 +151,8 @@ class AddedTrials:
         if trial and trial.trace:
             self._steering.see(branches := trial.trace.read())
             if variation in (v.SMALL, v.LARGE):
-                self._at_scale[variation.scale] = branches
+                first, *_ = self._varied[variation]
+                self._at_scale[variation.scale_in(first.dtype)] = branches
         return trial
 
     def _vary(self, variation: v.Variation, chosen: list[v.Variable]) -> Bundle:
