@@ -17,20 +17,35 @@ CASES = [
     {"batch": 128, "heads": 16, "length": 4096, "latent_dim": 512, "rope_dim": 64, "page_size": 64}
 ]
 UNTIMED = [
-    {"batch": 5, "heads": 19, "length": 77, "latent_dim": 512, "rope_dim": 64, "page_size": 64}
+    {"batch": 5, "heads": 19, "length": 77, "latent_dim": 512, "rope_dim": 64, "page_size": 64},
+    {
+        "batch": 33,
+        "heads": 16,
+        "length": 40,
+        "latent_dim": 512,
+        "rope_dim": 64,
+        "page_size": 64,
+        "skewed": True,
+    },
 ]
 CONSTANT = ["table", "lengths"]  # every layer of a step has the same, so a server plans once
 SCALE = 0.1352  # DeepSeek-V3's: that of a head of 192, corrected for YaRN
 WORKSPACE_BYTES = 128 << 20  # what FlashInfer recommends
 
 
-def make_inputs(batch, heads, length, latent_dim, rope_dim, page_size, dtype=torch.bfloat16):
+def make_inputs(
+    batch, heads, length, latent_dim, rope_dim, page_size, skewed=False, dtype=torch.bfloat16
+):
     # Lengths come in pairs of one sum, so that every draw is the same work.
     drawn = torch.randint(1, 2 * length, (batch // 2,))
     drawn[1:2] = 1  # a lone token, whose scores can all lie far below zero
     lengths = torch.cat([drawn, 2 * length - drawn, torch.full((batch % 2,), length)])
+    if skewed:  # one long sequence among short ones, which a kernel cuts into the most pieces
+        lengths = lengths // 8 + 1
+        lengths[-1] += batch * length - lengths.sum()
+    longest = batch * length if skewed else 2 * length - 1
     pages = batch * (length // page_size + 2)
-    used = torch.arange(0, 2 * length - 1, page_size) < lengths[:, None]
+    used = torch.arange(0, longest, page_size) < lengths[:, None]
     table = torch.randperm(pages)[used.flatten().cumsum(0).view_as(used) - 1] * used
     q = torch.randn(batch, heads, latent_dim + rope_dim, dtype=dtype)
     cache = torch.randn(pages, page_size, latent_dim + rope_dim, dtype=dtype)
@@ -77,11 +92,13 @@ LIBRARIES = {
 }
 
 
-def flops(batch, heads, length, latent_dim, rope_dim, page_size):
+def flops(batch, heads, length, latent_dim, rope_dim, page_size, skewed=False):
     return 2 * batch * heads * length * (2 * latent_dim + rope_dim)
 
 
-def bytes_moved(batch, heads, length, latent_dim, rope_dim, page_size, dtype=torch.bfloat16):
+def bytes_moved(
+    batch, heads, length, latent_dim, rope_dim, page_size, skewed=False, dtype=torch.bfloat16
+):
     indices = batch * (length // page_size + 1)
     values = batch * ((heads + length) * (latent_dim + rope_dim) + heads * latent_dim)
     return values * dtype.itemsize + indices * torch.int32.itemsize

@@ -14,18 +14,35 @@ import torch
 CASES = [
     {"batch": 64, "heads": 64, "kv_heads": 8, "length": 2048, "head_dim": 128, "page_size": 16}
 ]
-UNTIMED = [{"batch": 5, "heads": 24, "kv_heads": 3, "length": 37, "head_dim": 128, "page_size": 16}]
+UNTIMED = [
+    {"batch": 5, "heads": 24, "kv_heads": 3, "length": 37, "head_dim": 128, "page_size": 16},
+    {
+        "batch": 33,
+        "heads": 8,
+        "kv_heads": 1,
+        "length": 40,
+        "head_dim": 128,
+        "page_size": 16,
+        "skewed": True,
+    },
+]
 CONSTANT = ["table", "lengths"]  # every layer of a step has the same, so a server plans once
 WORKSPACE_BYTES = 128 << 20  # what FlashInfer recommends
 
 
-def make_inputs(batch, heads, kv_heads, length, head_dim, page_size, dtype=torch.bfloat16):
+def make_inputs(
+    batch, heads, kv_heads, length, head_dim, page_size, skewed=False, dtype=torch.bfloat16
+):
     # Lengths come in pairs of one sum, so that every draw is the same work.
     drawn = torch.randint(1, 2 * length, (batch // 2,))
     drawn[1:2] = 1  # a lone token, whose scores can all lie far below zero
     lengths = torch.cat([drawn, 2 * length - drawn, torch.full((batch % 2,), length)])
+    if skewed:  # one long sequence among short ones, which a kernel cuts into the most pieces
+        lengths = lengths // 8 + 1
+        lengths[-1] += batch * length - lengths.sum()
+    longest = batch * length if skewed else 2 * length - 1
     pages = batch * (length // page_size + 2)
-    used = torch.arange(0, 2 * length - 1, page_size) < lengths[:, None]
+    used = torch.arange(0, longest, page_size) < lengths[:, None]
     table = torch.randperm(pages)[used.flatten().cumsum(0).view_as(used) - 1] * used
     # Larger queries attend to fewer keys, so that a missing one is not lost in an average.
     q = 2 * torch.randn(batch, heads, head_dim, dtype=dtype)
@@ -80,11 +97,13 @@ LIBRARIES = {
 }
 
 
-def flops(batch, heads, kv_heads, length, head_dim, page_size):
+def flops(batch, heads, kv_heads, length, head_dim, page_size, skewed=False):
     return 4 * batch * heads * length * head_dim
 
 
-def bytes_moved(batch, heads, kv_heads, length, head_dim, page_size, dtype=torch.bfloat16):
+def bytes_moved(
+    batch, heads, kv_heads, length, head_dim, page_size, skewed=False, dtype=torch.bfloat16
+):
     indices = batch * (length // page_size + 1)
     values = 2 * batch * (heads + length * kv_heads) * head_dim
     return values * dtype.itemsize + indices * torch.int32.itemsize

@@ -139,19 +139,33 @@ def test_solutions_take_sizes_that_no_model_has(server, name, case):
     expect(server.check(name, TASKS / name / "solution.py", cases=[case], dtype="fp16"), "passed")
 
 
+@pytest.mark.parametrize("name", [PAGED, MLA])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_skewed_batch_has_as_many_tokens_and_shares_no_page(name, seed):
+    task = load_task(name)
+    case = task["UNTIMED"][1]
+    torch.manual_seed(seed)
+    table, lengths = (
+        each
+        for each in task["make_inputs"](**case)
+        if torch.is_tensor(each) and each.dtype == torch.int32
+    )
+    assert lengths.min() > 0 and lengths.sum() == case["batch"] * case["length"]
+    assert lengths.max() > 20 * case["length"]
+    pages = table[torch.arange(table.shape[1]) * case["page_size"] < lengths[:, None]]
+    assert len(pages.unique()) == len(pages)
+
+
 @pytest.mark.slow
+@pytest.mark.parametrize("name", [PAGED, MLA])
 @pytest.mark.parametrize(
-    ("name", "sizes"),
-    [
-        (PAGED, "heads=2,kv_heads=1,head_dim=16,page_size=16"),
-        (MLA, "heads=2,latent_dim=16,rope_dim=16,page_size=16"),
-    ],
+    ("merged", "status"), [("mixed * fade + tl.sum(", "passed"), ("mixed + tl.sum(", "incorrect")]
 )
-def test_solutions_merge_a_long_sequence_among_short_ones(server, name, sizes):
-    # The tasks draw none of over twice the mean length, so their pieces are merged in one step.
-    drawn = "torch.cat([drawn, 2 * length - drawn, torch.full((batch % 2,), length)])"
-    task = (TASKS / name / "task.py").read_text()
-    assert drawn in task
-    task = task.replace(drawn, "torch.tensor([2 * length - 1] + [1] * (batch - 1))")
-    case = f"batch=17,length=300,{sizes}"
-    expect(server.check(task, TASKS / name / "solution.py", cases=[case], dtype="fp16"), "passed")
+def test_a_long_sequence_among_short_ones_is_merged_in_several_steps(server, name, merged, status):
+    source = (TASKS / name / "solution.py").read_text()
+    assert source.count("mixed * fade + tl.sum(") == 1
+    kernel = source.replace("mixed * fade + tl.sum(", merged)
+    skewed = server.call("get_task", task=name)["cases"][2]
+    if not torch.cuda.is_available():  # for the interpreter
+        skewed = skewed.replace("latent_dim=512", "latent_dim=64")
+    expect(server.check(name, kernel, cases=[skewed], dtype="fp16"), status)

@@ -39,7 +39,7 @@ def cast(values, dtype):
 
 
 def awkward_inputs(task, dtype):
-    (case,) = task["UNTIMED"]
+    case = task["UNTIMED"][0]
     if "dtype" in inspect.signature(task["make_inputs"]).parameters:
         return task["make_inputs"](**case, dtype=dtype)
     return cast(task["make_inputs"](**case), dtype)
@@ -51,7 +51,7 @@ def test_the_catalogue_lists_a_large_and_an_awkward_case_for_each_task(server):
         page = server.call("list_tasks", offset=offset)
         tasks, offset = tasks + page["tasks"], page["next_offset"]
     assert [task["name"] for task in tasks] == CATALOGUE
-    assert all(0 < len(task["description"]) < 90 and len(task["cases"]) == 2 for task in tasks)
+    assert all(0 < len(task["description"]) < 90 and len(task["cases"]) >= 2 for task in tasks)
 
 
 def test_at_least_half_of_the_tasks_offer_a_solution(server):
@@ -73,7 +73,7 @@ def test_declarations_name_the_references_arguments(name):
 @pytest.mark.parametrize("dtype", [torch.float16, torch.float32], ids=str)
 def test_declared_bytes_are_those_of_the_inputs_and_outputs(name, dtype):
     task = load_task(name)
-    (case,) = task["UNTIMED"]
+    case = task["UNTIMED"][0]
     inputs = awkward_inputs(task, dtype)
     named = dict(zip(inspect.signature(task["reference"]).parameters, inputs, strict=True))
     updated = [named[each] for each in task.get("INPLACE", [])]
@@ -93,7 +93,7 @@ def test_each_reference_runs_in_float64_so_that_its_noise_can_be_measured(name):
 @pytest.mark.parametrize("name", CATALOGUE)
 def test_declared_operations_are_those_of_the_products_or_a_few_for_each_element(name):
     task = load_task(name)
-    (case,) = task["UNTIMED"]
+    case = task["UNTIMED"][0]
     inputs = task["make_inputs"](**case)
     with (
         FlopCounterMode(display=False) as counter,
