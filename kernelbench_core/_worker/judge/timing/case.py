@@ -99,6 +99,8 @@ class CaseTimer:
             return self._time_on_wall(budget_share)
         liars = [each for each in self._active if wall[each].understates_wall_time]
         if liars and rounds.rehearses:  # those take time that the runner does not report
+            if device().is_gpu:  # beside another process, our spares' slices use up the allowance
+                self._context.suspend_spares()
             plain = rounds.without_rehearsals(_ROUNDS_BEFORE_REJECTING)
             liars = [each for each in liars if each.case and plain[each].understates_wall_time]
         # On a busy machine, each step off the clock waits for a time slice, and a baseline's too.
