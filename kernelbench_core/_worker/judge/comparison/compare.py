@@ -85,6 +85,8 @@ def compare(
     truth = _as_rows(precise())
     if is_discrete(expected.dtype):
         return agreement if truth is None else pair.agreement(noise, truth)
+    if truth is not None:
+        pair = pair.without_overflow(truth)
     if truth is not None and (noise := measure(pair.expected, truth)).credible:
         agreement = pair.agreement(noise)
     else:
@@ -144,6 +146,17 @@ class _Pair:
             return replace(errors, noise_assumed=assumed)
         mismatch = locate(wrong_elements(), self.actual, self.expected, self.shape)
         return replace(errors, mismatch=mismatch, noise_assumed=assumed)
+
+    def without_overflow(self, truth: torch.Tensor) -> "_Pair":
+        """Where only the reference overflowed on its way to a number, that number is the answer."""
+        expected = self.expected
+        for tile in tiles(expected):
+            want, true = self.expected[tile], truth[tile].to(expected.dtype)
+            if (overflowed := ~want.isfinite() & true.isfinite()).any():
+                got = self.actual[tile]  # which may overflow there too, to an infinity or a NaN
+                expected = expected.clone() if expected is self.expected else expected
+                expected[tile] = true.where(got.isfinite(), got).where(overflowed, want)
+        return replace(self, expected=expected)
 
     def errors(self, roundings: int) -> Agreement:
         """Of an output that is known to pass, which spares most passes over it."""
