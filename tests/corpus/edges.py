@@ -97,6 +97,46 @@ CASES = [
         )
         for make, floor in [(wrong, 1e-5), (right, 1e-4)]
     ),
+    *(
+        one(
+            make,
+            f"an epsilon of {epsilon} beside a sum of squares in {dtype}",
+            "(x * (x.float().square().sum(1, True) + 1e-6).rsqrt()).to(x.dtype)",
+            f"(x / (x.float().norm(dim=1, keepdim=True) ** 2 + {epsilon}).sqrt()).to(x.dtype)",
+            *says,
+            draw=f"{NORMAL}.to(torch.{dtype})",
+        )
+        for dtype in ("float32", "float16")
+        for make, epsilon, *says in [(wrong, 1e-5, "epsilon"), (wrong, 1e-12), (right, 1e-6)]
+    ),
+    pair(
+        right,
+        "a product rounded to float16 before a floor that it cannot hold",
+        f"{HALF}, torch.randn(200, 96).half() / 4096",
+        "nn.functional.normalize(x.float() @ y.float()).half()",
+        "nn.functional.normalize((x @ y).float()).half()",
+    ),
+    one(
+        wrong,
+        "an epsilon for a floor that float16 cannot reach",
+        "nn.functional.normalize(x.float()).half()",
+        "(x * (x.float().square().sum(1, True) + 1e-6).rsqrt()).half()",
+        "epsilon",
+        draw=HALF,
+    ),
+    # The reference overflows on its way to a result that float16 holds.
+    *(
+        one(make, name, "x * x / 4096", candidate, *says, draw=f"{HALF} * 100")
+        for make, name, candidate, *says in [
+            (right, "the true value where the reference overflows", "(x / 64) * (x / 64)"),
+            (right, "the same overflow as the reference", "x.square() / 4096"),
+            (
+                wrong,
+                "a wrong value where the reference overflows",
+                "(x / 64).square().clamp(max=16)",
+            ),
+        ]
+    ),
     # Thresholds that the task's own values never come near.
     one(wrong, "no clamp to float16's range", "(x * 3).clamp(-65504, 65504)", "x * 3", "clamp"),
     one(

@@ -1,6 +1,6 @@
 """Which of torch's primitive operators branch, round, choose, multiply matrices, or are exact."""
 
-from typing import Any
+from typing import Any, TypeGuard
 
 import torch
 
@@ -36,6 +36,8 @@ ARITHMETIC = {"add", "sub", "rsub", "mul"}
 
 # Beyond 88.7 float32's exp overflows, and a softmax's operand lies on both sides of its mean.
 _EXPONENT_RANGE = 128.0
+_MAX_EPSILON = 1e-3
+_EPSILON_REACH = 32  # an operand of that many times an epsilon is still moved 3% by it
 _BOUNDS = {  # the arguments that hold thresholds
     **dict.fromkeys((*COMPARISONS, "maximum", "minimum", "fmax", "fmin"), ("other",)),
     **dict.fromkeys(("clamp", "clamp_min", "clamp_max"), ("min", "max")),
@@ -69,6 +71,8 @@ def thresholds_of(operation: Operation) -> tuple[Any, list[Any]] | None:
         if operand.numel() == 1 and len(bounds) == 1 and torch.is_tensor(bounds[0]):
             return bounds[0], [operand]
         return operand, bounds
+    if name == "add" and _is_epsilon(epsilon := operation.arguments.get("other")):
+        return operation.positional[0], [_EPSILON_REACH * epsilon]
     if name in _SYMMETRIC_BOUNDS:
         bound = operation.arguments[_SYMMETRIC_BOUNDS[name]]
         return operation.positional[0], [-bound, bound]
@@ -76,6 +80,10 @@ def thresholds_of(operation: Operation) -> tuple[Any, list[Any]] | None:
         bound = operation.arguments[_DIFFERENCE_BOUNDS[name]]
         return operation.positional[0] - operation.positional[1], [-bound, bound]
     return None
+
+
+def _is_epsilon(term: Any) -> TypeGuard[float]:
+    return isinstance(term, float) and 0 < term <= _MAX_EPSILON
 
 
 def is_attention(name: str) -> bool:

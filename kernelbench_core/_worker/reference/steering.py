@@ -5,7 +5,7 @@ observations give the power, and so the factor.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from .branches import Branches, Place, Site
 from .operators import EXPONENTIALS
@@ -13,6 +13,7 @@ from .operators import EXPONENTIALS
 _BEYOND = 1.5  # times a threshold, so that a kernel which ignores it is grossly wrong
 _AIM = 2.0
 _MIN_POWER = 0.25
+_MIN_FLOAT16_FLOOR = 2.0**-17  # on the way to a lower one, the inputs would round to zero
 _MAX_OCTAVES = 44  # squares then stay normal numbers in float32
 
 
@@ -21,10 +22,15 @@ class Goal:
     place: Place
     threshold: float
     is_floor: bool  # most values must fall to it, not the largest rise beyond it
+    is_raised: bool = False  # from the reference's own floor, which the dtype cannot reach
 
     @property
     def is_overflow(self) -> bool:
         return self.place[0] in EXPONENTIALS
+
+    @property
+    def is_epsilon(self) -> bool:
+        return self.place[0] == "add"
 
     def progress(self, site: Site) -> float:
         """In octaves, and 0 or more once it is reached. NaN where nothing can be told."""
@@ -36,9 +42,11 @@ class Goal:
 
 
 class Steering:
-    def __init__(self, own: Branches) -> None:
+    def __init__(self, own: Branches, *, in_float16: bool) -> None:
         self._own = own
         self.goals = [goal for place, site in own.sites.items() for goal in _goals(place, site)]
+        if in_float16:
+            self.goals = [*filter(None, (_in_float16(each, own) for each in self.goals))]
         self.see(own)
 
     def see(self, branches: Branches) -> None:
@@ -65,7 +73,15 @@ class Steering:
 
 def _goals(place: Place, site: Site) -> list[Goal]:
     thresholds = filter(None, site.thresholds)
-    return [Goal(place, each, is_floor=abs(each) < site.typical) for each in thresholds]
+    goals = (Goal(place, each, is_floor=abs(each) < site.typical) for each in thresholds)
+    return [each for each in goals if each.is_floor or not each.is_epsilon]
+
+
+def _in_float16(goal: Goal, own: Branches) -> Goal | None:
+    if not goal.is_floor or abs(goal.threshold) >= _MIN_FLOAT16_FLOOR:
+        return goal
+    # A right kernel may store a product in float16, where it would keep too few bits.
+    return None if own.has_products else replace(goal, threshold=_MIN_FLOAT16_FLOOR, is_raised=True)
 
 
 def _progress(goal: Goal, branches: Branches) -> float:

@@ -48,7 +48,8 @@ class AddedTrials:
         self._normalised = v.normalised_blocks(inputs, kept)
         self._own_non_finite = count_non_finite(inputs.blocks)
         self._varied: dict[v.Variation, list[v.Variable]] = defaultdict(list)
-        self._steering = Steering(branches)
+        in_float16 = any(each.dtype == torch.float16 for each in self._variables)
+        self._steering = Steering(branches, in_float16=in_float16)
         self._too_large: set[v.Variable] = set()  # for the reference, once scaled up
         self._at_scale: dict[float, Branches] = {}
 
@@ -241,7 +242,9 @@ def _towards(goal: Goal, scale: float) -> v.Variation:
     advice = (
         f"It is wrong once the operand of the reference's {operator} passes {goal.threshold:g}."
     )
-    if goal.is_overflow:
+    if goal.is_epsilon or goal.is_raised:
+        advice = v.SMALL.advice
+    elif goal.is_overflow:
         advice = (
             f"It is wrong once the operand of the reference's {operator} is large enough for exp "
             "to overflow. Subtract the maximum first, or use a form that takes exp of -abs(x)."
