@@ -47,6 +47,7 @@ class Steering:
         self.goals = [goal for place, site in own.sites.items() for goal in _goals(place, site)]
         if in_float16:
             self.goals = [*filter(None, (_in_float16(each, own) for each in self.goals))]
+        self.goals.sort(key=lambda each: each.is_epsilon)  # last, since only a few get a trial
         self.see(own)
 
     def see(self, branches: Branches) -> None:
