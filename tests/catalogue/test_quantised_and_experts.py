@@ -59,12 +59,12 @@ def test_the_mixture_is_every_expert_on_every_token_with_most_shares_zero():
     torch.testing.assert_close(task["reference"](*inputs), expected)
 
 
-def changed_starter(server, name, right, changed, **sizes):
+def changed_starter(server, name, right, changed, seed=None, **sizes):
     starter = (TASKS / name / "starter.py").read_text()
     assert starter.count(right) == 1
     case = load_task(name)["UNTIMED"][0] | sizes
     cases = [",".join(f"{size}={value}" for size, value in case.items())]
-    return server.check(name, starter.replace(right, changed), cases=cases)
+    return server.check(name, starter.replace(right, changed), cases=cases, seed=seed)
 
 
 @pytest.mark.parametrize(
@@ -98,6 +98,12 @@ def changed_starter(server, name, right, changed, **sizes):
 )
 def test_typical_bugs_are_incorrect(server, name, right, changed):
     expect(changed_starter(server, name, right, changed), "incorrect")
+
+
+@pytest.mark.parametrize("seed", [37, 438230158])
+def test_near_ties_among_experts_do_not_excuse_their_weights(server, seed):
+    by_tanh = "logits.float().sigmoid()", "(logits.float() / 2).tanh() / 2 + 0.5"
+    expect(changed_starter(server, "moe_router", *by_tanh, seed), "incorrect")
 
 
 @pytest.mark.parametrize(

@@ -134,18 +134,16 @@ class Rows:
 class _Numbering(OperatorMode):
     """Gives each decision the same number in every run."""
 
-    def __init__(self) -> None:
+    def __init__(self, jitter: Jitter | None = None) -> None:
+        """`jitter` applies to all other operators."""
         super().__init__()
-        self._count = 0
+        self._jitter, self._count = jitter, 0
 
     def handle(self, operation: Operation) -> Any:
         if not (found := _decision_in(operation)):
-            return self.pass_on(operation)
+            return self._jitter.handle(operation) if self._jitter else operation.run()
         self._count += 1
         return self.decide(self._count, operation, *found)
-
-    def pass_on(self, operation: Operation) -> Any:
-        return operation.run()
 
     def decide(self, number: int, operation: Operation, kind: Kind, operands: list[str]) -> Any:
         raise NotImplementedError
@@ -155,8 +153,7 @@ class Decisions(_Numbering):
     """Notes each decision. With a `jitter`, it shows how far their operands move."""
 
     def __init__(self, jitter: Jitter | None = None) -> None:
-        super().__init__()
-        self._jitter = jitter
+        super().__init__(jitter)
         self.kinds: dict[int, Kind] = {}
         self.choices: dict[int, Choice] = {}
         self._samples: dict[tuple[int, str], torch.Tensor] = {}
@@ -167,9 +164,6 @@ class Decisions(_Numbering):
             if margin := Margin.between(steady, moved._samples.get((number, name), steady)):
                 margins[number][name] = margin
         return margins
-
-    def pass_on(self, operation: Operation) -> Any:
-        return self._jitter.handle(operation) if self._jitter else operation.run()
 
     def decide(self, number: int, operation: Operation, kind: Kind, operands: list[str]) -> Any:
         self.kinds[number] = kind
@@ -217,8 +211,9 @@ class Retake(_Numbering):
         margins: Mapping[int, Mapping[str, Margin]],
         generator: torch.Generator,
         slope: int = 0,
+        jitter: Jitter | None = None,
     ) -> None:
-        super().__init__()
+        super().__init__(jitter)
         self._forced, self._redrawn, self._slope = forced, redrawn, slope
         self._margins, self._generator = margins, generator
 

@@ -14,6 +14,7 @@ from ...._device.tensors.tiles import as_real, as_rows
 from ...._device.tensors.values import is_wide_float
 from ...reference import sensitivity
 from ...reference.answers import Tensors
+from ...reference.decisions import Retake
 from ...reference.operators import is_discrete
 from ...reference.perturbation import Float32Jitter, Jitter, jitter
 from ...task.context import bad_task
@@ -68,7 +69,8 @@ def apply_allowances(trial: Trial, actual: Tensors, wrong: Wrong, judge: Judge) 
     strict = {name: each for name, each in wrong.items() if not may_be_sensitive(name)}
     # Wrong indices are the cause of whatever else is wrong, so they are what is reported.
     strict = {name: strict[name] for name in strict.keys() & near_ties.settled} or strict
-    return strict or _beyond_sensitivity(trial, actual, wrong, judge, _moved_answer)
+    moved_answer = partial(_moved_answer, near_ties)
+    return strict or _beyond_sensitivity(trial, actual, wrong, judge, moved_answer)
 
 
 def _has_few_rows(output: torch.Tensor) -> bool:
@@ -146,12 +148,15 @@ def _reordered_answer(trial: Trial, generator: torch.Generator) -> Tensors:
     return trial.answer_aside(mode=Float32Jitter(generator))
 
 
-def _moved_answer(trial: Trial, generator: torch.Generator) -> Tensors:
+def _moved_answer(near_ties: NearTies, trial: Trial, generator: torch.Generator) -> Tensors:
     change = None if trial.is_on_grid else partial(jitter, step=trial.step, generator=generator)
     if trial.kind != "added":
         return trial.answer_aside(change)
     within = Jitter(trial.step, generator, on_grid=trial.is_on_grid)
-    return trial.answer_aside(change, within) or trial.answer_aside(change)
+    # The kernel's indices show what it chose, so a move by another choice would excuse too much.
+    held = near_ties.shown_choices
+    mode = Retake(held, (), {}, generator, jitter=within) if held else within
+    return trial.answer_aside(change, mode) or trial.answer_aside(change)
 
 
 def _is_ill_conditioned(steady: torch.Tensor, moved: torch.Tensor) -> bool:

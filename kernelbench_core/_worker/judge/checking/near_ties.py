@@ -51,6 +51,15 @@ class NearTies:
     def were_seen(self) -> bool:
         return bool(self._steady and self._decisions.kinds)
 
+    @cached_property
+    def shown_choices(self) -> dict[int, torch.Tensor]:
+        """The reference's indices, for each choice that one of its outputs holds."""
+        return {
+            number: choice.indices
+            for number, choice in self._decisions.choices.items()
+            if any(choice.span_of(each) for each in self._integer_outputs.values())
+        }
+
     def excuse(self, wrong: Wrong) -> Wrong:
         if not self.were_seen:
             return wrong
@@ -78,6 +87,15 @@ class NearTies:
     def _choices(self) -> set[int]:
         return {number for number, kind in self._decisions.kinds.items() if kind == "choice"}
 
+    @property
+    def _integer_outputs(self) -> Tensors:
+        outputs = self._trial.answer.outputs.items()
+        return {
+            name: each
+            for name, each in outputs
+            if not (each.is_floating_point() or each.is_complex())
+        }
+
     @cached_property
     def _margins(self) -> dict[int, dict[str, Margin]]:
         """On a grid, comparisons of sums are exact. What is rounded may be got by any route."""
@@ -95,8 +113,8 @@ class NearTies:
 
     def _follow_its_choices(self, wrong: Wrong) -> Wrong:
         """Where its indices are right, the reference takes them too, for all that follows."""
-        for name, expected in self._trial.answer.outputs.items():
-            if expected.is_floating_point() or expected.is_complex() or name not in wrong:
+        for name, expected in self._integer_outputs.items():
+            if name not in wrong:
                 continue
             for number, choice in reversed(self._decisions.choices.items()):
                 if (span := choice.span_of(expected)) is None:
