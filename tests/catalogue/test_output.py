@@ -95,7 +95,7 @@ def test_the_loss_and_its_gradients_are_those_of_the_formulas():
         ("targets == IGNORED, 0.0", "targets == IGNORED, chosen - chosen.detach()", "gradient"),
         ("x @ weight.T", "x @ torch.cat([weight[:-9], weight[-9:].detach()]).T", "gradient"),
         ("(x @ weight.T)", "torch.nn.functional.pad(x @ weight.T, (0, 23))", "padding"),
-        ("(x @ weight.T).float().log_softmax(dim=1)", FROM_ZERO, "opposite signs"),
+        ("(x @ weight.T).float().log_softmax(dim=1)", FROM_ZERO, "own inputs passed"),
     ],
     ids=[
         "ignored tokens have gradients",
