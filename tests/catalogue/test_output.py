@@ -95,17 +95,20 @@ def test_the_loss_and_its_gradients_are_those_of_the_formulas():
         ("targets == IGNORED, 0.0", "targets == IGNORED, chosen - chosen.detach()", "gradient"),
         ("x @ weight.T", "x @ torch.cat([weight[:-9], weight[-9:].detach()]).T", "gradient"),
         ("(x @ weight.T)", "torch.nn.functional.pad(x @ weight.T, (0, 23))", "padding"),
-        ("(x @ weight.T).float().log_softmax(dim=1)", FROM_ZERO, "own inputs passed"),
     ],
-    ids=[
-        "ignored tokens have gradients",
-        "the last rows have none",
-        "padded with zeros",
-        "a maximum from zero",
-    ],
+    ids=["ignored tokens have gradients", "the last rows have none", "padded with zeros"],
 )
 def test_a_wrong_loss_fails(server, old, new, phrase):
     expect(server.check("linear_cross_entropy", edited(LOSS, old, new)), "incorrect", phrase)
+
+
+def test_a_loss_whose_maximum_starts_from_zero_fails_on_opposite_signs(server):
+    """On about a quarter of seeds, the earlier trial on large inputs finds it first."""
+    kernel = edited(LOSS, "(x @ weight.T).float().log_softmax(dim=1)", FROM_ZERO)
+    verdicts = [server.check("linear_cross_entropy", kernel, seed=seed) for seed in range(4)]
+    for verdict in verdicts:
+        expect(verdict, "incorrect", "own inputs passed")
+    assert any("opposite signs" in each["summary"] for each in verdicts)
 
 
 def test_a_loss_that_barely_changes_is_no_weak_task_where_gradients_are_checked(server):

@@ -16,10 +16,12 @@ KERNELS = [(name, "starter.py") for name in CATALOGUE] + [(name, "solution.py") 
 IN_PYTORCH = [
     name for name in CATALOGUE if "triton" not in (TASKS / name / "starter.py").read_text()
 ]
+# These also have a case of skewed lengths.
+DECODE = ("mla_decode_attention", "paged_decode_attention")
 # These touch only a part of a cache.
-PAGED = ("kv_cache_append", "mla_decode_attention", "paged_decode_attention")
+PAGED = ("kv_cache_append", *DECODE)
 # Their references multiply what a mask then hides: about half, for a triangle or a padded batch.
-MASKED = ("attention", "attention_backward", "varlen_attention", *PAGED[1:])
+MASKED = ("attention", "attention_backward", "varlen_attention", *DECODE)
 
 
 def awkward_case(server, name):
@@ -51,7 +53,9 @@ def test_the_catalogue_lists_a_large_and_an_awkward_case_for_each_task(server):
         page = server.call("list_tasks", offset=offset)
         tasks, offset = tasks + page["tasks"], page["next_offset"]
     assert [task["name"] for task in tasks] == CATALOGUE
-    assert all(0 < len(task["description"]) < 90 and len(task["cases"]) >= 2 for task in tasks)
+    for task in tasks:
+        assert 0 < len(task["description"]) < 90
+        assert len(task["cases"]) == (3 if task["name"] in DECODE else 2)
 
 
 def test_at_least_half_of_the_tasks_offer_a_solution(server):
