@@ -1,5 +1,7 @@
 """Small operations on a tensor's values."""
 
+import math
+
 import torch
 
 from ..._contracts.tolerance import SLACK_EPSILON
@@ -25,6 +27,11 @@ def is_packed(tensor: torch.Tensor) -> bool:
 def extremes(tensor: torch.Tensor) -> list[float]:
     """The least and the greatest value, with one wait for the device. A NaN makes both NaN."""
     return torch.stack(tensor.aminmax()).tolist()
+
+
+def is_surely_finite(tensor: torch.Tensor) -> bool:
+    """The extremes take one pass, and nearly always settle it. float8 has no such operator."""
+    return is_wide_float(tensor) and all(map(math.isfinite, extremes(tensor)))
 
 
 def sample(flat: torch.Tensor) -> torch.Tensor:

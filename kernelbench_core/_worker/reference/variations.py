@@ -18,7 +18,6 @@ from ..._device.tensors.values import extremes, holds_fractions, is_wide_float, 
 
 _MIN_SORTED_LENGTH = 8  # a shorter run can be in order by chance
 _UNEVEN_OCTAVES = 4
-_MIN_FLOAT16_SCALE = 2.0**-4  # products of smaller values are subnormal
 
 
 @dataclass(frozen=True)
@@ -27,11 +26,11 @@ class Variation:
     advice: str
     signs: Literal["mixed", "negative", "opposed", "own"] | None = None
     scale: float = 1.0
+    float16_scale: float | None = None  # where it differs
     uneven: bool = False
 
     def scale_in(self, dtype: torch.dtype) -> float:
-        is_limited = self is SMALL and dtype == torch.float16
-        return _MIN_FLOAT16_SCALE if is_limited else self.scale
+        return self.float16_scale if self.float16_scale and dtype == torch.float16 else self.scale
 
 
 SIGNED = Variation(
@@ -62,9 +61,10 @@ SMALL = Variation(
     "small inputs",
     "It is wrong on small values: check each epsilon, and look for an assumed mean or variance.",
     scale=2.0**-8,
+    float16_scale=2.0**-4,  # products of smaller values are subnormal
 )
-# In float16, SMALL leaves a variance far above any epsilon. This has no such limit.
-SMALL_BEFORE_A_NORM = replace(SMALL, name="small inputs to a norm")
+# In float16, SMALL leaves a variance far above any epsilon.
+SMALL_BEFORE_A_NORM = replace(SMALL, name="small inputs to a norm", float16_scale=None)
 LARGE = Variation(
     "large inputs",
     "It is wrong on large values: look for a missing clamp or branch, or an approximation that "

@@ -92,10 +92,11 @@ class AddedTrials:
 
     def _float16_activations(self) -> list[v.Variable]:
         """As many as can be small together: an input and its residual, but no second factor."""
-        rank = max((len(each.view.shape) for each in self._variables), default=0)
-        found = [each for each in self._variables if len(each.view.shape) == rank]
         if self._branches.has_products:
             found = self._variables[:1]
+        else:
+            rank = max((len(each.view.shape) for each in self._variables), default=0)
+            found = [each for each in self._variables if len(each.view.shape) == rank]
         return found if any(each.dtype == torch.float16 for each in found) else []
 
     def _steered(self) -> Iterator[Trial | None]:

@@ -9,7 +9,7 @@ import torch
 
 from ...._contracts.tolerance import Rule
 from ...._device.tensors.tiles import Tile, as_real, as_rows, same_bits, tiles
-from ...._device.tensors.values import within_slack
+from ...._device.tensors.values import is_surely_finite, within_slack
 from ...reference.noise import (
     Noise,
     finite_part,
@@ -85,7 +85,7 @@ def compare(
     truth = _as_rows(precise())
     if is_discrete(expected.dtype):
         return agreement if truth is None else pair.agreement(noise, truth)
-    if truth is not None:
+    if truth is not None and not is_surely_finite(expected):
         pair = pair.without_overflow(truth)
     if truth is not None and (noise := measure(pair.expected, truth)).credible:
         agreement = pair.agreement(noise)
@@ -149,13 +149,12 @@ class _Pair:
 
     def without_overflow(self, truth: torch.Tensor) -> "_Pair":
         """Where only the reference overflowed on its way to a number, that number is the answer."""
-        expected = self.expected
+        expected = self.expected.clone()
         for tile in tiles(expected):
-            want, true = self.expected[tile], truth[tile].to(expected.dtype)
-            if (overflowed := ~want.isfinite() & true.isfinite()).any():
-                got = self.actual[tile]  # which may overflow there too, to an infinity or a NaN
-                expected = expected.clone() if expected is self.expected else expected
-                expected[tile] = true.where(got.isfinite(), got).where(overflowed, want)
+            got, want, true = self.actual[tile], expected[tile], truth[tile].to(expected.dtype)
+            overflowed = ~want.isfinite() & true.isfinite()
+            # A kernel may overflow there too, to an infinity or a NaN.
+            expected[tile] = true.where(got.isfinite(), got).where(overflowed, want)
         return replace(self, expected=expected)
 
     def errors(self, roundings: int) -> Agreement:

@@ -1,6 +1,5 @@
 """A few thousand numbers that stand for some tensors once those have been freed."""
 
-import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
@@ -8,7 +7,13 @@ import torch
 
 from ...._contracts.tolerance import DEFAULT_RTOL, Rule
 from ...._device.tensors.tiles import as_real, pieces
-from ...._device.tensors.values import SAMPLED_ELEMENTS, extremes, is_packed, is_wide_float, sample
+from ...._device.tensors.values import (
+    SAMPLED_ELEMENTS,
+    is_packed,
+    is_surely_finite,
+    is_wide_float,
+    sample,
+)
 from .compare import compare
 
 _FOLD_WIDTH = 1021  # a prime, so that it matches no row length
@@ -69,11 +74,6 @@ def _fold(flat: torch.Tensor) -> torch.Tensor:
 
 def count_non_finite(tensors: Iterable[torch.Tensor]) -> int:
     floats = (each for each in map(as_real, tensors) if each.is_floating_point() and each.numel())
-    doubtful = (each for each in floats if not (is_packed(each) or _is_finite(each)))
+    doubtful = (each for each in floats if not (is_packed(each) or is_surely_finite(each)))
     suspects = (piece for each in doubtful for piece in pieces(each.view(-1)))
     return sum(int((~piece.double().isfinite()).sum()) for piece in suspects)
-
-
-def _is_finite(tensor: torch.Tensor) -> bool:
-    """The extremes take one pass, and nearly always settle it. float8 has no such operator."""
-    return is_wide_float(tensor) and all(map(math.isfinite, extremes(tensor)))
