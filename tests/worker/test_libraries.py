@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from support import DOUBLE, RIGHT, code, codes, expect, function
+from support import DOUBLE, RIGHT, code, codes, expect, function, slow_case
 
 SCALE = code("""
     import os, time
@@ -113,6 +113,48 @@ def test_one_that_goes_wrong_while_it_is_timed_gives_no_speedup(server):
     assert (verdict["speedup"], standings(verdict)) == (None, {"tires": "incorrect"})
     verdict = server.test(with_libraries("tires", "slow"), TIMES, baseline="library")
     assert standings(verdict) == {"tires": "incorrect", "slow": "used"}
+
+
+@pytest.mark.parametrize(
+    ("change", "is_changed"),
+    [
+        ("torch.backends.mkldnn.enabled = False", "not torch.backends.mkldnn.enabled"),
+        slow_case(
+            "torch.backends.cuda.matmul.allow_tf32 = True", "torch.backends.cuda.matmul.allow_tf32"
+        ),
+        slow_case("import torch._dynamo; torch.relu = abs", "torch.relu is abs"),
+    ],
+    ids=["a setting", "precision", "a patch"],
+)
+@pytest.mark.parametrize("ending", ["return x * weight", slow_case("import not_a_library")])
+def test_what_one_changes_in_torch_reaches_no_other(server, change, is_changed, ending):
+    """Nor on the next case, nor in the next job, for which the runner stays warm."""
+    task = with_libraries() + code(f"""
+        def changes(x, weight):
+            {change}
+            {ending}
+        def notices(x, weight):
+            assert not ({is_changed})
+            return slow(x, weight)
+        LIBRARIES = {{"before": notices, "changes": changes, "after": notices}}
+    """)
+    for _ in range(2):
+        verdict = server.test(task, TIMES, baseline="library", cases=["rows=8", "rows=16"])
+        others = [each for each in verdict["libraries"] if each["name"] != "changes"]
+        assert [each["status"] for each in others] == 4 * ["passed"]
+        assert verdict["speedup"]
+
+
+@pytest.mark.parametrize("dtype", ["task", slow_case("tf32")])
+def test_those_that_change_nothing_share_a_runner_and_so_their_imports(server, dtype):
+    task = with_libraries() + code("""
+        def first(x, weight):
+            calls.append(0)
+            return slow(x, weight)
+        LIBRARIES = {"first": first, "second": lambda x, weight: x * weight * bool(calls)}
+    """)
+    verdict = server.test(task, TIMES, baseline="library", dtype=dtype)
+    assert standings(verdict) == {"first": "passed", "second": "used"}
 
 
 def test_it_cannot_be_shipped(server, tmp_path):

@@ -382,7 +382,7 @@ class RunTests(Message):
 
 class Done(Answer):
     is_roomy: bool = False  # from a judge: most of the device's memory is free
-    is_reusable: bool = False  # from a judge: the task left nothing behind
+    is_reusable: bool = False  # the judge's task, or the runner's libraries, left nothing behind
 
 
 # `no_call`: a package's benchmark did not call the kernel, though another may.

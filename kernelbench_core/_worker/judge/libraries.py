@@ -65,6 +65,8 @@ class LibraryChooser:
         ]
         if candidate.spec.library and (failure := tried[0].failure):
             candidate.fail(failure)
+        if not tried or fastest is not tried[-1]:
+            self._undo_libraries(candidate)
         return fastest.name if fastest else None
 
     def _try(self, candidate: RemoteCandidate, name: str, *, is_timed: bool) -> _Tried:
@@ -74,6 +76,7 @@ class LibraryChooser:
                 summary = f"It ran out of time on case {earlier.case}."
                 return _Tried(name, Failure(status="timeout", summary=summary, next_step=""), None)
         context.begin(f"checking the library {name} on case {self.case}")
+        self._undo_libraries(candidate)
         case, warnings = CaseOutcome(name=self.case), context.warnings.copy()
         with candidate.at_no_risk(context.job.timeout_s) as risk:
             candidate.case = case
@@ -84,8 +87,7 @@ class LibraryChooser:
             if is_timed:
                 self._time(candidate)
         context.warnings[:] = warnings  # the one that is used is timed again
-        is_busy = risk.failure and risk.failure.status == "timeout"
-        if risk.failure and (is_busy or risk.interpreted or not self._answers(candidate)):
+        if risk.failure and (risk.failure.status == "timeout" or risk.interpreted):
             candidate.replace_runner()
         return _Tried(name, risk.failure, case.timing)
 
@@ -110,11 +112,17 @@ class LibraryChooser:
         setting = self.context, self.reference, self.criteria, [candidate], self.case
         CaseTimer(Rounds(*setting, self.fresh_inputs(), method)).run()
 
-    def _answers(self, candidate: RemoteCandidate) -> bool:
-        """Most failures leave the runner usable, with the libraries that it has warmed up."""
-        with candidate.at_no_risk(self.context.job.timeout_s) as risk:
-            candidate.ask(Release(everything=False), Done)
-        return not risk.failure
+    def _undo_libraries(self, candidate: RemoteCandidate) -> None:
+        """A runner keeps the libraries that it has warmed up, unless one broke it or changed torch.
+
+        That would decide the next one's result and time.
+        """
+        with candidate.at_no_risk(self.context.job.timeout_s):
+            if not candidate.loaded:
+                candidate.load()
+            if candidate.ask(Release(everything=False), Done).is_reusable:
+                return
+        candidate.replace_runner()
 
 
 def _comparable_times_us(right: list[_Tried]) -> dict[str, float]:

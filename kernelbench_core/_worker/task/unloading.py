@@ -3,7 +3,6 @@
 What cannot be undone is noticed instead, and the worker is then not used again.
 """
 
-import builtins
 import contextlib
 import gc
 import os
@@ -13,18 +12,13 @@ import weakref
 from pathlib import Path
 from types import ModuleType
 
-import numpy
-import torch
-
 from ..._contracts.messages.protocol import KEPT_FOLDER
 from ..._device.tensors.settings import set_precision
-from ..._internals import of_torch
 from ..._tasks.sources import import_path, projects
 from ..._tasks.sources.importing import forget_modules
+from .torch_state import TorchState
 
 TASK_FOLDER = "task"
-
-_PATCHABLE = (builtins, torch, torch.nn, torch.nn.functional, torch.Tensor, torch.nn.Module)
 
 
 class _Tracer:
@@ -37,8 +31,8 @@ class BeforeTask:
     def __init__(self, scratch: Path) -> None:
         self._scratch = scratch
         self._modules, self._path = set(sys.modules), sys.path.copy()
-        self._environment, self._settings = dict(os.environ), _torch_settings()
-        self._names = [vars(each).copy() for each in _PATCHABLE]
+        set_precision("task")  # each job sets its own
+        self._environment, self._torch = dict(os.environ), TorchState()
 
     def restore(self) -> bool:
         """Returns whether nothing of the task is left. Drop every reference to it first."""
@@ -48,21 +42,10 @@ class BeforeTask:
             del os.environ[name]
         os.environ.update(self._environment)
         self._remove_files()
+        set_precision("task")
         gc.collect()
         # What still holds its code is a patch, a hook or an operator, which a second load repeats.
-        if is_held() or self._has_patches() or self._imported_from_a_project():
-            return False
-        return self._settings is not None and _torch_settings() == self._settings
-
-    def _has_patches(self) -> bool:
-        if of_torch.DYNAMO in sys.modules.keys() - self._modules:  # which has patches of its own
-            return False
-        return any(
-            before.get(name) is not value
-            for namespace, before in zip(_PATCHABLE, self._names, strict=True)
-            for name, value in vars(namespace).items()
-            if not (name.startswith("__") or isinstance(value, ModuleType))
-        )
+        return not (is_held() or self._torch.has_changed() or self._imported_from_a_project())
 
     def _imported_from_a_project(self) -> bool:
         """Unlike an installed library, it may keep state for this task, and may be edited."""
@@ -101,33 +84,3 @@ class BeforeTask:
             for path in folder.glob("*"):
                 with contextlib.suppress(OSError):
                     path.unlink()
-
-
-def _torch_settings() -> list[object] | None:
-    """Those that decide results or times. None if torch refuses to say, as for a mix of APIs."""
-    cuda, cudnn = torch.backends.cuda, torch.backends.cudnn
-    try:
-        set_precision("task")  # each job sets its own
-        return [
-            torch.get_default_dtype(),
-            of_torch.count_modes(),
-            torch.is_grad_enabled(),
-            torch.is_autocast_enabled("cuda") or torch.is_autocast_enabled("xpu"),
-            torch.is_autocast_enabled("cpu"),
-            torch.are_deterministic_algorithms_enabled(),
-            torch.is_anomaly_enabled(),
-            (torch.get_num_threads(), os.sched_getaffinity(0)),
-            sys.float_info.min / 2 == 0,  # subnormal numbers are flushed
-            numpy.geterr(),
-            torch.backends.mha.get_fastpath_enabled(),
-            torch.get_float32_matmul_precision(),
-            torch.backends.mkldnn.enabled,
-            (cudnn.enabled, cudnn.benchmark, cudnn.deterministic),
-            cuda.matmul.allow_fp16_reduced_precision_reduction,
-            cuda.matmul.allow_bf16_reduced_precision_reduction,
-            cuda.matmul.allow_fp16_accumulation,
-            (cuda.flash_sdp_enabled(), cuda.mem_efficient_sdp_enabled()),
-            (cuda.cudnn_sdp_enabled(), cuda.math_sdp_enabled()),
-        ]
-    except RuntimeError:
-        return None

@@ -24,6 +24,7 @@ from ..._tasks.formats.recorded.calling import MODULE_PARAMETER
 from ..._tasks.formats.recorded.replaying import Replayer
 from ..._tasks.formats.recorded.schema import Replay
 from ..task.passes import Pass
+from ..task.torch_state import TorchState
 from ..task.unloading import BeforeTask
 from . import binding
 from .calls import Caller
@@ -50,6 +51,7 @@ class Runner:
         self._notes_sent = context.notes
         self._tamper_check = TamperCheck(Runner, measure_with)  # which times a package
         self._before_task: BeforeTask | None = None
+        self._before_libraries: TorchState | None = None
 
     def obey(self, order: p.RunnerOrder | p.Prebuild) -> p.Reply:
         pid = os.getpid()
@@ -110,6 +112,8 @@ class Runner:
                 return self._stop_timer()
             case p.Release():
                 self._release(everything=order.everything)
+                if self._before_libraries:
+                    return p.Done(is_reusable=not self._before_libraries.has_changed())
             case p.TakeData():
                 (fd,) = self._channel.take_fds()
                 self._data[order.name] = os.fdopen(fd, "rb")
@@ -128,6 +132,8 @@ class Runner:
         if checker_of(setup.task).calls_kernel:
             loaded.load_task(setup, open_data)
             loaded.load(candidate)
+            if candidate.kind == "library":  # a warm runner has run those of earlier jobs too
+                self._before_libraries = self._before_libraries or TorchState()
             return
         from .package import Package  # pytest is of no use to other runners
 
