@@ -1,8 +1,8 @@
-"""`fp8_block_matmul`, `int4_matmul`, `moe_router` and `fused_moe`."""
+"""`fp8_block_matmul`, `int4_matmul`, `moe_router`, `fused_moe` and `grouped_matmul`."""
 
 import pytest
 import torch
-from support import TASKS, expect, load_task, slow_case
+from support import TASKS, expect, function, load_task, slow_case
 
 
 def awkward(name, **options):
@@ -121,6 +121,17 @@ def test_near_ties_among_experts_do_not_excuse_their_weights(server, seed):
 )
 def test_what_libraries_do_otherwise_passes(server, name, right, changed):
     expect(changed_starter(server, name, right, changed), "passed")
+
+
+@pytest.mark.parametrize("seed", [1, slow_case(2), slow_case(3)])
+def test_a_grouped_product_that_skips_a_group_of_one_row_fails(server, seed):
+    kernel = function(
+        "groups = zip(x.tensor_split(ends[:-1].tolist()), weights)\n"
+        "return torch.cat([rows @ weight.T * (len(rows) > 1) for rows, weight in groups])",
+        "x, weights, ends",
+    )
+    verdict = server.check("grouped_matmul", kernel, cases=["groups=5,m=331,n=45,k=77"], seed=seed)
+    expect(verdict, "incorrect")
 
 
 @pytest.mark.slow

@@ -230,6 +230,7 @@ class EdgeDraw(OperatorMode):
             *chief,
             *(near[0] if near else ()),
             0,
+            1,  # as the end of a first group, it leaves that a single row
             *rest,
         ]
         edges += [each for pair in near for each in pair]
