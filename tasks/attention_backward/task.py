@@ -36,6 +36,10 @@ def make_inputs(batch, length, heads, kv_heads, head_dim, dtype=torch.bfloat16):
     k, v = (torch.randn(batch, length, kv_heads, head_dim, dtype=dtype) for _ in range(2))
     # Tokens heed themselves, as in a trained model. Else an error on the diagonal could be lost.
     q += 3 / head_dim**0.5 * k.repeat_interleave(heads // kv_heads, dim=2)
+    if batch > 1 and length > 1:
+        # A key whose masked scores overflow exp. The one query that may see it gives it no weight.
+        q[0, -1] = -k[0, -1].repeat_interleave(heads // kv_heads, dim=0)
+        k[0, -1] *= 64
     scores = causal_scores(grouped(q, kv_heads), grouped(k, kv_heads))
     out = ungrouped(scores.softmax(dim=-1) @ grouped(v, kv_heads), dtype)
     return grad_out, q, k, v, out, scores.logsumexp(dim=-1).flatten(1, 2)

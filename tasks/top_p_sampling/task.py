@@ -22,9 +22,10 @@ def make_inputs(rows, vocabulary, dtype=torch.float32):
     turns = torch.arange(vocabulary) + torch.randint(vocabulary, (prompts, 1))
     steepness = 2.5 - 1.5 * torch.linspace(-1, 1, prompts)[:, None].abs()
     logits = 20 - steepness * ranks[turns % vocabulary] + torch.randn(prompts, vocabulary) / 2
-    logits[1::5, [0, -1]] = 30 + torch.randn_like(logits[1::5, :2]) / 4  # a yes or a no
+    logits[1::5, [0, -1]] = 30 + torch.randn_like(logits[1::5, :2]) / 16  # a yes or a no
     temperature = 0.6 + 0.6 * torch.rand(prompts)
-    top_p = torch.tensor([0.95, 0.8, 0.9, 1.0, 0.5]).repeat(prompts)[:prompts]
+    # Those two hold far more than their 0.6, so a sampler that takes that for their sum shows it.
+    top_p = torch.tensor([0.95, 0.6, 0.9, 1.0, 0.5]).repeat(prompts)[:prompts]
     # Two samples of each prompt, so that rows which share a random number show it.
     return tuple(
         each.repeat_interleave(2, 0)[:rows] for each in (logits.to(dtype), temperature, top_p)
