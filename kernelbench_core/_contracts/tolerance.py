@@ -7,6 +7,8 @@ from typing import Literal
 DEFAULT_RTOL = 0.01
 # The base rule: more than this share of the elements must be close.
 CLOSE_SHARE = 0.99
+# That share allows no miss among a hundred elements, of which a right kernel has one now and then.
+_MIN_COUNT_FOR_ONE_MISS = 32
 # Keeps the base rule's relative error finite where the answer is zero.
 SLACK_EPSILON = 1e-7
 
@@ -35,6 +37,8 @@ class Rule:
     def forgives(self, misses: float, count: int) -> bool:
         if self.share is not None:
             return (count - misses) / count >= self.share
+        if self.name == "guarded" and misses == 1 and count >= _MIN_COUNT_FOR_ONE_MISS:
+            return True
         return self.only_cap or count - misses > CLOSE_SHARE * count
 
     def __str__(self) -> str:

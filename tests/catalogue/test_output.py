@@ -75,6 +75,15 @@ def test_a_wrong_sampler_fails(server, old, new, phrase):
     expect(check_sampler(server, old, new), "incorrect", phrase)
 
 
+@pytest.mark.parametrize("seed", [1, slow_case(2), slow_case(4)])
+def test_a_sampler_that_takes_top_p_for_the_nucleus_s_sum_fails_the_small_case(server, seed):
+    ranked = edited(SAMPLER, "torch.empty_like(odds).scatter_(1, tokens, odds)", "odds")
+    drawn = "tokens.gather(1, torch.searchsorted(sums, uniform * top_p[:, None] * 0.9999))"
+    kernel = edited(ranked, "torch.searchsorted(sums, uniform * sums[:, -1:])", drawn)
+    verdict = server.check("top_p_sampling", kernel, cases=["rows=22,vocabulary=1001"], seed=seed)
+    expect(verdict, "incorrect", "distribution is wrong")
+
+
 def test_the_loss_and_its_gradients_are_those_of_the_formulas():
     task = load_task("linear_cross_entropy")
     x, weight, targets = task["make_inputs"](**task["UNTIMED"][0])
@@ -117,7 +126,28 @@ def test_a_loss_that_barely_changes_is_no_weak_task_where_gradients_are_checked(
     assert "weak_task" not in codes(expect(verdict, "passed"))
 
 
-def test_the_gradient_of_a_loss_is_never_so_small_that_float16_loses_the_others():
+@pytest.mark.parametrize("seed", [1, slow_case(3), slow_case(4)])
+def test_gradients_may_be_stored_in_the_forward_pass_though_they_are_subnormal(server, seed):
+    kernel = LOSS.replace("def kernel_function", "def loss_of") + code("""
+        class Loss(torch.autograd.Function):
+            @staticmethod
+            def forward(context, x, weight, targets):
+                x, weight = (each.detach().requires_grad_() for each in (x, weight))
+                with torch.enable_grad():
+                    loss = loss_of(x, weight, targets)
+                context.save_for_backward(*torch.autograd.grad(loss, (x, weight)))
+                return loss.detach()
+            @staticmethod
+            def backward(context, incoming):
+                return *(each * incoming for each in context.saved_tensors), None
+        def kernel_function(x, weight, targets):
+            return Loss.apply(x, weight, targets)
+    """)
+    cases = ["tokens=16,hidden=64,vocabulary=50000"]
+    expect(server.check("linear_cross_entropy", kernel, cases=cases, seed=seed), "passed")
+
+
+def test_the_gradient_of_a_loss_barely_changes_which_others_float16_can_hold():
     drawn = [draw_like({"loss": torch.zeros(())}, seed)["loss"].item() for seed in range(100)]
-    assert min(map(abs, drawn)) >= 1
+    assert all(1 <= abs(each) <= 1.5 for each in drawn)
     assert min(drawn) < 0 < max(drawn)

@@ -102,6 +102,22 @@ def test_a_float64_answer_that_is_nothing_like_the_reference_does_not_loosen_the
     assert agreement.mismatch and agreement.noise_assumed
 
 
+@pytest.mark.parametrize(
+    ("count", "misses", "factor", "rule", "expected"),
+    [
+        (78, 1, 1.011, GUARDED, True),
+        (78, 2, 1.011, GUARDED, False),
+        (78, 1, 1.03, GUARDED, False),
+        (31, 1, 1.011, GUARDED, False),
+        (78, 1, 1.011, SLACK, False),
+    ],
+)
+def test_a_small_output_may_have_one_near_miss(count, misses, factor, rule, expected):
+    actual = torch.ones(count)
+    actual[:misses] = factor
+    assert passes(actual, torch.ones(count), rule, torch.ones(count).double()) == expected
+
+
 @pytest.mark.parametrize(("misses", "expected"), [(9, True), (10, False)])
 def test_slack_needs_more_than_99_percent(misses, expected):
     actual = torch.ones(1000)

@@ -84,8 +84,9 @@ def draw_like(
         dtype = torch.float32 if like.itemsize == 1 else like.dtype
         values = torch.randn(like.shape, dtype=dtype, device=device().place, generator=generator)
         if like.numel() == 1 or layout == "expanded":
-            # One number scales every gradient. Near 0, they would all underflow in float16.
-            values += values.sgn()
+            # One number scales every gradient. Near 0, they would all underflow in float16. Far
+            # above 1, it would magnify the rounding of any that the forward pass worked out.
+            values = values.sgn() * (1 + values.abs().tanh() / 2)
         return _laid_out(values.to(like.dtype), layout)
 
     return {name: draw(each) for name, each in outputs.items()}
