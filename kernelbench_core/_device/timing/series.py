@@ -11,6 +11,8 @@ from ..._contracts.results import TimerName
 
 # A message's round trip and the runner's bookkeeping, with a wide margin for a busy machine.
 _CLOCK_ALLOWANCE_US = 5_000
+# Beside another process, each of a call's steps off the clock waits for a time slice of the GPU.
+_SHARED_CLOCK_ALLOWANCE_US = 10_000
 # From the gate opening to the host seeing an idle device, with nothing queued.
 _DRAIN_ALLOWANCE_US = 1_000
 # A call this much faster than every checked one may have skipped its work.
@@ -79,10 +81,10 @@ class Series:
             or min(wall_us) < _VERY_SUSPICIOUS_SHARE * checked_us
         )
 
-    @property
-    def understates_wall_time(self) -> bool:
+    def understates_wall_time(self, *, is_shared: bool = False) -> bool:
         """A runner reports its own times. The judge's clock bounds how far it can understate."""
-        allowed_us = statistics.median(self.wall_us) + _CLOCK_ALLOWANCE_US * len(self.rounds[0])
+        allowance_us = _SHARED_CLOCK_ALLOWANCE_US if is_shared else _CLOCK_ALLOWANCE_US
+        allowed_us = statistics.median(self.wall_us) + allowance_us * len(self.rounds[0])
         return min(self.wall_us) <= 0 or min(self.unexplained_us) > allowed_us
 
     def is_held_up_like(self, other: "Series") -> bool:

@@ -97,14 +97,19 @@ class CaseTimer:
         if rounds.must_start_over(wall):
             wall.start_over()
             return self._time_on_wall(budget_share)
-        liars = [each for each in self._active if wall[each].understates_wall_time]
+        self._confirm_wall_times()
+
+    def _confirm_wall_times(self) -> None:
+        rounds, wall, plain = self._rounds, self._wall, self._wall
+        liars = [each for each in self._active if wall[each].understates_wall_time()]
         if liars and rounds.rehearses:  # those take time that the runner does not report
             if device().is_gpu:  # beside another process, our spares' slices use up the allowance
                 self._context.suspend_spares()
             plain = rounds.without_rehearsals(_ROUNDS_BEFORE_REJECTING)
-            liars = [each for each in liars if each.case and plain[each].understates_wall_time]
+            liars = [each for each in liars if each.case and plain[each].understates_wall_time()]
+        if is_shared := bool(liars) and self._is_busy() and rounds.disturbances.is_shared():
+            liars = [each for each in liars if plain[each].understates_wall_time(is_shared=True)]
         # On a busy machine, each step off the clock waits for a time slice, and a baseline's too.
-        is_shared = bool(liars) and self._is_busy() and rounds.disturbances.is_shared()
         controls = [wall[each] for each in self._active if each.spec.is_baseline]
 
         def fail(liar: RemoteCandidate) -> None:
