@@ -15,6 +15,7 @@ SCALE = code("""
         return x * weight
 
     def slow(x, weight):
+        x[0, 0].item()  # so that on a GPU too, its time is the wall's
         time.sleep(0.04)
         return x * weight
     def missing(x, weight):
