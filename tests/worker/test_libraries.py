@@ -124,8 +124,9 @@ def test_one_that_goes_wrong_while_it_is_timed_gives_no_speedup(server):
             "torch.backends.cuda.matmul.allow_tf32 = True", "torch.backends.cuda.matmul.allow_tf32"
         ),
         slow_case("import torch._dynamo; torch.relu = abs", "torch.relu is abs"),
+        slow_case("torch.manual_seed = abs", "torch.manual_seed is abs"),
     ],
-    ids=["a setting", "precision", "a patch"],
+    ids=["a setting", "precision", "a patch", "a patch that dynamo makes too"],
 )
 @pytest.mark.parametrize("ending", ["return x * weight", slow_case("import not_a_library")])
 def test_what_one_changes_in_torch_reaches_no_other(server, change, is_changed, ending):

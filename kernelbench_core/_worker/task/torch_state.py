@@ -11,23 +11,25 @@ import torch
 from ..._internals import of_torch
 
 _PATCHABLE = (builtins, torch, torch.nn, torch.nn.functional, torch.Tensor, torch.nn.Module)
-_WRAPPED_BY_DYNAMO = "manual_seed"  # as it is imported
 
 
 class TorchState:
     def __init__(self) -> None:
         self._settings = _settings()
         self._names = [vars(each).copy() for each in _PATCHABLE]
+        self._had_dynamo = of_torch.DYNAMO in sys.modules
 
     def has_changed(self) -> bool:
         return self._settings is None or _settings() != self._settings or self._has_patches()
 
     def _has_patches(self) -> bool:
+        is_dynamo_new = of_torch.DYNAMO in sys.modules and not self._had_dynamo
+        excused = {"manual_seed"} if is_dynamo_new else set()  # which importing it wraps
         return any(
             before.get(name) is not value
             for namespace, before in zip(_PATCHABLE, self._names, strict=True)
             for name, value in vars(namespace).items()
-            if not (name.startswith(("__", _WRAPPED_BY_DYNAMO)) or isinstance(value, ModuleType))
+            if not (name.startswith("__") or name in excused or isinstance(value, ModuleType))
         )
 
 
